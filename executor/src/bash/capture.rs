@@ -1,0 +1,207 @@
+//! Reads a command's output in bounded memory: its head and tail are kept, the rest is spilled.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
+
+use tokio::net::unix::pipe::Receiver;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::output_store::{FILE_CAP, OutputFile, OutputStore};
+use crate::call::OutputChunk;
+use crate::lock;
+
+/// The most output that a result shows, for both streams together.
+const SHOWN_BYTES: usize = 30_000;
+const READ_BYTES: usize = 64 << 10;
+
+/// Our end of a pipe, and the blocking end for a command to write to.
+pub(crate) fn output_pipe() -> io::Result<(Receiver, OwnedFd)> {
+    let (reader, writer) = io::pipe()?;
+    rustix::io::ioctl_fionbio(&reader, true)?;
+    Ok((Receiver::from_owned_fd_unchecked(reader.into())?, writer.into()))
+}
+
+/// Reads a pipe until it closes, or until `exited` and what was written before that has been read.
+pub(crate) struct Pump<'a> {
+    pipe: &'a Receiver,
+    exited: &'a CancellationToken,
+    /// Set at the exit: a process that was left running may write for ever.
+    left_to_read: Option<usize>,
+}
+
+pub(crate) fn pump<'a>(pipe: &'a Receiver, exited: &'a CancellationToken) -> Pump<'a> {
+    Pump { pipe, exited, left_to_read: None }
+}
+
+impl Pump<'_> {
+    pub async fn next(&mut self) -> Option<Vec<u8>> {
+        while self.left_to_read.is_none() {
+            // A flood is always readable, and must not keep other calls from running.
+            tokio::task::coop::consume_budget().await;
+            tokio::select! {
+                biased;
+                () = self.exited.cancelled() => self.left_to_read = Some(rustix::io::ioctl_fionread(self.pipe).ok()? as usize),
+                _ = self.pipe.readable() => match self.pipe.try_io(|| read_some(self.pipe, READ_BYTES)) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    bytes => return bytes.ok().filter(|bytes| !bytes.is_empty()),
+                },
+            }
+        }
+        let left = self.left_to_read.replace(0).filter(|&left| left > 0)?;
+        read_some(self.pipe, left).ok()
+    }
+}
+
+fn read_some(pipe: &Receiver, at_most: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(at_most);
+    rustix::io::read(pipe, rustix::buffer::spare_capacity(&mut bytes))?;
+    Ok(bytes)
+}
+
+/// Keeps a pipe open for the processes that a call left running, which SIGPIPE would end.
+pub(crate) fn discard_rest(mut pipe: Receiver) {
+    if !read_some(&pipe, 1).is_ok_and(|bytes| bytes.is_empty()) {
+        tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
+    }
+}
+
+/// The length of `bytes` without an unfinished UTF-8 character at the end.
+pub(crate) fn whole_characters(bytes: &[u8]) -> usize {
+    let is_unfinished = |&start: &usize| {
+        std::str::from_utf8(&bytes[start..])
+            .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+    };
+    (bytes.len().saturating_sub(3)..bytes.len()).find(is_unfinished).unwrap_or(bytes.len())
+}
+
+/// One stream of a command.
+#[derive(Default)]
+pub(super) struct Capture {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    total: u64,
+}
+
+impl Capture {
+    pub async fn read(
+        stream: &'static str,
+        pipe: Receiver,
+        spill: &Mutex<Spill>,
+        listener: Option<&mpsc::Sender<OutputChunk>>,
+        exited: &CancellationToken,
+    ) -> Self {
+        let mut capture = Self::default();
+        let mut unsent = Vec::new();
+        let mut pump = pump(&pipe, exited);
+        loop {
+            let bytes = pump.next().await;
+            if let Some(bytes) = &bytes {
+                capture.push(bytes);
+                lock(spill).push(bytes);
+            }
+            if let Some(listener) = listener {
+                unsent.extend(bytes.iter().flatten());
+                let ready = if bytes.is_some() { whole_characters(&unsent) } else { unsent.len() };
+                let text = String::from_utf8_lossy(unsent.drain(..ready).as_slice()).into_owned();
+                if !text.is_empty() {
+                    // A listener that has left does not stop the command.
+                    let _ = listener.send(OutputChunk { stream, text }).await;
+                }
+            }
+            if bytes.is_none() {
+                discard_rest(pipe);
+                return capture;
+            }
+        }
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        self.total += bytes.len() as u64;
+        self.head.extend(&bytes[..bytes.len().min(SHOWN_BYTES - self.head.len())]);
+        self.tail.extend(&bytes[bytes.len().saturating_sub(SHOWN_BYTES / 2)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(SHOWN_BYTES / 2));
+    }
+
+    /// Each stream gets half of the room, and whatever the other does not need.
+    pub fn render_both([stdout, stderr]: [Self; 2]) -> [String; 2] {
+        let room_beside = |other: &Self| SHOWN_BYTES - other.head.len().min(SHOWN_BYTES / 2);
+        let (stdout_room, stderr_room) = (room_beside(&stderr), room_beside(&stdout));
+        [stdout.render(stdout_room), stderr.render(stderr_room)]
+    }
+
+    fn render(mut self, room: usize) -> String {
+        if self.total <= room as u64 {
+            return String::from_utf8_lossy(&self.head).into_owned();
+        }
+        let head = &self.head[..whole_characters(&self.head[..room / 2])];
+        let tail = self.tail.make_contiguous();
+        let tail = &tail[tail.len() - room / 2..];
+        let tail = &tail[tail.iter().take(3).take_while(|&&byte| byte & 0xC0 == 0x80).count()..];
+        let omitted = self.total - (head.len() + tail.len()) as u64;
+        format!(
+            "{}\n[... {omitted} bytes omitted ...]\n{}",
+            String::from_utf8_lossy(head),
+            String::from_utf8_lossy(tail)
+        )
+    }
+}
+
+/// Both streams in the order they were read, in a file once they are too long to show.
+pub(super) struct Spill {
+    store: Arc<OutputStore>,
+    held: Vec<u8>,
+    file: Option<OutputFile>,
+    total: u64,
+}
+
+impl Spill {
+    pub fn new(store: Arc<OutputStore>) -> Self {
+        Self { store, held: Vec::new(), file: None, total: 0 }
+    }
+
+    fn is_needed(&self) -> bool {
+        self.total > SHOWN_BYTES as u64
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        let was_needed = self.is_needed();
+        self.total += bytes.len() as u64;
+        if !self.is_needed() {
+            return self.held.extend(bytes);
+        }
+        if !was_needed {
+            self.file = self.store.create();
+        }
+        if let Some(file) = &mut self.file {
+            file.append(&std::mem::take(&mut self.held));
+            file.append(bytes);
+        }
+    }
+
+    pub fn path(&self) -> Option<String> {
+        self.file.as_ref().map(OutputFile::path)
+    }
+
+    /// Bytes that are not in the file, although one was needed.
+    pub fn dropped_bytes(&self) -> u64 {
+        if self.is_needed() {
+            self.total - self.file.as_ref().map_or(0, |file| file.saved_bytes)
+        } else {
+            0
+        }
+    }
+
+    pub fn explain(&self) -> Option<String> {
+        let (path, total) = (self.path()?, self.total);
+        Some(match self.dropped_bytes() {
+            0 => format!("The whole output ({total} bytes) is in {path}. Use Read or Grep on it."),
+            dropped => format!(
+                "The output was {total} bytes. Its start is in {path}, which holds at most {} MiB; {dropped} bytes were dropped.",
+                FILE_CAP >> 20
+            ),
+        })
+    }
+}

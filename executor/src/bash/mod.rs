@@ -1,0 +1,324 @@
+//! The Bash tool.
+
+mod capture;
+mod exports;
+mod output_store;
+mod shell;
+
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+use toolcell_policy::Mode;
+use toolcell_sandbox::{Exit, Limit, Process, SpawnError, Status, Stream, Streams};
+
+use self::capture::{Capture, Spill, output_pipe};
+pub(crate) use self::capture::{pump, whole_characters};
+pub(crate) use self::output_store::{OutputFile, OutputStore};
+pub(crate) use self::shell::Shell;
+use self::shell::ShellState;
+use crate::call::Call;
+use crate::cell::{Cell, Instance};
+use crate::error::Error;
+use crate::limits::{self, LimitName};
+use crate::lock;
+use crate::result::{Action, Denial, ToolResult};
+use crate::tools::BashInput;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+/// Time for a process substitution to write its last lines after bash has exited.
+const STRAGGLER_PAUSE: Duration = Duration::from_millis(15);
+
+/// The `data` of a Bash result.
+#[derive(Default, Serialize)]
+struct BashData {
+    stdout: String,
+    stderr: String,
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    limit: Option<LimitName>,
+    job_id: Option<String>,
+    cancelled: bool,
+    output_file: Option<String>,
+    dropped_bytes: u64,
+}
+
+/// Why a command was ended before its time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Interruption {
+    Timeout(Duration),
+    Cancelled,
+}
+
+/// Waits for a command. On a timeout or a cancellation, ends it and all that it started.
+pub(crate) async fn supervise(
+    process: &mut Process,
+    timeout: Option<Duration>,
+    cancel: &CancellationToken,
+) -> (Exit, Option<Interruption>) {
+    let interruption = tokio::select! {
+        biased;
+        exit = process.wait() => {
+            if exit.left_processes {
+                tokio::time::sleep(STRAGGLER_PAUSE).await;
+            }
+            return (exit, None);
+        }
+        () = cancel.cancelled() => Interruption::Cancelled,
+        () = tokio::time::sleep(timeout.unwrap_or(Duration::MAX)) => Interruption::Timeout(timeout.unwrap_or_default()),
+    };
+    (process.end().await, Some(interruption))
+}
+
+impl Cell {
+    pub(crate) async fn call_bash(
+        &self,
+        input: &BashInput,
+        call: &Call,
+    ) -> Result<ToolResult, Error> {
+        if input.disable_sandbox == Some(true) {
+            return Ok(ToolResult::refusal(Denial {
+                action: Action::Call,
+                target: "Bash".into(),
+                rule: "dangerouslyDisableSandbox is never honoured".into(),
+                source: "built in".into(),
+                hint:
+                    "Call again without it, or ask the user for the access that the command needs."
+                        .into(),
+            }));
+        }
+        if call.cancel.is_cancelled() {
+            return Ok(ToolResult::failure("The call was cancelled before the command started."));
+        }
+        let timeout = input
+            .timeout
+            .map(|ms| Duration::try_from_secs_f64(ms / 1000.0).unwrap_or(Duration::MAX));
+        let result = if input.run_in_background == Some(true) {
+            self.run_in_background(&input.command, timeout).await
+        } else {
+            self.run_in_foreground(
+                &input.command,
+                timeout.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT),
+                call,
+            )
+            .await
+        };
+        match result {
+            Err(error) if error.spawn_error().is_some() => {
+                Ok(ToolResult::failure(format!("bash did not start: {error}.")))
+            }
+            result => result,
+        }
+    }
+
+    /// Starts bash, and repairs what an earlier command may have done to keep it from starting.
+    async fn start_bash(
+        &self,
+        script: &str,
+        remember: bool,
+        streams: &Streams<'_>,
+    ) -> Result<(Arc<Instance>, Process, ShellState), Error> {
+        loop {
+            let state = self.shell.state();
+            let error =
+                match self.start(&self.shell.command(&state, script, remember), streams).await {
+                    Ok((instance, process)) => return Ok((instance, process, state)),
+                    Err(error) => error,
+                };
+            match error.spawn_error() {
+                Some(SpawnError::Cwd(_)) if self.shell.reset_cwd() => self.note(format!(
+                    "The current folder {} no longer exists or cannot be entered, so this ran in {}.",
+                    state.cwd.display(),
+                    self.workdir().display()
+                )),
+                Some(SpawnError::Exec(errno)) if *errno == rustix::io::Errno::TOOBIG.raw_os_error() && self.shell.reset_env() => {
+                    self.note("The exported variables had grown too large to start a program, and were reset.");
+                }
+                _ => return Err(error),
+            }
+        }
+    }
+
+    async fn run_in_background(
+        &self,
+        script: &str,
+        timeout: Option<Duration>,
+    ) -> Result<ToolResult, Error> {
+        let (output, output_end) = output_pipe()?;
+        let (input_end, input) = std::io::pipe()?;
+        let streams = [input_end.as_fd(), output_end.as_fd(), output_end.as_fd()].map(Stream::Pipe);
+        let (instance, process, _) = self.start_bash(script, false, &streams).await?;
+        let job = self.jobs.adopt(script, instance, process, (input, output), timeout)?;
+
+        let mut text = format!("Started in the background as job {}.", job.job_id);
+        if let Some(file) = &job.output_file {
+            text.push_str(&format!(" Its output goes to {file}, which Read can open."));
+        }
+        let data = BashData {
+            job_id: Some(job.job_id),
+            output_file: job.output_file,
+            ..BashData::default()
+        };
+        Ok(ToolResult::success(text, serde_json::json!(data)))
+    }
+
+    async fn run_in_foreground(
+        &self,
+        script: &str,
+        timeout: Duration,
+        call: &Call,
+    ) -> Result<ToolResult, Error> {
+        let ((stdout, stdout_end), (stderr, stderr_end)) = (output_pipe()?, output_pipe()?);
+        let streams =
+            [Stream::Null, Stream::Pipe(stdout_end.as_fd()), Stream::Pipe(stderr_end.as_fd())];
+        let (instance, mut process, before) = self.start_bash(script, true, &streams).await?;
+        drop((stdout_end, stderr_end));
+
+        let spill = Mutex::new(Spill::new(Arc::clone(&instance.outputs)));
+        let exited = CancellationToken::new();
+        let ((exit, interruption), stdout, stderr) = tokio::join!(
+            async {
+                let _exited = exited.drop_guard_ref();
+                supervise(&mut process, Some(timeout), &call.cancel).await
+            },
+            Capture::read("stdout", stdout, &spill, call.output.as_ref(), &exited),
+            Capture::read("stderr", stderr, &spill, call.output.as_ref(), &exited),
+        );
+        process.recycle();
+
+        let mut result =
+            self.describe(script, &exit, interruption, [stdout, stderr], &lock(&spill));
+        if !instance.sandbox.is_alive() {
+            result.add_note("The cell was closed or killed while the command ran.");
+        }
+        if let Some(left) = exit.report.and_then(|report| {
+            self.shell.update(&before, &report, |dir| self.layout.keeps_shell_in(dir))
+        }) {
+            result.add_note(&format!(
+                "{} is outside the working directories, so the next command starts in {}.",
+                left.display(),
+                self.workdir().display()
+            ));
+        }
+        if result.text().contains("Read-only file system") {
+            result.add_note(&self.explain_read_only(self.mode().await));
+        }
+        Ok(result)
+    }
+
+    fn explain_read_only(&self, mode: Mode) -> String {
+        let workdir = self.workdir().display();
+        match mode {
+            Mode::Plan => format!("In plan mode {workdir} is read-only. /tmp is writable."),
+            _ => format!(
+                "Commands can write only in {workdir}, and in the cell's own /tmp and home folder."
+            ),
+        }
+    }
+
+    fn describe(
+        &self,
+        script: &str,
+        exit: &Exit,
+        interruption: Option<Interruption>,
+        output: [Capture; 2],
+        spill: &Spill,
+    ) -> ToolResult {
+        let [stdout, stderr] = Capture::render_both(output);
+        let failed = exit.status != Status::Code(0);
+        // Python ignores SIGXFSZ, and bash carries on after a child dies of it.
+        let says_too_large = stderr.contains("File size limit exceeded")
+            || (failed && stderr.contains("File too large"));
+        let limit = exit.limit.or(says_too_large.then_some(Limit::File));
+
+        let mut text = stdout.clone();
+        for part in
+            [stderr.clone(), status_line(exit.status)].into_iter().filter(|part| !part.is_empty())
+        {
+            if !text.is_empty() && !text.ends_with('\n') {
+                text.push('\n');
+            }
+            text.push_str(&part);
+        }
+        if text.is_empty() {
+            text.push_str("(no output)");
+        }
+        let (exit_code, signal) = code_and_signal(exit.status);
+        let data = BashData {
+            stdout,
+            stderr,
+            exit_code,
+            signal,
+            limit: limit_name(limit, interruption),
+            job_id: None,
+            cancelled: interruption == Some(Interruption::Cancelled),
+            output_file: spill.path(),
+            dropped_bytes: spill.dropped_bytes(),
+        };
+
+        let mut result = ToolResult::success(text, serde_json::json!(data));
+        let is_an_answer = exit.status == Status::Code(1)
+            && data.stderr.is_empty()
+            && exit_one_is_an_answer(script);
+        result.is_error = (failed && !is_an_answer) || interruption.is_some();
+        let notes = [
+            spill.explain(),
+            limit.map(|limit| limits::explain(limit, &self.layout.spec.limits)),
+            interruption.map(Interruption::explain),
+        ];
+        notes.into_iter().flatten().for_each(|note| result.add_note(&note));
+        result
+    }
+}
+
+impl Interruption {
+    fn explain(self) -> String {
+        match self {
+            Self::Timeout(after) => format!(
+                "Timed out after {} ms, and was ended with all that it started. Give a longer timeout, or use run_in_background.",
+                after.as_millis()
+            ),
+            Self::Cancelled => "Cancelled, and ended with all that it started.".into(),
+        }
+    }
+}
+
+pub(crate) fn limit_name(
+    limit: Option<Limit>,
+    interruption: Option<Interruption>,
+) -> Option<LimitName> {
+    match interruption {
+        Some(Interruption::Timeout(_)) => Some(LimitName::Timeout),
+        _ => limit.map(LimitName::from),
+    }
+}
+
+pub(crate) fn code_and_signal(status: Status) -> (Option<i32>, Option<i32>) {
+    match status {
+        Status::Code(code) => (Some(code), None),
+        Status::Signal(signal) => (None, Some(signal)),
+    }
+}
+
+fn status_line(status: Status) -> String {
+    match status {
+        Status::Code(0) => String::new(),
+        Status::Code(code) => format!("Exit code {code}"),
+        Status::Signal(signal) => format!("Ended by signal {signal}"),
+    }
+}
+
+/// For these programs, status 1 means "no" and not "failed". Only a plain pipeline is judged.
+fn exit_one_is_an_answer(script: &str) -> bool {
+    let last = script.rsplit('|').next().unwrap_or_default();
+    let words: Vec<&str> = last.split_whitespace().take(2).collect();
+    !last.trim_end().contains([';', '&', '\n'])
+        && matches!(
+            words[..],
+            ["grep" | "egrep" | "fgrep" | "rg" | "diff" | "test" | "[", ..]
+                | ["git", "diff" | "grep"]
+        )
+}

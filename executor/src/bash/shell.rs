@@ -1,0 +1,132 @@
+//! Each call gets a new bash, so no command can wedge the next. This is what carries over.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use toolcell_sandbox::{Command, REPORT_DIR};
+
+use super::exports;
+use crate::environment::Environment;
+use crate::lock;
+
+/// The script arrives on descriptor 3, so that it has no size limit and shows in no process's
+/// arguments. The wrapper is one line, so that the script's line numbers are its own.
+const READ_SCRIPT: &str = "IFS= read -r -d '' __toolcell_script <&3; exec 3<&-";
+const RUN_SCRIPT: &str = "eval -- \"$__toolcell_script\"";
+
+/// Bash sets these itself, or they would run code or change options before the wrapper does.
+const NOT_CARRIED: [&str; 6] = ["PWD", "SHLVL", "_", "BASH_ENV", "SHELLOPTS", "BASHOPTS"];
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct ShellState {
+    pub cwd: PathBuf,
+    env: Arc<Environment>,
+}
+
+pub(crate) struct Shell {
+    bash: PathBuf,
+    initial: ShellState,
+    state: Mutex<ShellState>,
+    reports: AtomicU64,
+}
+
+impl Shell {
+    pub fn new(bash: PathBuf, cwd: PathBuf, env: Environment) -> Self {
+        let initial = ShellState { cwd, env: Arc::new(env) };
+        Self { bash, state: Mutex::new(initial.clone()), initial, reports: AtomicU64::new(0) }
+    }
+
+    pub fn state(&self) -> ShellState {
+        lock(&self.state).clone()
+    }
+
+    /// Returns whether that changed anything.
+    pub fn reset_cwd(&self) -> bool {
+        std::mem::replace(&mut lock(&self.state).cwd, self.initial.cwd.clone()) != self.initial.cwd
+    }
+
+    /// Returns whether that changed anything.
+    pub fn reset_env(&self) -> bool {
+        std::mem::replace(&mut lock(&self.state).env, Arc::clone(&self.initial.env))
+            != self.initial.env
+    }
+
+    /// With `remember`, bash leaves a report of its folder and variables for [`Shell::update`].
+    pub fn command(&self, state: &ShellState, script: &str, remember: bool) -> Command {
+        let report = remember
+            .then(|| format!("{REPORT_DIR}/{}", self.reports.fetch_add(1, Ordering::Relaxed)));
+        let wrapper = match &report {
+            None => format!("{READ_SCRIPT}; {RUN_SCRIPT}"),
+            // Saved after the script, which may replace the trap, or else by the trap, since the
+            // script may call `exit`. Tracing is turned off where nobody hears it.
+            Some(report) => {
+                let save = format!(
+                    "builtin set +xv; [[ -e {report} ]] || \
+                     {{ builtin pwd; builtin printf \"\\0\"; builtin export -p; builtin printf \"\\0\"; }} >{report} || :"
+                );
+                format!(
+                    "{READ_SCRIPT}; trap '{{ {save}; }} 2>&-' EXIT; {RUN_SCRIPT}; \
+                     {{ builtin set -- $?; {save}; }} 2>&-; builtin exit \"$1\""
+                )
+            }
+        };
+        let pwd = ("PWD".into(), state.cwd.clone().into());
+        Command {
+            argv: vec![self.bash.clone().into(), "-c".into(), wrapper.into(), "bash".into()],
+            env: state
+                .env
+                .iter()
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .chain([pwd])
+                .collect(),
+            cwd: state.cwd.clone().into(),
+            terminal: None,
+            script: Some(script.to_owned()),
+            report: report.map(PathBuf::from),
+        }
+    }
+
+    /// Applies what a call changed since `before`, and only that, so that concurrent calls do not
+    /// undo each other. Returns the folder that the call ended in if the shell may not stay there.
+    pub fn update(
+        &self,
+        before: &ShellState,
+        report: &[u8],
+        may_stay_in: impl Fn(&Path) -> bool,
+    ) -> Option<PathBuf> {
+        let [pwd, listing, b""] = report.split(|&byte| byte == 0).collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let mut state = lock(&self.state);
+
+        if let Some(after) = exports::parse(listing) {
+            let is_carried = |name: &OsStr| {
+                exports::is_name(name.as_bytes()) && !NOT_CARRIED.iter().any(|other| name == *other)
+            };
+            for name in
+                before.env.keys().filter(|name| is_carried(name) && !after.contains_key(*name))
+            {
+                Arc::make_mut(&mut state.env).remove(name);
+            }
+            for (name, value) in after {
+                if is_carried(&name) && before.env.get(&name) != Some(&value) {
+                    Arc::make_mut(&mut state.env).insert(name, value);
+                }
+            }
+        }
+
+        let cwd = Path::new(OsStr::from_bytes(pwd.strip_suffix(b"\n")?));
+        if cwd == before.cwd || !cwd.is_absolute() {
+            None
+        } else if may_stay_in(cwd) {
+            state.cwd = cwd.into();
+            None
+        } else {
+            state.cwd = self.initial.cwd.clone();
+            Some(cwd.into())
+        }
+    }
+}

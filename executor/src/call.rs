@@ -1,0 +1,36 @@
+//! One tool call, as a model made it.
+
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+/// A tool call, and the means to follow and cancel it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Call {
+    /// The tool's name.
+    pub name: String,
+    /// The tool's input.
+    pub input: Value,
+    /// Ends the call, which then answers with its output so far.
+    pub cancel: CancellationToken,
+    /// Receives a command's output as it comes. A slow receiver slows the command.
+    pub output: Option<mpsc::Sender<OutputChunk>>,
+}
+
+impl Call {
+    /// A call that is neither streamed nor cancelled.
+    pub fn new(name: impl Into<String>, input: Value) -> Self {
+        Self { name: name.into(), input, cancel: CancellationToken::new(), output: None }
+    }
+}
+
+/// A piece of a running command's output.
+#[derive(Debug, Serialize)]
+pub struct OutputChunk {
+    /// `stdout` or `stderr`.
+    pub stream: &'static str,
+    /// Whole characters; bytes that are not UTF-8 appear as U+FFFD.
+    pub text: String,
+}

@@ -1,0 +1,78 @@
+//! The variables that a cell starts with: an allow-list, since the host's hold secrets.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::error::Error;
+use crate::layout::is_system;
+
+pub(crate) type Environment = BTreeMap<OsString, OsString>;
+
+/// Taken from the host, along with every `LC_*`.
+const PASSED: [&str; 8] =
+    ["LANG", "LANGUAGE", "TZ", "TERM", "COLORTERM", "NO_COLOR", "USER", "LOGNAME"];
+const STANDARD_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+/// The kernel's bound on one `NAME=value`.
+const MAX_VARIABLE: usize = 128 << 10;
+
+/// Set for tool calls, where nobody is there to page, edit or type a password.
+const UNATTENDED: [(&str, &str); 4] =
+    [("PAGER", "cat"), ("GIT_PAGER", "cat"), ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0")];
+
+pub(crate) fn base(
+    home: &Path,
+    bash: &Path,
+    given: &BTreeMap<String, String>,
+) -> Result<Environment, Error> {
+    let is_passed = |name: &str| PASSED.contains(&name) || name.starts_with("LC_");
+    let mut env: Environment =
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)).collect();
+    env.insert("PATH".into(), std::env::join_paths(search_path()).unwrap_or_default());
+    env.insert("HOME".into(), home.into());
+    env.insert("SHELL".into(), bash.into());
+    for (name, value) in given {
+        let cause = if name.is_empty() || name.contains(['=', '\0']) {
+            "is not a valid name"
+        } else if value.contains('\0') {
+            "has a NUL in its value"
+        } else if name.len() + value.len() + 2 > MAX_VARIABLE {
+            "is longer than the kernel's limit of 128 KiB"
+        } else {
+            env.insert(name.into(), value.into());
+            continue;
+        };
+        return Err(Error::InvalidOption { name: "env", cause: format!("{name:?} {cause}") });
+    }
+    Ok(env)
+}
+
+pub(crate) fn unattended(base: &Environment) -> Environment {
+    UNATTENDED
+        .iter()
+        .map(|&(name, value)| (name.into(), value.into()))
+        .chain(base.clone())
+        .collect()
+}
+
+/// The host's `PATH`, so that the same program wins inside, with the standard folders made sure of.
+fn search_path() -> Vec<PathBuf> {
+    let host = std::env::var_os("PATH").unwrap_or_default();
+    let mut dirs: Vec<PathBuf> =
+        std::env::split_paths(&host).filter(|dir| dir.is_absolute()).collect();
+    for dir in STANDARD_PATH.map(PathBuf::from) {
+        if !dirs.contains(&dir) {
+            dirs.push(dir);
+        }
+    }
+    dirs
+}
+
+/// The first bash on `PATH` that lies in a system folder, where no command can replace it.
+pub(crate) fn find_bash() -> PathBuf {
+    let mut candidates =
+        search_path().into_iter().map(|dir| dir.join("bash")).filter(|bash| bash.is_file());
+    candidates
+        .find_map(|bash| bash.canonicalize().ok().filter(|real| is_system(real)))
+        .unwrap_or_else(|| "/bin/bash".into())
+}

@@ -1,0 +1,86 @@
+//! Failures that are the client's or the host's to fix. What a model must see is a `ToolResult`.
+
+use std::io;
+use std::path::PathBuf;
+
+use toolcell_sandbox::Step;
+
+/// Why a request could not be carried out.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A working directory cannot be used.
+    #[error("cannot use {path:?} as a working directory: {cause}")]
+    Workdir {
+        /// The path as it was given.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// An option has a value that makes no sense.
+    #[error("invalid {name}: {cause}")]
+    InvalidOption {
+        /// The option.
+        name: &'static str,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// An option asks for something that toolcell does not offer.
+    #[error("{0}")]
+    Unsupported(&'static str),
+    /// The cell could not be built or reached.
+    #[error(transparent)]
+    Sandbox(#[from] toolcell_sandbox::Error),
+    /// The cell has been closed.
+    #[error("the cell is closed")]
+    Closed,
+    /// The cell has no such job.
+    #[error("no job {0:?} in this cell")]
+    UnknownJob(String),
+    /// A job did not take its input.
+    #[error("the job took {written} bytes of the input: {cause}")]
+    JobInput {
+        /// How much of the text was delivered.
+        written: usize,
+        /// Why the rest was not.
+        cause: &'static str,
+    },
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Sandbox(error.into())
+    }
+}
+
+impl Error {
+    /// A stable name for the kind of error, for programs to match on.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Workdir { .. } => "invalid_workdir",
+            Self::InvalidOption { .. } => "invalid_params",
+            Self::Unsupported(_) => "unsupported",
+            Self::Sandbox(toolcell_sandbox::Error::Setup(_)) => "setup_failed",
+            Self::Sandbox(_) => "cell_failed",
+            Self::Closed => "unknown_cell",
+            Self::UnknownJob(_) => "unknown_job",
+            Self::JobInput { .. } => "job_input",
+        }
+    }
+
+    /// The layer of the cell that could not be set up, if that is what failed.
+    pub fn step(&self) -> Option<Step> {
+        match self {
+            Self::Sandbox(toolcell_sandbox::Error::Setup(error)) => Some(error.step),
+            _ => None,
+        }
+    }
+
+    /// Why a program did not start, if that is what failed.
+    pub fn spawn_error(&self) -> Option<&toolcell_sandbox::SpawnError> {
+        match self {
+            Self::Sandbox(toolcell_sandbox::Error::Spawn(error)) => Some(error),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The Write, Edit and MultiEdit tools.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::{Access, StatVfsMountFlags};
+use serde_json::json;
+
+use super::encoding::{Codec, looks_binary};
+use super::{Failure, Fingerprint, MAX_EDIT_BYTES, Outcome, Reply, atomic, open_regular, replace};
+use crate::result::{Change, ChangeKind, ToolResult};
+use crate::tools::Replacement;
+
+const MAX_DIFF_BYTES: usize = 20_000;
+
+pub(super) fn write(path: &Path, content: &str, seen: Option<Fingerprint>) -> Reply {
+    let failed = |error| Failure::from_io(&error, "write", path);
+    let original = open_original(path).map_err(failed)?;
+    let mut bytes = content.as_bytes().to_vec();
+    if let Some(mut file) = original.as_ref() {
+        check_unchanged(path, seen, Fingerprint::of_file(file).map_err(failed)?)?;
+        let mut start = Vec::new();
+        file.rewind().and_then(|()| file.take(3).read_to_end(&mut start)).map_err(failed)?;
+        // Read hides a byte order mark, so the model cannot know to write it back.
+        let codec = Codec::detect(&start);
+        if !codec.bom(&start).is_empty() {
+            let text = codec.encode(content.trim_start_matches('\u{feff}')).unwrap_or(bytes);
+            bytes = [codec.bom(&start), &text].concat();
+        }
+    }
+    let verb = if original.is_some() { "Replaced" } else { "Created" };
+    let result = ToolResult::success(
+        format!("{verb} {} ({} bytes).", path.display(), bytes.len()),
+        json!({ "bytes": bytes.len() }),
+    );
+    store(path, &bytes, original.as_ref(), result)
+}
+
+pub(super) fn edit(path: &Path, edits: &[Replacement], seen: Option<Fingerprint>) -> Reply {
+    let failed = |error| Failure::from_io(&error, "edit", path);
+    let first =
+        edits.first().ok_or_else(|| Failure::Other("edits is empty. Give at least one.".into()))?;
+    let original = open_original(path).map_err(failed)?;
+    let mut before = Vec::new();
+    match &original {
+        Some(file) if file.metadata().map_err(failed)?.len() > MAX_EDIT_BYTES => {
+            return Err(Failure::Other(
+                "The file is larger than 64 MiB. Use sed or a script in Bash.".into(),
+            ));
+        }
+        Some(file) => {
+            file.take(MAX_EDIT_BYTES + 1).read_to_end(&mut before).map_err(failed)?;
+            check_unchanged(path, seen, Fingerprint::of_bytes(&before))?;
+        }
+        // An empty old_string creates the file, as it does in Claude Code.
+        None if first.old_string.is_empty() => {}
+        None => return Err(failed(io::ErrorKind::NotFound.into())),
+    }
+    if looks_binary(&before) {
+        return Err(Failure::Other(format!(
+            "{} is a binary file. Change it with a program in Bash.",
+            path.display()
+        )));
+    }
+
+    let codec = Codec::detect(&before);
+    let (after, replacements) = replace::apply_all(codec, &before, edits)?;
+    let diff = diff(path, &codec.text(&before), &codec.text(&after));
+    let result = ToolResult::success(
+        format!("Edited {}.\n{diff}", path.display()),
+        json!({ "diff": diff, "replacements": replacements }),
+    );
+    store(path, &after, original.as_ref(), result)
+}
+
+/// The file that is about to be replaced, if there is one.
+fn open_original(path: &Path) -> io::Result<Option<File>> {
+    let file = match open_regular(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        file => file?,
+    };
+    // Said first, since no amount of reading the file would help.
+    if rustix::fs::fstatvfs(&file)?.f_flag.contains(StatVfsMountFlags::RDONLY) {
+        return Err(rustix::io::Errno::ROFS.into());
+    }
+    // A rename would replace a write-protected file without noticing.
+    rustix::fs::access(path, Access::WRITE_OK)?;
+    Ok(Some(file))
+}
+
+fn check_unchanged(
+    path: &Path,
+    seen: Option<Fingerprint>,
+    now: Fingerprint,
+) -> Result<(), Failure> {
+    let path = path.display();
+    match seen {
+        Some(seen) if seen == now => Ok(()),
+        Some(_) => Err(Failure::Other(format!(
+            "{path} has been modified since it was read. Read it again, then redo the change."
+        ))),
+        None => Err(Failure::Other(format!(
+            "{path} has not been read yet. Read it first, then change it."
+        ))),
+    }
+}
+
+fn store(path: &Path, bytes: &[u8], original: Option<&File>, mut result: ToolResult) -> Reply {
+    atomic::write(path, bytes, original)
+        .map_err(|error| Failure::from_io(&error, "write", path))?;
+    let path = path.display().to_string();
+    result.data["file_path"] = path.as_str().into();
+    result.changes.push(Change {
+        path,
+        kind: if original.is_some() { ChangeKind::Modified } else { ChangeKind::Created },
+    });
+    Ok(Outcome { result, seen: Some(Fingerprint::of_bytes(bytes)) })
+}
+
+fn diff(path: &Path, before: &str, after: &str) -> String {
+    let name = path.display().to_string();
+    let diff =
+        similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(before, after);
+    let mut text = diff.unified_diff().header(&name, &name).to_string();
+    if text.len() > MAX_DIFF_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_DIFF_BYTES));
+        text.push_str("\n[... the rest of the diff is not shown]\n");
+    }
+    text
+}

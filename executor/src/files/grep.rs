@@ -1,0 +1,258 @@
+//! The Grep tool, on ripgrep's own libraries.
+
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use grep_matcher::Matcher;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use ignore::WalkBuilder;
+use ignore::overrides::OverrideBuilder;
+use ignore::types::TypesBuilder;
+use rustix::fs::OFlags;
+use serde_json::json;
+
+use super::read::push_cut;
+use super::walk::{FirstLines, for_each_file, newest_first, walker};
+use super::{Failure, MAX_SHOWN_BYTES, open_exactly};
+use crate::result::ToolResult;
+use crate::tools::{GrepInput, GrepMode};
+
+const DEFAULT_LIMIT: usize = 250;
+/// More lines than this cannot fit in a result.
+const MAX_LIMIT: usize = 20_000;
+const MAX_OFFSET: usize = 100_000;
+const MAX_LINE_CHARS: usize = 500;
+/// The longest line, or with `multiline` the largest file, that is searched.
+const MAX_BUFFER_BYTES: usize = 64 << 20;
+const VERSION_CONTROL_DIRS: [&str; 5] = [".git", ".hg", ".svn", ".jj", ".bzr"];
+
+pub(super) fn run(root: &Path, input: &GrepInput) -> Result<ToolResult, Failure> {
+    let mode = input.output_mode.unwrap_or_default();
+    let offset = input.offset.unwrap_or(0);
+    if offset > MAX_OFFSET {
+        return Err(invalid("offset", format_args!("it may be at most {MAX_OFFSET}")));
+    }
+    let limit = match input.head_limit.unwrap_or(DEFAULT_LIMIT) {
+        0 => MAX_LIMIT,
+        limit => limit.min(MAX_LIMIT),
+    };
+    // One more than is shown, to know whether there is more.
+    let wanted = offset + limit + 1;
+    let (matcher, searcher) = (matcher(input)?, searcher(input, mode));
+    let (found, unsearched) = (FirstLines::new(wanted), AtomicUsize::new(0));
+
+    for_each_file(&filtered_walker(root, input)?, || {
+        let (matcher, mut searcher, found, unsearched) =
+            (matcher.clone(), searcher.build(), &found, &unsearched);
+        move |entry: &ignore::DirEntry| {
+            if !entry.file_type().is_some_and(|kind| kind.is_file()) {
+                return;
+            }
+            let path = entry.path();
+            let mut hits =
+                Hits { input, mode, matcher: &matcher, path, wanted, count: 0, lines: Vec::new() };
+            let searched = open_exactly(path, OFlags::RDONLY | OFlags::NONBLOCK)
+                .and_then(|file| searcher.search_file(&matcher, &file, &mut hits));
+            unsearched.fetch_add(usize::from(searched.is_err()), Ordering::Relaxed);
+            if hits.count > 0 {
+                let age = (mode == GrepMode::FilesWithMatches).then(|| newest_first(entry));
+                found.add((age, path.to_owned()), hits.into_lines());
+            }
+        }
+    });
+
+    let (lines, total_files) = found.finish();
+    let mut result = render(lines, offset, limit, total_files, mode);
+    match unsearched.into_inner() {
+        0 => {}
+        count => result.add_note(&format!(
+            "{count} files were not searched: they cannot be read, or have a line over 64 MiB."
+        )),
+    }
+    Ok(result)
+}
+
+fn invalid(what: &str, cause: impl Display) -> Failure {
+    Failure::Other(format!("Invalid {what}: {cause}. Correct it and call again."))
+}
+
+fn matcher(input: &GrepInput) -> Result<RegexMatcher, Failure> {
+    let multiline = input.multiline == Some(true);
+    let mut builder = RegexMatcherBuilder::new();
+    builder
+        .case_insensitive(input.ignore_case == Some(true))
+        .multi_line(true)
+        .dot_matches_new_line(multiline);
+    if !multiline {
+        builder.line_terminator(Some(b'\n'));
+    }
+    builder.build(&input.pattern).map_err(|error| match error.kind() {
+        grep_regex::ErrorKind::NotAllowed(_) => {
+            invalid("pattern", "to match a newline, set multiline")
+        }
+        _ => invalid("pattern", error),
+    })
+}
+
+fn searcher(input: &GrepInput, mode: GrepMode) -> SearcherBuilder {
+    let mut builder = SearcherBuilder::new();
+    builder.binary_detection(BinaryDetection::quit(0)).multi_line(input.multiline == Some(true));
+    builder
+        .heap_limit(Some(MAX_BUFFER_BYTES))
+        .line_number(mode == GrepMode::Content && input.line_numbers != Some(false));
+    if mode == GrepMode::Content {
+        let context =
+            |own: Option<usize>| own.or(input.context).or(input.around).unwrap_or(0).min(MAX_LIMIT);
+        builder.before_context(context(input.before)).after_context(context(input.after));
+    }
+    builder
+}
+
+fn filtered_walker(root: &Path, input: &GrepInput) -> Result<WalkBuilder, Failure> {
+    let mut walker = walker(root)?;
+    walker.add_custom_ignore_filename(".rgignore");
+    walker
+        .filter_entry(|entry| !VERSION_CONTROL_DIRS.iter().any(|name| entry.file_name() == *name));
+    if let Some(globs) = &input.glob {
+        let mut overrides = OverrideBuilder::new(root);
+        // Several globs may be given, apart by spaces or, outside braces, by commas.
+        for glob in globs
+            .split_whitespace()
+            .flat_map(|word| word.split(move |c| c == ',' && !word.contains('{')))
+        {
+            overrides.add(glob).map_err(|error| invalid("glob", error))?;
+        }
+        walker.overrides(overrides.build().map_err(|error| invalid("glob", error))?);
+    }
+    if let Some(name) = &input.file_type {
+        walker.types(
+            TypesBuilder::new()
+                .add_defaults()
+                .select(name)
+                .build()
+                .map_err(|error| invalid("type", error))?,
+        );
+    }
+    Ok(walker)
+}
+
+fn render(
+    mut lines: Vec<String>,
+    offset: usize,
+    limit: usize,
+    total_files: usize,
+    mode: GrepMode,
+) -> ToolResult {
+    // Each group of context starts with a separator, which the first does not need.
+    let skipped = offset + usize::from(lines.get(offset).is_some_and(|line| line == "--"));
+    lines.drain(..skipped.min(lines.len()));
+    let mut bytes = 0;
+    let fits = |line: &&String| {
+        bytes += line.len() + 1;
+        bytes <= MAX_SHOWN_BYTES
+    };
+    let shown =
+        lines.iter().take(limit - (skipped - offset).min(limit - 1)).take_while(fits).count();
+    let truncated = shown < lines.len();
+    lines.truncate(shown);
+
+    let text = match (shown, total_files) {
+        (0, 0) => "No matches found.".into(),
+        (0, _) => {
+            format!("There are matches in {total_files} files, but none after offset {offset}.")
+        }
+        _ => lines.join("\n"),
+    };
+    let key = if mode == GrepMode::FilesWithMatches { "files" } else { "lines" };
+    let mut result = ToolResult::success(
+        text,
+        json!({ key: lines, "total_files": total_files, "truncated": truncated }),
+    );
+    if truncated {
+        let next = skipped + shown;
+        result.add_note(&format!("There is more, in {total_files} files in all. Narrow the search, or go on with offset {next}."));
+    }
+    result
+}
+
+/// The matches of one file.
+struct Hits<'a> {
+    input: &'a GrepInput,
+    mode: GrepMode,
+    matcher: &'a RegexMatcher,
+    path: &'a Path,
+    wanted: usize,
+    count: usize,
+    lines: Vec<String>,
+}
+
+impl Hits<'_> {
+    fn into_lines(self) -> Vec<String> {
+        match self.mode {
+            GrepMode::FilesWithMatches => vec![self.path.display().to_string()],
+            GrepMode::Count => vec![format!("{}:{}", self.path.display(), self.count)],
+            GrepMode::Content => self.lines,
+        }
+    }
+
+    /// Adds lines in ripgrep's format, and returns whether more are wanted.
+    fn push(&mut self, separator: char, first_number: Option<u64>, bytes: &[u8]) -> bool {
+        let room = self.wanted.saturating_sub(self.lines.len());
+        for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').take(room).enumerate() {
+            let mut text = format!("{}{separator}", self.path.display());
+            if let Some(first) = first_number {
+                text.push_str(&format!("{}{separator}", first + index as u64));
+            }
+            let start = String::from_utf8_lossy(&line[..line.len().min(4 * MAX_LINE_CHARS + 4)]);
+            push_cut(&mut text, start.trim_end_matches(['\r', '\n']), MAX_LINE_CHARS);
+            self.lines.push(text);
+        }
+        self.lines.len() < self.wanted
+    }
+}
+
+impl Sink for Hits<'_> {
+    type Error = io::Error;
+
+    fn begin(&mut self, searcher: &Searcher) -> io::Result<bool> {
+        if searcher.before_context() + searcher.after_context() > 0 {
+            self.context_break(searcher)?;
+        }
+        Ok(true)
+    }
+
+    fn matched(&mut self, _: &Searcher, hit: &SinkMatch<'_>) -> io::Result<bool> {
+        self.count += 1;
+        let (bytes, number) = (hit.bytes(), hit.line_number());
+        match self.mode {
+            GrepMode::FilesWithMatches => Ok(false),
+            GrepMode::Count => Ok(true),
+            GrepMode::Content if self.input.only_matching == Some(true) => {
+                let matcher = self.matcher;
+                let (mut number, mut counted) = (number, 0);
+                matcher.find_iter(bytes, |part| {
+                    let newlines =
+                        bytes[counted..part.start()].iter().filter(|&&byte| byte == b'\n').count();
+                    (number, counted) =
+                        (number.map(|number| number + newlines as u64), part.start());
+                    self.push(':', number, &bytes[part])
+                })?;
+                Ok(self.lines.len() < self.wanted)
+            }
+            GrepMode::Content => Ok(self.push(':', number, bytes)),
+        }
+    }
+
+    fn context(&mut self, _: &Searcher, context: &SinkContext<'_>) -> io::Result<bool> {
+        // A file must get as far as its first match to count as one.
+        Ok(self.push('-', context.line_number(), context.bytes()) || self.count == 0)
+    }
+
+    fn context_break(&mut self, _: &Searcher) -> io::Result<bool> {
+        self.lines.push("--".into());
+        Ok(true)
+    }
+}

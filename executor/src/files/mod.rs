@@ -1,0 +1,163 @@
+//! The cell's half of the file tools. All of this runs in a worker, behind the same walls as Bash.
+
+mod atomic;
+mod edit;
+mod encoding;
+mod glob;
+mod grep;
+mod read;
+mod replace;
+mod walk;
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hasher};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use serde::{Deserialize, Serialize};
+
+use crate::result::ToolResult;
+use crate::tools::FileTool;
+
+/// The largest file that Edit changes, and that is compared by content.
+const MAX_EDIT_BYTES: u64 = 64 << 20;
+/// The most text that one result shows: about 25,000 tokens.
+const MAX_SHOWN_BYTES: usize = 100_000;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Request {
+    /// Absolute and free of symbolic links. It replaces the path in `tool`.
+    pub path: Vec<u8>,
+    /// The file as the model last saw it.
+    pub seen: Option<Fingerprint>,
+    pub tool: FileTool,
+}
+
+pub(crate) type Reply = Result<Outcome, Failure>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    pub result: ToolResult,
+    /// The file as the model now knows it.
+    pub seen: Option<Fingerprint>,
+}
+
+/// Each holds a message for the model.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Failure {
+    /// The mount is read-only.
+    Refused(String),
+    TooLarge(String),
+    Full(String),
+    Other(String),
+}
+
+/// Tells whether a file is still what it was. It guards against accidents, not attackers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Fingerprint(u64);
+
+impl Fingerprint {
+    fn of_bytes(bytes: &[u8]) -> Self {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(bytes);
+        Self(hasher.finish())
+    }
+
+    /// Reads from the current position, in bounded memory.
+    fn of_file(file: &File) -> io::Result<Self> {
+        let mut hasher = DefaultHasher::new();
+        let metadata = file.metadata()?;
+        if metadata.len() > MAX_EDIT_BYTES {
+            std::hash::Hash::hash(
+                &(metadata.len(), metadata.ctime(), metadata.ctime_nsec()),
+                &mut hasher,
+            );
+            return Ok(Self(hasher.finish()));
+        }
+        let (mut rest, mut buffer) = (file.take(MAX_EDIT_BYTES), vec![0; 64 << 10]);
+        loop {
+            match rest.read(&mut buffer)? {
+                0 => return Ok(Self(hasher.finish())),
+                length => hasher.write(&buffer[..length]),
+            }
+        }
+    }
+}
+
+impl Failure {
+    fn from_io(error: &io::Error, verb: &str, path: &Path) -> Self {
+        let message = format!("Cannot {verb} {}: {error}.", path.display());
+        match error.kind() {
+            io::ErrorKind::ReadOnlyFilesystem => Self::Refused(message),
+            io::ErrorKind::FileTooLarge => {
+                Self::TooLarge(format!("{message} The file is unchanged."))
+            }
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full(format!(
+                "{message} The file is unchanged. Free some space and try again."
+            )),
+            io::ErrorKind::NotFound => Self::Other(format!(
+                "{} does not exist. Check the path, or find it with Glob.",
+                path.display()
+            )),
+            _ => Self::Other(message),
+        }
+    }
+}
+
+/// Answers one request.
+pub(crate) fn serve(request: &[u8]) -> Vec<u8> {
+    let reply = serde_json::from_slice(request)
+        .map_err(|error| Failure::Other(error.to_string()))
+        .and_then(run);
+    serde_json::to_vec(&reply).unwrap_or_default()
+}
+
+fn run(Request { path, seen, tool }: Request) -> Reply {
+    let path = Path::new(OsStr::from_bytes(&path));
+    if tool.writes() && tool.path().ends_with('/') {
+        return Err(Failure::Other(format!("{} names a folder. Name a file.", tool.path())));
+    }
+    match &tool {
+        FileTool::Read(input) => read::run(path, input),
+        FileTool::Write(input) => edit::write(path, &input.content, seen),
+        FileTool::Edit(input) => edit::edit(path, &input.edits, seen),
+        FileTool::Glob(input) => {
+            glob::run(path, input).map(|result| Outcome { result, seen: None })
+        }
+        FileTool::Grep(input) => {
+            grep::run(path, input).map(|result| Outcome { result, seen: None })
+        }
+    }
+}
+
+/// Refuses symbolic links: the server has resolved them, so one that is met now was swapped in.
+fn open_exactly(path: &Path, flags: OFlags) -> io::Result<File> {
+    Ok(rustix::fs::openat2(
+        CWD,
+        path,
+        flags | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )?
+    .into())
+}
+
+/// Opens a regular file for reading. A FIFO or a device is refused without being opened, since
+/// opening one can block or disturb whoever is at its other end.
+fn open_regular(path: &Path) -> io::Result<File> {
+    let check = |file: File| match file.metadata()? {
+        metadata if metadata.is_file() => Ok(file),
+        metadata if metadata.is_dir() => {
+            Err(io::Error::other("it is a folder; list it with Glob or with ls in Bash"))
+        }
+        _ => Err(io::Error::other(
+            "it is a device, FIFO or socket; use Bash with a timeout for those",
+        )),
+    };
+    check(open_exactly(path, OFlags::PATH)?)?;
+    check(open_exactly(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?)
+}

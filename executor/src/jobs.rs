@@ -1,0 +1,262 @@
+//! Commands that run in the background.
+
+use std::collections::VecDeque;
+use std::io::PipeWriter;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use toolcell_sandbox::{CallId, Process};
+
+use crate::bash::{self, OutputFile, pump, whole_characters};
+use crate::cell::Instance;
+use crate::client::Client;
+use crate::error::Error;
+use crate::limits::LimitName;
+use crate::lock;
+use crate::result::{Change, Denial};
+
+/// The newest output of a job that is kept in memory.
+const KEPT_BYTES: usize = 1 << 20;
+const KEPT_FINISHED_JOBS: usize = 64;
+const SHOWN_COMMAND_BYTES: usize = 1000;
+/// How long a job may leave its input unread.
+const INPUT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A job at one moment.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct JobStatus {
+    /// Its name in this cell.
+    pub job_id: String,
+    /// The start of its command.
+    pub command: String,
+    /// Whether its shell is still running.
+    pub running: bool,
+    /// The shell's exit code.
+    pub exit_code: Option<i32>,
+    /// The signal that ended the shell.
+    pub signal: Option<i32>,
+    /// The limit that it ran into.
+    pub limit: Option<LimitName>,
+    /// The file in the cell that holds the start of its output.
+    pub output_file: Option<String>,
+}
+
+/// A stretch of a job's output, with both streams in the order they were written.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct JobOutput {
+    /// The text.
+    pub output: String,
+    /// The offset to ask for next.
+    pub offset: u64,
+    /// Bytes after the requested offset that are no longer kept.
+    pub dropped_bytes: u64,
+    /// The job itself.
+    #[serde(flatten)]
+    pub status: JobStatus,
+    /// What the job was refused.
+    pub denials: Vec<Denial>,
+    /// The files that it changed.
+    pub changes: Vec<Change>,
+}
+
+struct Progress {
+    status: JobStatus,
+    newest: VecDeque<u8>,
+    total: u64,
+}
+
+pub(crate) struct Job {
+    id: String,
+    call: CallId,
+    instance: Weak<Instance>,
+    progress: watch::Sender<Progress>,
+    stdin: tokio::sync::Mutex<Option<Sender>>,
+}
+
+pub(crate) struct Jobs {
+    client: Arc<dyn Client>,
+    /// The jobs that are kept, and the number ever started.
+    all: Mutex<(Vec<Arc<Job>>, u64)>,
+}
+
+impl Jobs {
+    pub fn new(client: Arc<dyn Client>) -> Self {
+        Self { client, all: Mutex::default() }
+    }
+
+    /// Makes a job of a command that has just started on these pipes.
+    pub fn adopt(
+        &self,
+        script: &str,
+        instance: Arc<Instance>,
+        process: Process,
+        (stdin, output): (PipeWriter, Receiver),
+        timeout: Option<Duration>,
+    ) -> Result<JobStatus, Error> {
+        let stdin = Sender::from_owned_fd(stdin.into())?;
+        let file = instance.outputs.create();
+        let (jobs, started) = &mut *lock(&self.all);
+        *started += 1;
+        let status = JobStatus {
+            job_id: format!("job-{started}"),
+            command: script[..script.floor_char_boundary(SHOWN_COMMAND_BYTES)].to_owned(),
+            running: true,
+            exit_code: None,
+            signal: None,
+            limit: None,
+            output_file: file.as_ref().map(OutputFile::path),
+        };
+        let job = Arc::new(Job {
+            id: status.job_id.clone(),
+            call: process.call(),
+            instance: Arc::downgrade(&instance),
+            progress: watch::Sender::new(Progress {
+                status: status.clone(),
+                newest: VecDeque::new(),
+                total: 0,
+            }),
+            stdin: tokio::sync::Mutex::new(Some(stdin)),
+        });
+        let finished = jobs.iter().filter(|job| !job.is_running()).count();
+        jobs.extract_if(.., |job| !job.is_running())
+            .take(finished.saturating_sub(KEPT_FINISHED_JOBS))
+            .for_each(drop);
+        jobs.push(Arc::clone(&job));
+        tokio::spawn(job.run(process, output, file, timeout, Arc::clone(&self.client)));
+        Ok(status)
+    }
+
+    pub fn get(&self, id: &str) -> Result<Arc<Job>, Error> {
+        lock(&self.all)
+            .0
+            .iter()
+            .find(|job| job.id == id)
+            .cloned()
+            .ok_or_else(|| Error::UnknownJob(id.into()))
+    }
+
+    pub fn id_of(&self, call: CallId) -> Option<String> {
+        lock(&self.all).0.iter().find(|job| job.call == call).map(|job| job.id.clone())
+    }
+
+    pub fn list(&self) -> Vec<JobStatus> {
+        lock(&self.all).0.iter().map(|job| job.status()).collect()
+    }
+}
+
+impl Job {
+    fn is_running(&self) -> bool {
+        self.progress.borrow().status.running
+    }
+
+    fn status(&self) -> JobStatus {
+        self.progress.borrow().status.clone()
+    }
+
+    async fn run(
+        self: Arc<Self>,
+        mut process: Process,
+        output: Receiver,
+        mut file: Option<OutputFile>,
+        timeout: Option<Duration>,
+        client: Arc<dyn Client>,
+    ) {
+        let (exited, never) = (CancellationToken::new(), CancellationToken::new());
+        let ((exit, interruption), ()) = tokio::join!(
+            async {
+                let _exited = exited.drop_guard_ref();
+                bash::supervise(&mut process, timeout, &never).await
+            },
+            self.record(&output, &mut file, &exited),
+        );
+        drop(process);
+        self.progress.send_modify(|Progress { status, .. }| {
+            status.running = false;
+            (status.exit_code, status.signal) = bash::code_and_signal(exit.status);
+            status.limit = bash::limit_name(exit.limit, interruption);
+        });
+        client.job_exited(&self.status());
+        // What the shell left running still counts as the job.
+        self.record(&output, &mut file, &never).await;
+        self.stdin.lock().await.take();
+    }
+
+    async fn record(
+        &self,
+        output: &Receiver,
+        file: &mut Option<OutputFile>,
+        until: &CancellationToken,
+    ) {
+        let mut pump = pump(output, until);
+        while let Some(bytes) = pump.next().await {
+            file.iter_mut().for_each(|file| file.append(&bytes));
+            self.progress.send_modify(|progress| {
+                let kept = &bytes[bytes.len().saturating_sub(KEPT_BYTES)..];
+                progress
+                    .newest
+                    .drain(..(progress.newest.len() + kept.len()).saturating_sub(KEPT_BYTES));
+                progress.newest.extend(kept);
+                progress.total += bytes.len() as u64;
+            });
+        }
+    }
+
+    pub async fn output(&self, offset: u64, wait: Duration) -> JobOutput {
+        let mut changes = self.progress.subscribe();
+        let news = changes.wait_for(|progress| progress.total > offset || !progress.status.running);
+        drop(tokio::time::timeout(wait, news).await);
+
+        let progress = self.progress.borrow();
+        let oldest = progress.total - progress.newest.len() as u64;
+        let start = offset.clamp(oldest, progress.total);
+        let mut bytes: Vec<u8> =
+            progress.newest.range((start - oldest) as usize..).copied().collect();
+        if progress.status.running {
+            bytes.truncate(whole_characters(&bytes));
+        }
+        JobOutput {
+            output: String::from_utf8_lossy(&bytes).into_owned(),
+            offset: start + bytes.len() as u64,
+            dropped_bytes: start.saturating_sub(offset),
+            status: progress.status.clone(),
+            denials: Vec::new(),
+            changes: Vec::new(),
+        }
+    }
+
+    pub async fn input(&self, bytes: &[u8], close: bool) -> Result<(), Error> {
+        let mut stdin = self.stdin.lock().await;
+        let mut written = 0;
+        while written < bytes.len() {
+            let closed = Error::JobInput { written, cause: "its standard input is closed" };
+            let Some(pipe) = stdin.as_mut() else { return Err(closed) };
+            written += match tokio::time::timeout(INPUT_PATIENCE, pipe.write(&bytes[written..]))
+                .await
+            {
+                Ok(result) => result.map_err(|_| closed)?,
+                Err(_) => return Err(Error::JobInput { written, cause: "it has stopped reading" }),
+            };
+        }
+        if close {
+            *stdin = None;
+        }
+        Ok(())
+    }
+
+    pub async fn stop(&self) -> JobStatus {
+        if let Some(all_gone) =
+            self.instance.upgrade().map(|instance| instance.sandbox.end(self.call))
+        {
+            all_gone.await;
+        }
+        drop(self.progress.subscribe().wait_for(|progress| !progress.status.running).await);
+        self.status()
+    }
+}

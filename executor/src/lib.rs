@@ -1,0 +1,62 @@
+//! Runs an agent's Bash and file tool calls in cells that the Linux kernel enforces.
+//!
+//! ```no_run
+//! use serde_json::json;
+//! use toolcell_executor::{Call, Cell, CellOptions, NoClient};
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     // Before any thread starts: a cell is built by a fresh copy of this program.
+//!     toolcell_executor::become_cell_if_asked();
+//!
+//!     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+//!         let cell = Cell::open(CellOptions::new("/srv/repo"), NoClient).await?;
+//!         let result = cell.call(Call::new("Bash", json!({"command": "git status"}))).await?;
+//!         println!("{}", result.text());
+//!         cell.close().await;
+//!         Ok(())
+//!     })
+//! }
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod bash;
+mod call;
+mod cell;
+mod client;
+mod environment;
+mod error;
+mod file_calls;
+mod files;
+mod jobs;
+mod layout;
+mod limits;
+mod locate;
+mod options;
+mod result;
+mod tools;
+
+pub use call::{Call, OutputChunk};
+pub use cell::{Cell, ModeChange};
+pub use client::{Client, NoClient};
+pub use error::Error;
+pub use jobs::{JobOutput, JobStatus};
+pub use limits::{LimitName, LimitOptions};
+pub use options::{CellOptions, Isolation, Network, Writes};
+pub use result::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
+pub use toolcell_policy::Mode;
+pub use toolcell_sandbox::{Exit, Process, SpawnError, Status, Stream, Streams};
+pub use tools::{ToolDefinition, tool_definitions};
+
+/// Becomes a cell, and never returns, if this process was started to be one.
+///
+/// Call it first in `main`, before any thread starts.
+pub fn become_cell_if_asked() {
+    toolcell_sandbox::become_cell_if_asked(files::serve);
+}
+
+/// Our locks guard plain data that is whole between statements, so a panic elsewhere is no reason
+/// to stop serving.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

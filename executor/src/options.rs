@@ -1,0 +1,115 @@
+//! What a cell is opened with.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toolcell_policy::Mode;
+
+use crate::error::Error;
+use crate::limits::LimitOptions;
+
+/// The parameters of `cell/open`. An unknown one is an error, since it may be a misspelt restriction.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CellOptions {
+    /// The folder that the agent works in, as an absolute path.
+    pub workdir: PathBuf,
+    /// The permission mode.
+    pub mode: Option<Mode>,
+    /// Resource limits.
+    #[serde(default)]
+    pub limits: LimitOptions,
+    /// Variables to set in the cell.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// How the cell reaches the network.
+    #[serde(default)]
+    pub network: Network,
+    /// How writes reach the working directories.
+    pub writes: Option<Writes>,
+    /// What keeps the cell apart from the host.
+    #[serde(default)]
+    pub isolation: Isolation,
+    /// Loopback ports of the host that the cell may reach.
+    #[serde(default)]
+    pub host_ports: Vec<u16>,
+    /// Loopback ports of the cell that the host may reach.
+    #[serde(default)]
+    pub publish_ports: Vec<u16>,
+    /// Named protections to do without.
+    #[serde(default)]
+    pub accept_unenforced: Vec<String>,
+}
+
+/// How a cell reaches the network.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Network {
+    /// Only the allowed domains, of which there are none by default.
+    #[default]
+    Filtered,
+    /// Every public host.
+    Open,
+}
+
+/// How writes reach the working directories.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Writes {
+    /// Through a broker that checks each one.
+    Brokered,
+    /// Straight to the kernel.
+    Direct,
+}
+
+/// What keeps a cell apart from the host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Isolation {
+    /// The strongest that works here.
+    #[default]
+    Auto,
+    /// Namespaces, with Landlock and seccomp inside them.
+    Namespaces,
+    /// Landlock and seccomp alone.
+    Landlock,
+}
+
+impl CellOptions {
+    /// The defaults, for `workdir`.
+    pub fn new(workdir: impl Into<PathBuf>) -> Self {
+        Self { workdir: workdir.into(), ..Self::default() }
+    }
+
+    /// Refuses what the protocol names but this version cannot do, rather than ignore it.
+    pub(crate) fn check_supported(&self) -> Result<(), Error> {
+        let unsupported = [
+            (
+                self.writes == Some(Writes::Brokered),
+                "writes \"brokered\" is not supported: use \"direct\"",
+            ),
+            (
+                self.isolation == Isolation::Landlock,
+                "isolation \"landlock\" is not supported: use \"namespaces\"",
+            ),
+            (
+                self.network == Network::Open,
+                "network \"open\" is not supported: a cell has only its own loopback",
+            ),
+            (
+                !self.host_ports.is_empty(),
+                "host_ports is not supported: a cell has only its own loopback",
+            ),
+            (
+                !self.publish_ports.is_empty(),
+                "publish_ports is not supported: a cell has only its own loopback",
+            ),
+        ];
+        unsupported
+            .into_iter()
+            .find(|(asked, _)| *asked)
+            .map_or(Ok(()), |(_, why)| Err(Error::Unsupported(why)))
+    }
+}

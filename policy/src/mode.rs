@@ -1,0 +1,70 @@
+//! Claude Code's permission modes.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// What runs without a question.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "&str")]
+pub enum Mode {
+    /// Edits ask first.
+    #[default]
+    Default,
+    /// Edits in the working directories run unasked.
+    AcceptEdits,
+    /// Nothing can change the working directories.
+    Plan,
+    /// As `Default`, but every question is a refusal.
+    DontAsk,
+    /// Skips questions, never walls.
+    BypassPermissions,
+}
+
+/// A name that is not a [`Mode`].
+#[derive(Debug, thiserror::Error)]
+#[error("unknown mode {0:?}: use default, acceptEdits, plan, dontAsk or bypassPermissions")]
+pub struct UnknownMode(String);
+
+impl FromStr for Mode {
+    type Err = UnknownMode;
+
+    fn from_str(name: &str) -> Result<Self, UnknownMode> {
+        match name {
+            "default" | "manual" => Ok(Self::Default),
+            // Claude Code's `auto` asks a model; here the cell stands in for that judgement.
+            "acceptEdits" | "auto" => Ok(Self::AcceptEdits),
+            "plan" => Ok(Self::Plan),
+            "dontAsk" => Ok(Self::DontAsk),
+            "bypassPermissions" => Ok(Self::BypassPermissions),
+            _ => Err(UnknownMode(name.to_owned())),
+        }
+    }
+}
+
+impl TryFrom<String> for Mode {
+    type Error = UnknownMode;
+
+    fn try_from(name: String) -> Result<Self, UnknownMode> {
+        name.parse()
+    }
+}
+
+impl From<Mode> for &'static str {
+    fn from(mode: Mode) -> Self {
+        match mode {
+            Mode::Default => "default",
+            Mode::AcceptEdits => "acceptEdits",
+            Mode::Plan => "plan",
+            Mode::DontAsk => "dontAsk",
+            Mode::BypassPermissions => "bypassPermissions",
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str((*self).into())
+    }
+}

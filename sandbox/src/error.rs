@@ -1,0 +1,99 @@
+//! What can go wrong, with the step that failed and the way to fix it.
+
+use std::fmt;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use crate::message::SpawnError;
+
+/// A failure of a cell as a whole, as opposed to a command that exits non-zero.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A layer could not be set up, so nothing ran.
+    #[error(transparent)]
+    Setup(#[from] SetupError),
+    /// The command could not be started.
+    #[error(transparent)]
+    Spawn(#[from] SpawnError),
+    /// The cell, or the process in it that was doing the work, is gone.
+    #[error("the cell's process was ended")]
+    Gone,
+    /// The host is out of descriptors, memory or the like.
+    #[error("cannot reach the cell: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// One layer of a cell's set-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// Starting one of the cell's own processes.
+    Launch,
+    /// Creating the namespaces and mapping the user into them.
+    Namespaces,
+    /// Building the file view.
+    Mounts,
+    /// Bringing up the cell's loopback interface.
+    Loopback,
+    /// Applying resource limits.
+    Limits,
+    /// Dropping capabilities.
+    Capabilities,
+    /// Applying Landlock.
+    Landlock,
+    /// Installing the seccomp filter.
+    Seccomp,
+}
+
+impl Step {
+    /// The usual remedy when this step fails.
+    pub fn fix(self) -> &'static str {
+        match self {
+            Self::Launch => {
+                "check the process and descriptor limits (ulimit -u, ulimit -n) and that /proc is mounted"
+            }
+            Self::Namespaces | Self::Mounts | Self::Loopback => {
+                "allow user namespaces with mounts in them: set the sysctl \
+                 user.max_user_namespaces above 0; on Ubuntu 24.04 set \
+                 kernel.apparmor_restrict_unprivileged_userns=0; in Docker pass --security-opt \
+                 seccomp=unconfined, apparmor=unconfined and systempaths=unconfined"
+            }
+            Self::Limits => "let the process call setrlimit and sched_setaffinity",
+            Self::Capabilities => "let the process call capset and prctl",
+            Self::Landlock => {
+                "use Linux 5.19 or later, with `landlock` in the kernel's lsm= boot parameter"
+            }
+            Self::Seccomp => {
+                "use a kernel with CONFIG_SECCOMP_FILTER that lets the process call seccomp"
+            }
+        }
+    }
+}
+
+/// A step of set-up that failed. It crosses from the cell to the host, so it holds plain data.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("cannot set up the cell at step {step:?}: {action}: {cause}. Fix: {}", step.fix())]
+pub struct SetupError {
+    /// The layer.
+    pub step: Step,
+    /// What was being done, with its path if it has one.
+    pub action: String,
+    /// What the kernel answered.
+    pub cause: String,
+}
+
+/// Names the step that a failed operation belongs to.
+pub(crate) trait During<T> {
+    fn during(self, step: Step, action: impl fmt::Display) -> Result<T, SetupError>;
+}
+
+impl<T, E: fmt::Display> During<T> for Result<T, E> {
+    fn during(self, step: Step, action: impl fmt::Display) -> Result<T, SetupError> {
+        self.map_err(|cause| SetupError {
+            step,
+            action: action.to_string(),
+            cause: cause.to_string(),
+        })
+    }
+}

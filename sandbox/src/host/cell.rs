@@ -1,0 +1,115 @@
+//! Opening a cell, and what can be done to it as a whole.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::process::Stdio;
+use std::sync::Arc;
+
+use super::control::Control;
+use super::link::Link;
+use super::{Process, Streams, Worker};
+use crate::error::{During, Error, Step};
+use crate::inside::CELL_ARG0;
+use crate::message::{CallId, Command, Freeze, Limit, Opened, Reply, Request, Unenforced};
+use crate::spec::{Spec, View};
+use crate::wire::encode;
+
+/// A running cell. It ends when it is closed or dropped, or when this process dies in any way.
+pub struct Cell {
+    control: Arc<Control>,
+    output_dir: OwnedFd,
+    root: OwnedFd,
+    unenforced: Vec<Unenforced>,
+}
+
+impl Cell {
+    /// Builds a cell. Every layer is in place when this returns, or else nothing is left of it.
+    pub async fn open(spec: &Spec) -> Result<Self, Error> {
+        let (mut init, theirs) = Link::pair()?;
+        let keeper = tokio::process::Command::new("/proc/self/exe")
+            .arg0(CELL_ARG0)
+            .env_clear()
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .during(Step::Launch, "start the keeper")?;
+        let exchange = async {
+            init.send(&encode(spec)?, &[]).await?;
+            let frame = init.receive().await?;
+            io::Result::Ok((frame.decode::<Opened>()?, frame.fds))
+        };
+        let (opened, fds) = exchange.await.during(Step::Launch, "hear from the keeper")?;
+        let unenforced = opened?;
+        let [output_dir, root] = fds.try_into().map_err(|_| Error::Gone)?;
+        Ok(Self { control: Arc::new(Control::start(init, keeper)), output_dir, root, unenforced })
+    }
+
+    /// The protections that this host cannot give.
+    pub fn unenforced(&self) -> &[Unenforced] {
+        &self.unenforced
+    }
+
+    /// False once the cell has been closed or killed.
+    pub fn is_alive(&self) -> bool {
+        self.control.is_alive()
+    }
+
+    /// A writable handle on the folder that the cell sees as [`crate::OUTPUT_DIR`].
+    pub fn output_dir(&self) -> BorrowedFd<'_> {
+        self.output_dir.as_fd()
+    }
+
+    /// The cell's root, for looking at names. Commands control what lies there, so resolve with
+    /// `RESOLVE_IN_ROOT` and open nothing but `O_PATH` handles.
+    pub fn root(&self) -> BorrowedFd<'_> {
+        self.root.as_fd()
+    }
+
+    /// Starts a command. When this returns, a [`Cell::freeze`] will find it.
+    pub async fn spawn(
+        &self,
+        view: View,
+        command: &Command,
+        streams: &Streams<'_>,
+    ) -> Result<Process, Error> {
+        Process::spawn(&self.control, view, command, streams).await
+    }
+
+    /// A way to run the function given to [`crate::become_cell_if_asked`] inside the cell.
+    pub fn worker(&self, view: View) -> Worker {
+        Worker::new(Arc::clone(&self.control), view)
+    }
+
+    /// Ends every process of a call, with SIGTERM and a second later SIGKILL. That starts at once;
+    /// the future completes when they are gone.
+    pub fn end(&self, call: CallId) -> impl Future<Output = ()> + use<> {
+        let answer = self.control.ask(Request::End(call), None);
+        // A cell that cannot answer has no processes left.
+        async move { drop(answer.await) }
+    }
+
+    /// Stops every command of [`View::Writable`] until [`Cell::thaw`]. The caller must start no
+    /// command or worker request in that view meanwhile.
+    pub async fn freeze(&self) -> Result<Freeze, Error> {
+        match self.control.ask(Request::Freeze, None).await? {
+            Reply::Frozen(freeze) => Ok(freeze),
+            Reply::Done | Reply::Failed(_) => Err(Error::Gone),
+        }
+    }
+
+    /// Lets frozen commands run again.
+    pub async fn thaw(&self) -> Result<(), Error> {
+        self.control.ask(Request::Thaw, None).await.map(drop)
+    }
+
+    /// The limits for which processes of finished calls were ended since this was last asked.
+    pub fn take_unclaimed_limits(&self) -> Vec<Limit> {
+        self.control.take_unclaimed_limits()
+    }
+
+    /// Ends the cell, and waits until all of its processes are gone.
+    pub async fn close(&self) {
+        self.control.close().await;
+    }
+}

@@ -1,0 +1,199 @@
+//! The conversation with a cell's init.
+
+use std::collections::{HashMap, HashSet};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::Child;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::link::{self, Link};
+use crate::error::Error;
+use crate::inside::AWAKE_FOR;
+use crate::message::{CallId, FromInit, Limit, Reply, Request, Role, ToInit};
+use crate::spec::View;
+use crate::wire::encode;
+
+/// Longer than init's own grace, after which the keeper is killed.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
+/// Idle helpers to keep of each kind and view.
+const IDLE_HELPERS: usize = 2;
+
+/// Shared by all cells, so that a rebuilt cell never repeats the id of a call in the old one.
+static NEXT_CALL: AtomicU64 = AtomicU64::new(0);
+
+enum Order {
+    Send(ToInit, Option<OwnedFd>),
+    Close,
+}
+
+/// A reaper or a worker, and the socket to it.
+pub(super) struct Helper {
+    pub call: CallId,
+    pub view: View,
+    pub role: Role,
+    pub link: Link,
+}
+
+#[derive(Default)]
+struct State {
+    dead: bool,
+    waiting: HashMap<u64, oneshot::Sender<Reply>>,
+    limits_hit: HashMap<CallId, Limit>,
+    /// Calls that have a handle, which will ask for their limit itself.
+    in_use: HashSet<CallId>,
+    idle: Vec<Helper>,
+    last_wake: Option<Instant>,
+}
+
+pub(super) struct Control {
+    orders: mpsc::UnboundedSender<Order>,
+    state: Arc<Mutex<State>>,
+    next_id: AtomicU64,
+    /// Closes when every process of the cell is gone.
+    gone: watch::Receiver<()>,
+}
+
+fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+    state.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Control {
+    pub fn start(init: Link, keeper: Child) -> Self {
+        let (orders, queue) = mpsc::unbounded_channel();
+        let (alive, gone) = watch::channel(());
+        let state = Arc::<Mutex<State>>::default();
+        let shared = Arc::clone(&state);
+        tokio::spawn(async move {
+            converse(init, keeper, queue, &shared).await;
+            drop(alive);
+        });
+        Self { orders, state, next_id: AtomicU64::new(0), gone }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        !lock(&self.state).dead
+    }
+
+    /// Sends a message that has no answer, so there is nothing to do if the cell is gone.
+    pub fn tell(&self, message: ToInit) {
+        let _ = self.orders.send(Order::Send(message, None));
+    }
+
+    /// Sends the request at once; the future only waits for the answer.
+    pub fn ask(
+        &self,
+        request: Request,
+        fd: Option<OwnedFd>,
+    ) -> impl Future<Output = Result<Reply, Error>> + use<> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let (sender, answer) = oneshot::channel();
+        let mut state = lock(&self.state);
+        if !state.dead && self.orders.send(Order::Send(ToInit::Request { id, request }, fd)).is_ok()
+        {
+            state.waiting.insert(id, sender);
+        }
+        async move {
+            match answer.await.map_err(|_| Error::Gone)? {
+                Reply::Failed(error) => Err(error.into()),
+                reply => Ok(reply),
+            }
+        }
+    }
+
+    /// An idle helper, or else a new one. The flag tells whether it is new.
+    pub async fn helper(&self, view: View, role: Role) -> Result<(Helper, bool), Error> {
+        if let Some(idle) = self.wake_and_take_idle(view, role) {
+            return Ok((idle, false));
+        }
+        let call = CallId(NEXT_CALL.fetch_add(1, Ordering::Relaxed));
+        let (link, theirs) = Link::pair()?;
+        self.ask(Request::StartHelper { call, view, role }, Some(theirs)).await?;
+        Ok((Helper { call, view, role, link }, true))
+    }
+
+    fn wake_and_take_idle(&self, view: View, role: Role) -> Option<Helper> {
+        let mut state = lock(&self.state);
+        if state.last_wake.is_none_or(|at| at.elapsed() > AWAKE_FOR / 4) {
+            state.last_wake = Some(Instant::now());
+            self.tell(ToInit::Wake);
+        }
+        let position =
+            state.idle.iter().rposition(|idle| idle.view == view && idle.role == role)?;
+        Some(state.idle.remove(position))
+    }
+
+    pub fn keep_for_reuse(&self, helper: Helper) {
+        let mut state = lock(&self.state);
+        let alike =
+            state.idle.iter().filter(|idle| idle.view == helper.view && idle.role == helper.role);
+        if alike.count() < IDLE_HELPERS {
+            state.idle.push(helper);
+        }
+    }
+
+    /// The limit for which init ended `call`, if it did.
+    pub async fn limit_that_ended(&self, call: CallId) -> Option<Limit> {
+        // Init reports before it kills, but on another socket than the one that told of the end.
+        let _ = self.ask(Request::Sync, None).await;
+        lock(&self.state).limits_hit.remove(&call)
+    }
+
+    pub fn set_in_use(&self, call: CallId, in_use: bool) {
+        let calls = &mut lock(&self.state).in_use;
+        if in_use {
+            calls.insert(call)
+        } else {
+            calls.remove(&call)
+        };
+    }
+
+    pub fn take_unclaimed_limits(&self) -> Vec<Limit> {
+        let State { limits_hit, in_use, .. } = &mut *lock(&self.state);
+        limits_hit.extract_if(|call, _| !in_use.contains(call)).map(|(_, limit)| limit).collect()
+    }
+
+    pub async fn close(&self) {
+        let _ = self.orders.send(Order::Close);
+        let _ = self.gone.clone().changed().await;
+    }
+}
+
+/// Carries messages both ways until either side is done, then sees the cell out.
+async fn converse(
+    init: Link,
+    mut keeper: Child,
+    mut orders: mpsc::UnboundedReceiver<Order>,
+    state: &Mutex<State>,
+) {
+    let Link { mut socket, mut inbox } = init;
+    let write = async {
+        while let Some(Order::Send(message, fd)) = orders.recv().await {
+            link::send(&socket, &encode(&message)?, fd.as_ref().map(AsFd::as_fd).as_slice())
+                .await?;
+        }
+        Ok(())
+    };
+    let read = async {
+        loop {
+            let message = link::receive(&socket, &mut inbox).await?.decode()?;
+            let mut state = lock(state);
+            match message {
+                FromInit::Reply { id, reply } => {
+                    drop(state.waiting.remove(&id).map(|asker| asker.send(reply)))
+                }
+                FromInit::LimitHit { call, limit } => drop(state.limits_hit.insert(call, limit)),
+            }
+        }
+    };
+    let _: std::io::Result<()> = tokio::select! { done = write => done, done = read => done };
+
+    *lock(state) = State { dead: true, ..State::default() };
+    let _ = socket.shutdown().await;
+    if tokio::time::timeout(CLOSE_PATIENCE, keeper.wait()).await.is_err() {
+        let _ = keeper.kill().await;
+    }
+}

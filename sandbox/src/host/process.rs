@@ -1,0 +1,160 @@
+//! A command that runs in a cell.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use super::control::{Control, Helper};
+use super::link::was_never_read;
+use crate::error::Error;
+use crate::message::{CallId, Command, Exit, Request, Role, Started, Status, StreamKind, ToInit};
+use crate::spec::View;
+use crate::wire::encode;
+
+/// Where one standard stream of a command leads.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Stream<'a> {
+    /// The cell's `/dev/null`.
+    #[default]
+    Null,
+    /// The terminal that [`Command::terminal`] asks for.
+    Terminal,
+    /// This descriptor. Pass pipes only: a file or folder of the host would be a hole in the cell.
+    Pipe(BorrowedFd<'a>),
+}
+
+/// Standard input, output and error.
+pub type Streams<'a> = [Stream<'a>; 3];
+
+/// A started command. Dropping it before it has exited ends it, with all that it started.
+pub struct Process {
+    control: Arc<Control>,
+    call: CallId,
+    /// Its id inside the cell, which is also its process group's.
+    pid: Option<i32>,
+    terminal: Option<OwnedFd>,
+    reaper: Option<Helper>,
+    exit: Option<Exit>,
+}
+
+impl Process {
+    pub(super) async fn spawn(
+        control: &Arc<Control>,
+        view: View,
+        command: &Command,
+        streams: &Streams<'_>,
+    ) -> Result<Self, Error> {
+        let mut fds = Vec::new();
+        let kinds = streams.map(|stream| match stream {
+            Stream::Null => StreamKind::Null,
+            Stream::Terminal => StreamKind::Terminal,
+            Stream::Pipe(fd) => {
+                fds.push(fd);
+                StreamKind::Passed
+            }
+        });
+        let request = encode(&(command, kinds))?;
+        loop {
+            let (mut reaper, is_new) = control.helper(view, Role::Reaper).await?;
+            control.set_in_use(reaper.call, true);
+            let mut process = Self {
+                control: Arc::clone(control),
+                call: reaper.call,
+                pid: None,
+                terminal: None,
+                reaper: None,
+                exit: None,
+            };
+            let answer = async {
+                reaper.link.send(&request, &fds).await?;
+                reaper.link.receive().await
+            };
+            match answer.await {
+                Ok(mut frame) => {
+                    process.pid = Some(frame.decode::<Started>()??);
+                    process.terminal = frame.fds.pop();
+                    process.reaper = Some(reaper);
+                }
+                Err(error) if was_never_read(&error) && !is_new => continue,
+                Err(error) if was_never_read(&error) => return Err(Error::Gone),
+                // The command started, and killed its reaper before that could say so.
+                Err(_) => {}
+            }
+            return Ok(process);
+        }
+    }
+
+    /// Names this command and all that it starts, for [`crate::Cell::end`].
+    pub fn call(&self) -> CallId {
+        self.call
+    }
+
+    /// The master side of the command's terminal.
+    pub fn take_terminal(&mut self) -> Option<OwnedFd> {
+        self.terminal.take()
+    }
+
+    /// Sends a signal to the command's process group.
+    pub fn signal(&self, signal: i32) {
+        if let Some(group) = self.pid.filter(|_| self.exit.is_none()) {
+            self.control.tell(ToInit::Signal { group, signal });
+        }
+    }
+
+    /// Waits for the command's first process to end. Safe to cancel and to call again.
+    pub async fn wait(&mut self) -> Exit {
+        let exit = match &mut self.exit {
+            Some(exit) => exit,
+            None => {
+                let reported = match &mut self.reaper {
+                    Some(reaper) => {
+                        reaper.link.receive().await.and_then(|frame| frame.decode::<Exit>()).ok()
+                    }
+                    None => None,
+                };
+                // Init kills the tree of a reaper that has died.
+                let killed = Status::Signal(libc::SIGKILL);
+                self.exit.insert(reported.unwrap_or(Exit {
+                    status: killed,
+                    limit: None,
+                    left_processes: true,
+                    report: None,
+                }))
+            }
+        };
+        // A shell may outlive its killed child by an instant, and report 137.
+        if exit.status.shell_code() == 128 + libc::SIGKILL {
+            self.reaper = None;
+            exit.limit = self.control.limit_that_ended(self.call).await.or(exit.limit);
+        }
+        exit.clone()
+    }
+
+    /// Ends the command and all that it started, as [`crate::Cell::end`] does, and waits for that.
+    pub async fn end(&mut self) -> Exit {
+        let all_gone = self.control.ask(Request::End(self.call), None);
+        let exit = self.wait().await;
+        self.reaper = None;
+        // A cell that cannot answer has no processes left.
+        let _ = all_gone.await;
+        exit
+    }
+
+    /// Lets the reaper serve another call, which then has the same [`Process::call`]. Skip this if
+    /// the call was ever passed to [`crate::Cell::end`].
+    pub fn recycle(mut self) {
+        let is_clean = self.exit.as_ref().is_some_and(|exit| !exit.left_processes);
+        let (control, reaper) =
+            (Arc::clone(&self.control), self.reaper.take().filter(|_| is_clean));
+        drop(self);
+        reaper.into_iter().for_each(|reaper| control.keep_for_reuse(reaper));
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.control.set_in_use(self.call, false);
+        if self.exit.is_none() {
+            drop(self.control.ask(Request::End(self.call), None));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The Landlock layers, which repeat the mounts' allow-list as a second, independent wall.
+
+use std::path::PathBuf;
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, LandlockStatus, PathBeneath, PathFd,
+    RestrictionStatus, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
+};
+
+use crate::error::{During, SetupError, Step};
+use crate::spec::{OUTPUT_DIR, REPORT_DIR, SYSTEM_DIRS, Spec, View};
+
+/// Before this, Landlock refuses every rename across folders.
+const OLDEST: ABI = ABI::V2;
+/// The first that governs connecting to a Unix socket by path.
+const NEWEST: ABI = ABI::V9;
+
+/// Confines init, and so the whole cell. Returns whether the host's Unix sockets are out of reach.
+///
+/// No rule grants `ResolveUnix`, so only sockets that were bound inside the cell accept connections.
+pub(super) fn restrict_cell(spec: &Spec) -> Result<bool, SetupError> {
+    let ruleset = handling(AccessFs::from_all(NEWEST))?
+        .scope(Scope::from_all(NEWEST))
+        .during(Step::Landlock, "scope signals and abstract sockets")?;
+    let status = enforce(ruleset, spec, View::Writable)?;
+    Ok(
+        matches!(status.landlock, LandlockStatus::Available { effective_abi, .. } if effective_abi >= NEWEST),
+    )
+}
+
+/// Confines one view. The views become sibling domains, so neither can reach the other's mounts or
+/// open files through `/proc`, while the calls of one view can inspect each other.
+pub(super) fn restrict_view(spec: &Spec, view: View) -> Result<(), SetupError> {
+    enforce(handling(file_rights())?, spec, view).map(drop)
+}
+
+fn file_rights() -> BitFlags<AccessFs> {
+    AccessFs::from_all(NEWEST) & !AccessFs::ResolveUnix
+}
+
+fn handling(rights: BitFlags<AccessFs>) -> Result<Ruleset, SetupError> {
+    Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(OLDEST))
+        .and_then(|ruleset| {
+            ruleset.set_compatibility(CompatLevel::BestEffort).handle_access(rights)
+        })
+        .during(Step::Landlock, "require Landlock ABI 2")
+}
+
+fn rules(spec: &Spec, view: View) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
+    use AccessFs::{IoctlDev, MakeReg, ReadDir, ReadFile, RemoveFile, Truncate, WriteFile};
+    let read = AccessFs::from_read(NEWEST);
+    let existing_files = ReadFile | WriteFile | Truncate;
+
+    let mut rules = vec![
+        ("/".into(), ReadDir.into()),
+        ("/dev".into(), existing_files | IoctlDev),
+        ("/proc".into(), existing_files),
+        (OUTPUT_DIR.into(), ReadFile.into()),
+        (REPORT_DIR.into(), existing_files | MakeReg | RemoveFile),
+    ];
+    rules.extend(
+        SYSTEM_DIRS.iter().map(PathBuf::from).filter(|dir| dir.exists()).map(|dir| (dir, read)),
+    );
+    rules.extend(
+        spec.private_dirs().into_iter().filter(|dir| dir.exists()).map(|dir| (dir, file_rights())),
+    );
+    rules.extend(spec.grants.iter().map(|grant| {
+        let writable = grant.writable && view == View::Writable;
+        (grant.path.clone(), if writable { file_rights() } else { read })
+    }));
+    rules
+}
+
+fn enforce(ruleset: Ruleset, spec: &Spec, view: View) -> Result<RestrictionStatus, SetupError> {
+    let mut ruleset = ruleset.create().during(Step::Landlock, "create a ruleset")?;
+    for (path, rights) in rules(spec, view) {
+        let action = format_args!("allow {}", path.display());
+        let handle = PathFd::new(&path).during(Step::Landlock, action)?;
+        ruleset =
+            ruleset.add_rule(PathBeneath::new(handle, rights)).during(Step::Landlock, action)?;
+    }
+    let status = ruleset.restrict_self().during(Step::Landlock, "enforce the ruleset")?;
+    if status.ruleset == RulesetStatus::NotEnforced || !status.no_new_privs {
+        return Err("the kernel did not apply it").during(Step::Landlock, "enforce the ruleset");
+    }
+    Ok(status)
+}

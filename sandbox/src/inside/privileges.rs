@@ -1,0 +1,82 @@
+//! Gives up capabilities, and lowers resource limits.
+
+use caps::{CapSet, Capability, CapsHashSet};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::Pid;
+use rustix::process::DumpableBehavior;
+use rustix::thread::CapabilitySet;
+
+use crate::error::{During, SetupError, Step};
+use crate::spec::Limits;
+
+/// What `setns` needs to enter a view.
+const ENTER_VIEW: [Capability; 2] = [Capability::CAP_SYS_ADMIN, Capability::CAP_SYS_CHROOT];
+
+/// Room above the process limit for the cell's own processes, and for the watcher to see the limit
+/// crossed and name it before `fork` starts to fail.
+const PROCESS_HEADROOM: u64 = 64;
+
+/// Leaves init able to trace and, in a child only, to enter a view. No `exec` regains anything.
+pub(super) fn keep_what_init_needs() -> Result<(), SetupError> {
+    // By number, so that capabilities newer than any list of names go too.
+    for bit in 0..u64::BITS {
+        let capability = CapabilitySet::from_bits_retain(1 << bit);
+        match rustix::thread::remove_capability_from_bounding_set(capability) {
+            Err(rustix::io::Errno::INVAL) if bit > 0 => break,
+            result => result.during(Step::Capabilities, "empty the bounding set")?,
+        }
+    }
+    let permitted = ENTER_VIEW.into_iter().chain([Capability::CAP_SYS_PTRACE]).collect();
+    caps::set(None, CapSet::Effective, &CapsHashSet::from([Capability::CAP_SYS_PTRACE]))
+        .and_then(|()| caps::set(None, CapSet::Permitted, &permitted))
+        .during(Step::Capabilities, "reduce init's capabilities")?;
+    // Inherited until `exec`: commands can neither trace our processes nor take their sockets.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .during(Step::Capabilities, "refuse tracers")
+}
+
+/// Runs `enter` with the capabilities for `setns`, then drops all capabilities for good.
+pub(super) fn enter_view_then_drop_all(
+    enter: impl FnOnce() -> Result<(), SetupError>,
+) -> Result<(), SetupError> {
+    caps::set(None, CapSet::Effective, &ENTER_VIEW.into())
+        .during(Step::Capabilities, "prepare to enter a view")?;
+    enter()?;
+    caps::clear(None, CapSet::Permitted).during(Step::Capabilities, "drop all capabilities")
+}
+
+/// Sets the limits that the kernel holds by itself. RLIMIT_AS is left alone on purpose: Node, Go
+/// and Java reserve far more address space than they use.
+pub(super) fn apply_rlimits(limits: &Limits) -> Result<(), SetupError> {
+    for (resource, wanted) in [
+        (Resource::RLIMIT_FSIZE, limits.file_bytes),
+        (Resource::RLIMIT_NPROC, limits.processes.saturating_add(PROCESS_HEADROOM)),
+        (Resource::RLIMIT_CORE, 0),
+    ] {
+        getrlimit(resource)
+            .and_then(|(soft, hard)| setrlimit(resource, soft.min(wanted), hard.min(wanted)))
+            .during(Step::Limits, format_args!("set {resource:?}"))?;
+    }
+    Ok(())
+}
+
+/// Picks `count` of the CPUs on offer, or none if the cell may use them all. The choice starts at
+/// `seed`, so that many small cells spread over the machine.
+pub(super) fn choose_cpus(count: usize, seed: usize) -> Result<Option<CpuSet>, SetupError> {
+    let offered = sched_getaffinity(Pid::from_raw(0)).during(Step::Limits, "read the CPU set")?;
+    let offered: Vec<usize> =
+        (0..CpuSet::count()).filter(|&cpu| offered.is_set(cpu) == Ok(true)).collect();
+    if count >= offered.len() {
+        return Ok(None);
+    }
+    let mut chosen = CpuSet::new();
+    for &cpu in offered.iter().cycle().skip(seed % offered.len()).take(count) {
+        chosen.set(cpu).during(Step::Limits, "choose CPUs")?;
+    }
+    Ok(Some(chosen))
+}
+
+pub(super) fn pin_to(cpus: &CpuSet) -> Result<(), SetupError> {
+    sched_setaffinity(Pid::from_raw(0), cpus).during(Step::Limits, "pin to the cell's CPUs")
+}

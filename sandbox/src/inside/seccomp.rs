@@ -1,0 +1,138 @@
+//! The system calls that commands may not make.
+
+use std::collections::BTreeMap;
+
+use libc::c_long;
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
+    SeccompFilter, SeccompRule, sock_filter,
+};
+
+use crate::error::{During, SetupError, Step};
+
+/// Refused with ENOSYS, which makes programs fall back to an older call.
+const ABSENT: &[c_long] = &[
+    // Its flags lie in memory, where a filter cannot see them.
+    libc::SYS_clone3,
+    // Performs operations that no filter sees.
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    // Keyrings are shared with the host.
+    libc::SYS_keyctl,
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    // Lets a process stall the kernel at a chosen moment, which exploits rely on.
+    libc::SYS_userfaultfd,
+];
+
+/// Refused with EPERM.
+const FORBIDDEN: &[c_long] = &[
+    // Changing the file view, or stepping out of it.
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_open_tree,
+    libc::SYS_move_mount,
+    libc::SYS_fsopen,
+    libc::SYS_fsconfig,
+    libc::SYS_fsmount,
+    libc::SYS_fspick,
+    libc::SYS_mount_setattr,
+    libc::SYS_setns,
+    libc::SYS_open_by_handle_at,
+    // Loading code into the kernel, or watching the host through it.
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_init_module,
+    libc::SYS_finit_module,
+    libc::SYS_delete_module,
+    libc::SYS_kexec_load,
+    libc::SYS_kexec_file_load,
+    libc::SYS_syslog,
+    libc::SYS_fanotify_init,
+    // Administering the machine.
+    libc::SYS_reboot,
+    libc::SYS_swapon,
+    libc::SYS_swapoff,
+    libc::SYS_acct,
+    libc::SYS_quotactl,
+];
+
+/// All other families are either kernel surface that no build needs or, like vsock, a way out
+/// of the network namespace.
+const SOCKET_FAMILIES: [libc::c_int; 4] =
+    [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
+
+type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+
+/// Installs the filter. With `pin_cpus`, a request for other CPUs succeeds and does nothing.
+pub(super) fn install(pin_cpus: bool) -> Result<(), SetupError> {
+    let program = compile(pin_cpus).during(Step::Seccomp, "compile the filter")?;
+    seccompiler::apply_filter(&program).during(Step::Seccomp, "install the filter")
+}
+
+fn compile(pin_cpus: bool) -> Result<BpfProgram, BackendError> {
+    let always = |calls: &[c_long]| -> Rules { calls.iter().map(|&call| (call, vec![])).collect() };
+    let mut forbidden = always(FORBIDDEN);
+    forbidden.extend(forbidden_arguments()?);
+    let mut tables = vec![(always(ABSENT), libc::ENOSYS), (forbidden, libc::EPERM)];
+    if pin_cpus {
+        tables.push((always(&[libc::SYS_sched_setaffinity]), 0));
+    }
+
+    // The kernel charges for each filter, and seccompiler gives a filter one action. No call is in
+    // two tables, so they can be chained by dropping the final "allow" of all but the last.
+    let mut program = x32_guard();
+    let mut allow = None;
+    for (rules, errno) in tables {
+        let refuse = SeccompAction::Errno(errno as u32);
+        let filter = SeccompFilter::new(
+            rules,
+            SeccompAction::Allow,
+            refuse,
+            std::env::consts::ARCH.try_into()?,
+        )?;
+        let mut part = BpfProgram::try_from(filter)?;
+        allow = part.pop();
+        program.extend(part);
+    }
+    program.extend(allow);
+    Ok(program)
+}
+
+fn forbidden_arguments() -> Result<Rules, BackendError> {
+    // Only the low half of an argument is compared, since the kernel ignores the high half.
+    let argument =
+        |index, op, value| SeccompCondition::new(index, SeccompCmpArgLen::Dword, op, value);
+    let has_bit =
+        |index, bit| SeccompRule::new(vec![argument(index, SeccompCmpOp::MaskedEq(bit), bit)?]);
+    let equals = |index, value| SeccompRule::new(vec![argument(index, SeccompCmpOp::Eq, value)?]);
+    let other_family = SOCKET_FAMILIES.map(|family| argument(0, SeccompCmpOp::Ne, family as u64));
+    let other_family = SeccompRule::new(other_family.into_iter().collect::<Result<_, _>>()?)?;
+    // A new user namespace would hand back every capability.
+    let new_user_namespace = has_bit(0, libc::CLONE_NEWUSER as u64)?;
+
+    Ok(Rules::from([
+        (libc::SYS_clone, vec![new_user_namespace.clone()]),
+        (libc::SYS_unshare, vec![new_user_namespace]),
+        // A newer listener is asked before older filters are.
+        (libc::SYS_seccomp, vec![has_bit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?]),
+        // Typing into a terminal on somebody else's behalf.
+        (libc::SYS_ioctl, vec![equals(1, libc::TIOCSTI)?, equals(1, libc::TIOCLINUX)?]),
+        (libc::SYS_socket, vec![other_family.clone()]),
+        (libc::SYS_socketpair, vec![other_family]),
+    ]))
+}
+
+/// seccompiler ends a process that uses a foreign ABI, but x32 passes its check as x86-64 and
+/// would then miss every rule.
+fn x32_guard() -> BpfProgram {
+    const X32_BIT: u32 = 0x4000_0000;
+    let op = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
+    vec![
+        op(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        op(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, X32_BIT, 1),
+        op(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
+    ]
+}

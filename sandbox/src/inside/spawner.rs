@@ -1,0 +1,112 @@
+//! The root of one view. It takes on every wall once, and its children inherit them for free.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use nix::sched::{CloneFlags, CpuSet, setns};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::mounts::Views;
+use super::{WorkerFn, landlock, privileges, reaper, seccomp};
+use crate::error::{During, SetupError, Step};
+use crate::message::Role;
+use crate::spec::{Spec, View};
+use crate::sys;
+use crate::wire::Channel;
+
+/// Init must not wait for ever on a process that a command is able to stop.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What every spawner of a cell is made from.
+pub(super) struct Blueprint<'a> {
+    pub spec: &'a Spec,
+    pub views: Views,
+    pub cpus: Option<CpuSet>,
+    pub worker: WorkerFn,
+}
+
+/// Init's handle on a spawner.
+pub(super) struct Spawner {
+    pub pid: Pid,
+    channel: Channel,
+}
+
+impl Spawner {
+    /// Returns once every wall is up.
+    pub fn start(blueprint: &Blueprint<'_>, view: View) -> Result<Self, SetupError> {
+        const ACTION: &str = "start the spawner";
+        let (ours, theirs) = UnixStream::pair().during(Step::Launch, ACTION)?;
+        ours.set_read_timeout(Some(PATIENCE)).during(Step::Launch, ACTION)?;
+        ours.set_write_timeout(Some(PATIENCE)).during(Step::Launch, ACTION)?;
+        let keep = [theirs.as_raw_fd(), blueprint.views.namespace(view).as_raw_fd()];
+        let pid = sys::fork(&keep, || run(Channel::new(theirs), blueprint, view))
+            .during(Step::Launch, ACTION)?;
+
+        let mut channel = Channel::new(ours);
+        let confined = channel.receive().and_then(|frame| frame.decode::<Result<(), SetupError>>());
+        confined.during(Step::Launch, ACTION)??;
+        Ok(Self { pid, channel })
+    }
+
+    /// Starts a helper that serves `host`, and holds `lifeline` open for as long as it lives.
+    pub fn start_helper(
+        &mut self,
+        role: Role,
+        host: BorrowedFd<'_>,
+        lifeline: BorrowedFd<'_>,
+    ) -> io::Result<Pid> {
+        kill(self.pid, Signal::SIGCONT)?;
+        self.channel.send(&role, &[host, lifeline])?;
+        let started: Result<i32, i32> = self.channel.receive()?.decode()?;
+        started.map(Pid::from_raw).map_err(io::Error::from_raw_os_error)
+    }
+}
+
+fn run(mut init: Channel, blueprint: &Blueprint<'_>, view: View) {
+    let confined = confine(blueprint, view);
+    if init.send(&confined, &[]).is_ok() && confined.is_ok() {
+        // An error here means that init has hung up.
+        while start_next_helper(&mut init, blueprint.worker).is_ok() {}
+    }
+}
+
+fn confine(blueprint: &Blueprint<'_>, view: View) -> Result<(), SetupError> {
+    let spec = blueprint.spec;
+    privileges::enter_view_then_drop_all(|| {
+        setns(blueprint.views.namespace(view), CloneFlags::CLONE_NEWNS)
+            .during(Step::Mounts, "enter the view")
+    })?;
+    privileges::apply_rlimits(&spec.limits)?;
+    blueprint.cpus.as_ref().map(privileges::pin_to).transpose()?;
+    landlock::restrict_view(spec, view)?;
+    seccomp::install(blueprint.cpus.is_some())?;
+    sys::set_auto_reap(true).during(Step::Launch, "ignore SIGCHLD")
+}
+
+fn start_next_helper(init: &mut Channel, worker: WorkerFn) -> io::Result<()> {
+    let frame = init.receive()?;
+    let role: Role = frame.decode()?;
+    let [host, lifeline]: [OwnedFd; 2] =
+        frame.fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+    let started = sys::fork(&[host.as_raw_fd(), lifeline.as_raw_fd()], || {
+        // An error ends the helper, which the host sees as a closed socket.
+        let _ = match role {
+            Role::Reaper => reaper::serve(Channel::new(host), lifeline.as_fd()),
+            Role::Worker => serve_requests(Channel::new(host), worker),
+        };
+        drop(lifeline);
+    });
+    let started =
+        started.map(Pid::as_raw).map_err(|error| error.raw_os_error().unwrap_or(libc::EIO));
+    init.send(&started, &[])
+}
+
+fn serve_requests(mut host: Channel, worker: WorkerFn) -> io::Result<()> {
+    loop {
+        let reply = worker(&host.receive()?.bytes);
+        host.send_bytes(&reply, &[])?;
+    }
+}

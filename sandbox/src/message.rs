@@ -1,0 +1,179 @@
+//! The messages that the host and a cell's own processes exchange.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::SetupError;
+use crate::spec::View;
+
+/// Names one reaper or worker of a cell, and so every process that its call started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CallId(pub(crate) u64);
+
+/// A program to run in a cell.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Command {
+    /// The program and its arguments. A program without a slash is looked up in `env`'s `PATH`.
+    pub argv: Vec<OsString>,
+    /// The whole environment.
+    pub env: Vec<(OsString, OsString)>,
+    /// The folder to start in.
+    pub cwd: OsString,
+    /// Start on a new terminal of this many rows and columns.
+    pub terminal: Option<(u16, u16)>,
+    /// Text to offer on descriptor 3, as a sealed file.
+    pub script: Option<String>,
+    /// A file to collect into [`Exit::report`] and remove when the program has ended.
+    pub report: Option<PathBuf>,
+}
+
+/// Why a command did not start.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum SpawnError {
+    /// [`Command::cwd`] is gone, or closed to the cell.
+    #[error("cannot enter the current folder: {}", std::io::Error::from_raw_os_error(*.0))]
+    Cwd(i32),
+    /// The kernel refused to start the program, with this `errno`.
+    #[error("cannot start the program: {}", std::io::Error::from_raw_os_error(*.0))]
+    Exec(i32),
+}
+
+/// How a program ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    /// It exited with this code.
+    Code(i32),
+    /// This signal ended it.
+    Signal(i32),
+}
+
+impl Status {
+    /// The status as a shell reports it.
+    pub fn shell_code(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+}
+
+/// A limit of the cell that was reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Limit {
+    /// [`crate::Limits::memory_bytes`].
+    Memory,
+    /// [`crate::Limits::processes`].
+    Processes,
+    /// [`crate::Limits::file_bytes`].
+    File,
+    /// [`crate::Limits::tmp_bytes`].
+    Tmp,
+}
+
+/// The end of a command's first process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exit {
+    /// How it ended.
+    pub status: Status,
+    /// The limit that it ran into.
+    pub limit: Option<Limit>,
+    /// Whether processes that it started are still running.
+    pub left_processes: bool,
+    /// The content of [`Command::report`], if the command wrote it.
+    pub report: Option<Vec<u8>>,
+}
+
+/// A protection that this host cannot give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unenforced {
+    /// Landlock is older than ABI 9, so a host's Unix socket inside a grant accepts connections.
+    UnixSocketsInGrants,
+    /// The cell runs as root on a file system without ID-mapped mounts, so root's private files
+    /// in system folders are hidden only under `/etc` and `/usr/local/etc`.
+    PrivateSystemFiles,
+}
+
+/// What became of the running processes of [`View::Writable`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Freeze {
+    /// Calls whose processes are frozen.
+    pub paused: Vec<StoppedCall>,
+    /// Calls that could not be frozen, and were ended.
+    pub ended: Vec<StoppedCall>,
+}
+
+/// The processes of one call, as a freeze found them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoppedCall {
+    /// The call.
+    pub call: CallId,
+    /// The names of its processes.
+    pub programs: Vec<String>,
+}
+
+/// What a helper process is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Role {
+    Reaper,
+    Worker,
+}
+
+/// The cell's first answer, sent with handles on the output folder and the root.
+pub(crate) type Opened = Result<Vec<Unenforced>, SetupError>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum ToInit {
+    /// Commands are about to run: keep the watcher awake.
+    Wake,
+    /// Send a signal to a process group.
+    Signal {
+        group: i32,
+        signal: i32,
+    },
+    Request {
+        id: u64,
+        request: Request,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Sent with the socket that the helper serves.
+    StartHelper {
+        call: CallId,
+        view: View,
+        role: Role,
+    },
+    /// Answered when every process of the call is gone.
+    End(CallId),
+    Freeze,
+    Thaw,
+    /// Answered after every event that came before it.
+    Sync,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Done,
+    Failed(SetupError),
+    Frozen(Freeze),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum FromInit {
+    Reply { id: u64, reply: Reply },
+    LimitHit { call: CallId, limit: Limit },
+}
+
+/// Where a standard stream of a command leads. Each `Passed` one comes with a descriptor.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum StreamKind {
+    Null,
+    Terminal,
+    Passed,
+}
+
+/// A reaper's first answer: the process id, sent with the terminal's master if there is one.
+pub(crate) type Started = Result<i32, SpawnError>;

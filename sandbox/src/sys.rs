@@ -1,0 +1,176 @@
+//! The only `unsafe` code in toolcell: system calls that no library wraps safely.
+//!
+//! Invariant: [`fork`] and [`close_all_except`] run only in a cell's own processes, which stay
+//! single-threaded for as long as they fork. `become_cell_if_asked` checks this when the first of
+//! them starts; a worker may start threads, and never forks.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+
+use nix::sys::signal::{SigHandler, SigSet, Signal};
+use nix::unistd::{ForkResult, Pid};
+
+fn check(result: libc::c_long) -> io::Result<libc::c_long> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Runs `child` in a new process that holds only the standard streams and `keep`. The child must
+/// use no other descriptor that it inherited.
+pub(crate) fn fork(keep: &[RawFd], child: impl FnOnce()) -> io::Result<Pid> {
+    // SAFETY: the process is single-threaded, so the child inherits no lock that another thread
+    // holds and may allocate freely.
+    match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Ok(child),
+        ForkResult::Child => {
+            // The child must never return into the parent's frames, whose descriptors are closed.
+            let ran =
+                close_all_except(keep).is_ok() && catch_unwind(AssertUnwindSafe(child)).is_ok();
+            exit(i32::from(!ran))
+        }
+    }
+}
+
+/// Ends the process at once, without running destructors or exit handlers.
+pub(crate) fn exit(code: i32) -> ! {
+    // SAFETY: `_exit` touches no memory of ours.
+    unsafe { libc::_exit(code) }
+}
+
+/// Closes every descriptor above 2 that is not in `keep`. Call it only as a process starts.
+pub(crate) fn close_all_except(keep: &[RawFd]) -> io::Result<()> {
+    let mut kept: Vec<u32> = keep.iter().map(|&fd| fd as u32).filter(|&fd| fd > 2).collect();
+    kept.sort_unstable();
+    let mut first = 3;
+    for next_kept in kept.into_iter().chain([u32::MAX]) {
+        if first < next_kept {
+            // SAFETY: whatever owns these descriptors is never used or dropped again: it belongs
+            // to the program before `exec`, or to frames that a forked child does not return to.
+            check(unsafe { libc::syscall(libc::SYS_close_range, first, next_kept - 1, 0) })?;
+        }
+        first = next_kept.saturating_add(1);
+    }
+    Ok(())
+}
+
+/// Chooses whether the kernel reaps this process's children by itself.
+pub(crate) fn set_auto_reap(on: bool) -> io::Result<()> {
+    let action = if on { SigHandler::SigIgn } else { SigHandler::SigDfl };
+    // SAFETY: neither action runs code of ours in a signal handler.
+    unsafe { nix::sys::signal::signal(Signal::SIGCHLD, action) }?;
+    Ok(())
+}
+
+/// Adds `attributes` to a mount, and cuts it off from the mount events of its source.
+/// With `id_map`, a user namespace, the owners of its files are seen through that namespace.
+pub(crate) fn restrict_mount(
+    mount: BorrowedFd<'_>,
+    attributes: u64,
+    recursive: bool,
+    id_map: Option<BorrowedFd<'_>>,
+) -> io::Result<()> {
+    let attr = libc::mount_attr {
+        attr_set: attributes | id_map.map_or(0, |_| libc::MOUNT_ATTR_IDMAP),
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE,
+        userns_fd: id_map.map_or(0, |fd| fd.as_raw_fd() as u64),
+    };
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (fd, path, size) = (mount.as_raw_fd(), c"".as_ptr(), size_of_val(&attr));
+    // SAFETY: the kernel only reads `size` bytes of `attr`, which outlives the call.
+    check(unsafe {
+        libc::syscall(libc::SYS_mount_setattr, fd, path, flags, &raw const attr, size)
+    })?;
+    Ok(())
+}
+
+/// Brings up `lo` in the network namespace that `socket` belongs to.
+pub(crate) fn bring_up_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as libc::c_short },
+    };
+    request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
+    // SAFETY: SIOCSIFFLAGS reads one `ifreq` and uses only its name and flags, which are set.
+    check(
+        unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) }.into(),
+    )?;
+    Ok(())
+}
+
+/// Lets a stopped tracee go, delivering `signal` unless it is 0. `nix` cannot name real-time signals.
+pub(crate) fn ptrace_detach(thread: Pid, signal: i32) -> io::Result<()> {
+    // SAFETY: PTRACE_DETACH takes its data as a number and follows no pointer.
+    check(unsafe { libc::ptrace(libc::PTRACE_DETACH, thread.as_raw(), 0usize, signal as usize) })?;
+    Ok(())
+}
+
+/// What a new program finds on one of its descriptors.
+pub(crate) enum Source<'a> {
+    Fd(BorrowedFd<'a>),
+    /// Opened by the new process, so that a terminal becomes its controlling one.
+    Path(&'a CStr),
+}
+
+/// Starts `program` in a new session, with default signal handling and `fds[n]` as descriptor `n`.
+/// No `Source::Fd` may be a descriptor that an earlier entry replaces.
+///
+/// This is `posix_spawn`, which skips the page-table copy that `fork` pays for.
+pub(crate) fn spawn(
+    program: &CStr,
+    argv: &[CString],
+    env: &[CString],
+    fds: &[Source<'_>],
+) -> io::Result<Pid> {
+    fn pointers(strings: &[CString]) -> Vec<*mut libc::c_char> {
+        strings.iter().map(|string| string.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect()
+    }
+    let (argv, env) = (pointers(argv), pointers(env));
+    let flags = libc::POSIX_SPAWN_SETSID
+        | (libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK) as libc::c_short;
+    let (all, none) = (SigSet::all(), SigSet::empty());
+    let (mut attr, mut actions) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
+    let (attr, actions) = (attr.as_mut_ptr(), actions.as_mut_ptr());
+    let mut pid = 0;
+
+    // SAFETY: `attr` and `actions` are initialised first (which cannot fail on Linux), stay in
+    // place, and are destroyed once. Both arrays end in null, and every string outlives the call.
+    let errno = unsafe {
+        libc::posix_spawnattr_init(attr);
+        libc::posix_spawn_file_actions_init(actions);
+        let mut results = vec![
+            libc::posix_spawnattr_setflags(attr, flags),
+            libc::posix_spawnattr_setsigdefault(attr, all.as_ref()),
+            libc::posix_spawnattr_setsigmask(attr, none.as_ref()),
+        ];
+        results.extend((0..).zip(fds).map(|(target, source)| match source {
+            Source::Fd(fd) => {
+                libc::posix_spawn_file_actions_adddup2(actions, fd.as_raw_fd(), target)
+            }
+            Source::Path(path) => libc::posix_spawn_file_actions_addopen(
+                actions,
+                target,
+                path.as_ptr(),
+                libc::O_RDWR,
+                0,
+            ),
+        }));
+        let errno = results.into_iter().find(|&errno| errno != 0).unwrap_or_else(|| {
+            libc::posix_spawn(
+                &mut pid,
+                program.as_ptr(),
+                actions,
+                attr,
+                argv.as_ptr(),
+                env.as_ptr(),
+            )
+        });
+        libc::posix_spawn_file_actions_destroy(actions);
+        libc::posix_spawnattr_destroy(attr);
+        errno
+    };
+    if errno == 0 { Ok(Pid::from_raw(pid)) } else { Err(io::Error::from_raw_os_error(errno)) }
+}

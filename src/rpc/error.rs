@@ -1,0 +1,73 @@
+//! JSON-RPC errors. Each has a stable `data.kind`.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+const PARSE_ERROR: i32 = -32700;
+const INVALID_REQUEST: i32 = -32600;
+const METHOD_NOT_FOUND: i32 = -32601;
+const INVALID_PARAMS: i32 = -32602;
+const INTERNAL_ERROR: i32 = -32603;
+const SERVER_ERROR: i32 = -32000;
+
+#[derive(Debug, Serialize)]
+pub struct RpcError {
+    code: i32,
+    message: String,
+    data: Value,
+}
+
+impl RpcError {
+    fn new(code: i32, kind: &str, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), data: json!({ "kind": kind }) }
+    }
+
+    pub fn parse(cause: impl std::fmt::Display) -> Self {
+        Self::new(PARSE_ERROR, "parse_error", format!("the line is not JSON in UTF-8: {cause}"))
+    }
+
+    pub fn too_large() -> Self {
+        let cap = super::lines::MAX_LINE_BYTES >> 20;
+        Self::new(
+            INVALID_REQUEST,
+            "message_too_large",
+            format!("a message may be at most {cap} MiB"),
+        )
+    }
+
+    pub fn invalid_request(why: &str) -> Self {
+        Self::new(INVALID_REQUEST, "invalid_request", why)
+    }
+
+    pub fn unknown_method(name: &str) -> Self {
+        Self::new(METHOD_NOT_FOUND, "unknown_method", format!("there is no method {name:?}"))
+    }
+
+    pub fn invalid_params(cause: impl std::fmt::Display) -> Self {
+        Self::new(INVALID_PARAMS, "invalid_params", format!("invalid params: {cause}"))
+    }
+
+    pub fn unknown_cell(id: &str) -> Self {
+        Self::new(INVALID_PARAMS, "unknown_cell", format!("no open cell {id:?}"))
+    }
+
+    pub fn internal(cause: impl std::fmt::Display) -> Self {
+        Self::new(INTERNAL_ERROR, "internal", format!("internal error: {cause}"))
+    }
+}
+
+impl From<toolcell_executor::Error> for RpcError {
+    fn from(error: toolcell_executor::Error) -> Self {
+        let is_the_hosts = matches!(error.kind(), "setup_failed" | "cell_failed" | "job_input");
+        let mut rpc = Self::new(
+            if is_the_hosts { SERVER_ERROR } else { INVALID_PARAMS },
+            error.kind(),
+            error.to_string(),
+        );
+        if let Some(step) = error.step() {
+            rpc.data["step"] = json!(step);
+            rpc.data["fix"] = step.fix().into();
+        }
+        rpc
+    }
+}

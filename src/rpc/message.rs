@@ -1,0 +1,63 @@
+//! The envelope of JSON-RPC messages.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::error::RpcError;
+
+pub struct Request {
+    /// Absent in a notification.
+    pub id: Option<Value>,
+    pub method: String,
+    pub params: Value,
+}
+
+pub enum Incoming {
+    Request(Request),
+    /// The client's answer to a request of ours.
+    Response,
+    /// To be answered with this error, under this id.
+    Invalid(Value, RpcError),
+}
+
+impl From<Value> for Incoming {
+    fn from(message: Value) -> Self {
+        let invalid = |id: Option<Value>, why| {
+            Self::Invalid(id.unwrap_or_default(), RpcError::invalid_request(why))
+        };
+        let Value::Object(mut fields) = message else {
+            return invalid(None, "a request must be a JSON object");
+        };
+        let id = fields.remove("id");
+        if !matches!(id, None | Some(Value::Null | Value::String(_) | Value::Number(_))) {
+            return invalid(None, "id must be a string or a number");
+        }
+        if fields.get("jsonrpc").is_none_or(|version| version != "2.0") {
+            return invalid(id, "jsonrpc must be \"2.0\"");
+        }
+        match fields.remove("method") {
+            Some(Value::String(method)) => {
+                let params = fields.remove("params").filter(|params| !params.is_null());
+                Self::Request(Request { id, method, params: params.unwrap_or_else(|| json!({})) })
+            }
+            None if fields.contains_key("result") || fields.contains_key("error") => Self::Response,
+            _ => invalid(id, "method must be a string"),
+        }
+    }
+}
+
+pub fn response(id: &Value, outcome: Result<Value, RpcError>) -> String {
+    match outcome {
+        Ok(result) => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{}}}"#, to_json(&result)),
+        Err(error) => format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, to_json(&error)),
+    }
+}
+
+pub fn notification(method: &str, params: &Value) -> String {
+    format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{}}}"#, to_json(params))
+}
+
+/// Much faster for long strings than going through `Display`.
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("our messages have only string keys")
+}

@@ -1,0 +1,220 @@
+//! The methods of the protocol, each a thin translation to the executor.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use toolcell_executor::{
+    Call, Cell, CellOptions, Client, JobStatus, Mode, OutputChunk, tool_definitions,
+};
+
+use super::connection::lock;
+use super::error::RpcError;
+use super::message::notification;
+
+const PROTOCOL_VERSION: u32 = 1;
+
+pub struct RequestContext {
+    pub id: Value,
+    pub cancel: CancellationToken,
+}
+
+#[derive(Deserialize)]
+struct CellParams {
+    cell_id: String,
+}
+
+#[derive(Deserialize)]
+struct SetModeParams {
+    cell_id: String,
+    mode: Mode,
+}
+
+#[derive(Deserialize)]
+struct CallParams {
+    cell_id: String,
+    name: String,
+    #[serde(default)]
+    input: Value,
+    stream: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct JobParams {
+    cell_id: String,
+    job_id: String,
+}
+
+#[derive(Deserialize)]
+struct JobOutputParams {
+    cell_id: String,
+    job_id: String,
+    offset: Option<u64>,
+    wait_ms: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct JobInputParams {
+    cell_id: String,
+    job_id: String,
+    #[serde(default)]
+    text: String,
+    close: Option<bool>,
+}
+
+/// One client's cells.
+pub struct Methods {
+    cells: Mutex<HashMap<String, Arc<Cell>>>,
+    opened: AtomicU64,
+    outbox: mpsc::Sender<String>,
+}
+
+/// Passes a cell's events on to the client.
+struct Remote {
+    cell_id: String,
+    outbox: mpsc::Sender<String>,
+}
+
+impl Client for Remote {
+    fn job_exited(&self, job: &JobStatus) {
+        let mut params = json!(job);
+        params["cell_id"] = self.cell_id.as_str().into();
+        let outbox = self.outbox.clone();
+        tokio::spawn(async move { outbox.send(notification("job/exited", &params)).await });
+    }
+}
+
+fn parse<T: DeserializeOwned>(params: Value) -> Result<T, RpcError> {
+    if !params.is_object() {
+        return Err(RpcError::invalid_params("params must be an object"));
+    }
+    serde_path_to_error::deserialize(params).map_err(RpcError::invalid_params)
+}
+
+impl Methods {
+    pub fn new(outbox: mpsc::Sender<String>) -> Self {
+        Self { cells: Mutex::default(), opened: AtomicU64::new(0), outbox }
+    }
+
+    pub async fn call(
+        &self,
+        method: &str,
+        params: Value,
+        context: RequestContext,
+    ) -> Result<Value, RpcError> {
+        match method {
+            "server/info" => {
+                Ok(json!({ "version": env!("CARGO_PKG_VERSION"), "protocol": PROTOCOL_VERSION }))
+            }
+            "tool/list" => Ok(json!({ "tools": tool_definitions() })),
+            "tool/call" => self.call_tool(parse(params)?, context).await,
+            "cell/open" => self.open(parse(params)?).await,
+            "cell/set_mode" => {
+                let SetModeParams { cell_id, mode } = parse(params)?;
+                Ok(json!(self.cell(&cell_id)?.set_mode(mode).await?))
+            }
+            "cell/close" => {
+                let CellParams { cell_id } = parse(params)?;
+                let cell = lock(&self.cells).remove(&cell_id);
+                cell.ok_or_else(|| RpcError::unknown_cell(&cell_id))?.close().await;
+                Ok(json!({}))
+            }
+            "job/list" => {
+                Ok(json!({ "jobs": self.cell(&parse::<CellParams>(params)?.cell_id)?.job_list() }))
+            }
+            "job/output" => self.job_output(parse(params)?, &context.cancel).await,
+            "job/input" => {
+                let JobInputParams { cell_id, job_id, text, close } = parse(params)?;
+                self.cell(&cell_id)?.job_input(&job_id, &text, close == Some(true)).await?;
+                Ok(json!({}))
+            }
+            "job/stop" => {
+                let JobParams { cell_id, job_id } = parse(params)?;
+                Ok(json!(self.cell(&cell_id)?.job_stop(&job_id).await?))
+            }
+            _ => Err(RpcError::unknown_method(method)),
+        }
+    }
+
+    fn cell(&self, id: &str) -> Result<Arc<Cell>, RpcError> {
+        lock(&self.cells).get(id).cloned().ok_or_else(|| RpcError::unknown_cell(id))
+    }
+
+    async fn open(&self, options: CellOptions) -> Result<Value, RpcError> {
+        let cell_id = format!("cell-{}", self.opened.fetch_add(1, Ordering::Relaxed) + 1);
+        let cell =
+            Cell::open(options, Remote { cell_id: cell_id.clone(), outbox: self.outbox.clone() })
+                .await?;
+        let result = json!({
+            "cell_id": cell_id,
+            "workdir": cell.workdir(),
+            "mode": cell.mode().await,
+            "isolation": "namespaces",
+            "writes": "direct",
+            "limits": cell.limits(),
+            "limits_by": "watcher",
+            "unenforced": cell.unenforced(),
+            "warnings": cell.warnings(),
+        });
+        lock(&self.cells).insert(cell_id, Arc::new(cell));
+        Ok(result)
+    }
+
+    async fn call_tool(
+        &self,
+        params: CallParams,
+        context: RequestContext,
+    ) -> Result<Value, RpcError> {
+        let cell = self.cell(&params.cell_id)?;
+        let mut call = Call::new(params.name, params.input);
+        call.cancel = context.cancel;
+        if params.stream != Some(true) {
+            return Ok(json!(cell.call(call).await?));
+        }
+        let (sender, mut chunks) = mpsc::channel(1);
+        call.output = Some(sender);
+        let forward = async {
+            while let Some(OutputChunk { stream, text }) = chunks.recv().await {
+                let params = json!({ "cell_id": params.cell_id, "id": context.id, "stream": stream, "text": text });
+                let _ = self.outbox.send(notification("tool/output", &params)).await;
+            }
+        };
+        Ok(json!(tokio::join!(cell.call(call), forward).0?))
+    }
+
+    async fn job_output(
+        &self,
+        params: JobOutputParams,
+        cancel: &CancellationToken,
+    ) -> Result<Value, RpcError> {
+        let cell = self.cell(&params.cell_id)?;
+        let output = |wait_ms| {
+            cell.job_output(
+                &params.job_id,
+                params.offset.unwrap_or(0),
+                Duration::from_millis(wait_ms),
+            )
+        };
+        match cancel.run_until_cancelled(output(params.wait_ms.unwrap_or(0))).await {
+            Some(waited) => Ok(json!(waited?)),
+            None => Ok(json!(output(0).await?)),
+        }
+    }
+
+    pub async fn close_all(&self) {
+        let cells = std::mem::take(&mut *lock(&self.cells));
+        cells
+            .into_values()
+            .map(|cell| async move { cell.close().await })
+            .collect::<JoinSet<()>>()
+            .join_all()
+            .await;
+    }
+}

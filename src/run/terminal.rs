@@ -1,0 +1,86 @@
+//! Joins the user's terminal to the cell's own. The command never holds the user's, so it cannot
+//! type into the shell that runs after it.
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::thread::{self, JoinHandle};
+
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, Termios, Winsize};
+
+use super::streams::copy;
+
+pub struct Terminal {
+    master: File,
+    output: Option<JoinHandle<io::Result<()>>>,
+    /// The user's settings, if they were changed.
+    saved: Option<Termios>,
+}
+
+fn users_terminal() -> BorrowedFd<'static> {
+    [stdout(), stderr()].into_iter().find(IsTerminal::is_terminal).unwrap_or(stdin())
+}
+
+pub fn size() -> Winsize {
+    termios::tcgetwinsize(users_terminal()).unwrap_or(Winsize {
+        ws_row: 24,
+        ws_col: 80,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    })
+}
+
+/// In the background, reading the terminal or changing its settings would stop this process.
+fn owns_keyboard() -> bool {
+    stdin().is_terminal()
+        && termios::tcgetpgrp(stdin()).ok().is_none_or(|group| group == rustix::process::getpgrp())
+}
+
+impl Terminal {
+    pub fn attach(master: OwnedFd) -> io::Result<Self> {
+        let mut terminal = Self { master: master.into(), output: None, saved: None };
+        // In a pipeline another program, such as a pager, shares the terminal and its settings.
+        if owns_keyboard() && stdout().is_terminal() {
+            let saved = termios::tcgetattr(stdin())?;
+            let mut raw = saved.clone();
+            raw.make_raw();
+            termios::tcsetattr(stdin(), OptionalActions::Now, &raw)?;
+            terminal.saved = Some(saved);
+        } else {
+            // The user's terminal goes on echoing and ending lines, so the cell's must not.
+            let mut plain = termios::tcgetattr(&terminal.master)?;
+            plain.local_modes.remove(LocalModes::ECHO);
+            plain.output_modes.remove(OutputModes::OPOST);
+            termios::tcsetattr(&terminal.master, OptionalActions::Now, &plain)?;
+        }
+
+        if owns_keyboard() {
+            let (keyboard, mut master) =
+                (File::from(stdin().try_clone_to_owned()?), terminal.master.try_clone()?);
+            thread::Builder::new().spawn(move || {
+                // A terminal that is not raw turns Ctrl-D into an empty read; pass it on as typed.
+                copy(&keyboard, &master).and_then(|()| io::Write::write_all(&mut master, b"\x04"))
+            })?;
+        }
+        let (master, screen) =
+            (terminal.master.try_clone()?, File::from(users_terminal().try_clone_to_owned()?));
+        terminal.output = Some(thread::Builder::new().spawn(move || copy(master, screen))?);
+        Ok(terminal)
+    }
+
+    pub fn resize(&self) {
+        // The command may have exited already.
+        let _ = termios::tcsetwinsize(&self.master, size());
+    }
+}
+
+impl Drop for Terminal {
+    /// Shows the last output, which ends when no process has the cell's terminal open.
+    fn drop(&mut self) {
+        drop(self.output.take().map(JoinHandle::join));
+        if let Some(saved) = &self.saved {
+            let _ = termios::tcsetattr(stdin(), OptionalActions::Drain, saved);
+        }
+    }
+}
