@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 const SNIFFED_BYTES: usize = 8192;
 
@@ -150,6 +150,13 @@ fn guess(bytes: &[u8]) -> &'static Encoding {
     }
     if valid > invalid {
         return UTF_8;
+    }
+    // The detector needs more text than a short comment gives, but kana come about by no accident.
+    if let Some(text) = SHIFT_JIS.decode_without_bom_handling_and_without_replacement(bytes) {
+        let kana = text.chars().filter(|character| ('ぁ'..='ヶ').contains(character)).count();
+        if kana > 1 && kana * 4 >= text.chars().filter(|character| !character.is_ascii()).count() {
+            return SHIFT_JIS;
+        }
     }
     let first_line_of_interest =
         bytes[..Encoding::ascii_valid_up_to(bytes)].iter().rposition(|&byte| byte == b'\n');

@@ -1,0 +1,138 @@
+//! What a cell costs, as ratios to the same work unconfined in the same run.
+//!
+//! `cargo bench` runs all of it; `cargo bench -- WORD` runs the groups whose name has that word.
+//! It needs `bwrap` and `rg`.
+
+mod client;
+mod measure;
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use serde_json::json;
+
+use client::{BINARY, Server};
+use measure::{compare, memory_kb, report, timed, tree_pss_kb};
+
+type Group = (&'static str, fn(&Path));
+
+fn main() {
+    let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let groups: [Group; 4] =
+        [("calls", calls), ("start", start), ("grep", grep), ("memory", memory)];
+    for (_, group) in groups.iter().filter(|(name, _)| name.contains(&filter)) {
+        group(tempfile::tempdir().unwrap().path());
+    }
+}
+
+/// The environment that every contender gets. Cargo's own would slow the bare command down.
+fn plain_command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", "/usr/bin:/bin").env("LANG", "C.UTF-8").stdin(Stdio::null());
+    command
+}
+
+/// Runs a program as an agent loop would: to its end, with its output captured.
+fn run(program: &str, arguments: &[&str]) -> Duration {
+    let mut command = plain_command(program);
+    command.args(arguments);
+    timed(|| assert!(command.output().expect(program).status.success(), "{program} failed"))
+}
+
+fn bare() -> Duration {
+    run("/bin/bash", &["-c", "true"])
+}
+
+fn bubblewrap(dir: &str, command: &[&str]) -> Duration {
+    let walls = "--unshare-all --die-with-parent --new-session --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp";
+    run(
+        "/usr/bin/bwrap",
+        &[&walls.split(' ').collect::<Vec<_>>(), &["--bind", dir, dir][..], command].concat(),
+    )
+}
+
+fn calls(dir: &Path) {
+    fs::write(dir.join("file"), format!("{}\n", "x".repeat(49)).repeat(200)).unwrap();
+    let mut server = Server::start();
+    let cell = server.open(dir);
+    let mut call = |name: &str, input| timed(|| server.call(&cell, name, input));
+    report(
+        "Bash `true` / bare",
+        compare(1000, || call("Bash", json!({"command": "true"})), bare),
+        Some(1.5),
+    );
+    report(
+        "Read of 10 KB / bare",
+        compare(1000, || call("Read", json!({"file_path": "file"})), bare),
+        Some(0.25),
+    );
+    let wrapped = || bubblewrap(dir.to_str().unwrap(), &["/bin/bash", "-c", "true"]);
+    report("bubblewrap `bash -c true` / bare", compare(200, wrapped, bare), None);
+}
+
+fn start(dir: &Path) {
+    let mut server = Server::start();
+    let open_and_call = || {
+        let mut cell = json!(null);
+        let took = timed(|| {
+            cell = server.open(dir);
+            server.call(&cell, "Bash", json!({"command": "true"}));
+        });
+        server.request("cell/close", json!({"cell_id": cell}));
+        took
+    };
+    report("`cell/open` and first call / bare", compare(200, open_and_call, bare), Some(8.0));
+
+    let dir = dir.to_str().unwrap();
+    let toolcell = || run(BINARY, &["run", "--workdir", dir, "--", "true"]);
+    report(
+        "`toolcell run -- true` / bubblewrap",
+        compare(200, toolcell, || bubblewrap(dir, &["true"])),
+        Some(1.5),
+    );
+}
+
+fn grep(dir: &Path) {
+    for number in 0..100_000 {
+        let folder = dir.join(format!("{}/{}", number / 2500, number / 50 % 50));
+        fs::create_dir_all(&folder).unwrap();
+        let rare = if number % 1000 == 0 { "needle" } else { "" };
+        fs::write(folder.join(format!("{number}.rs")), "fn hay() {}\n".repeat(80) + rare).unwrap();
+    }
+    let mut server = Server::start();
+    let cell = server.open(dir);
+    let in_cell = || {
+        timed(|| {
+            assert_eq!(server.call(&cell, "Grep", json!({"pattern": "needle"}))["total_files"], 100)
+        })
+    };
+    let ripgrep = || run("/usr/bin/rg", &["--hidden", "-l", "needle", dir.to_str().unwrap()]);
+    report("Grep of 100,000 files / ripgrep", compare(11, in_cell, ripgrep), Some(1.2));
+}
+
+fn memory(dir: &Path) {
+    fs::write(dir.join("file"), "text").unwrap();
+    let mut server = Server::start();
+    let mut cells = Vec::new();
+    for count in [1, 50] {
+        while cells.len() < count {
+            let cell = server.open(dir);
+            server.call(&cell, "Bash", json!({"command": "true"}));
+            server.call(&cell, "Read", json!({"file_path": "file"}));
+            cells.push(cell);
+        }
+        let megabytes = tree_pss_kb(server.pid()) as f64 / 1000.0 / count as f64;
+        println!(
+            "{:<44}{megabytes:>7.2} MB   target 4 MB",
+            format!("PSS of an idle cell, with {count} open")
+        );
+    }
+
+    let mut server = Server::start();
+    let cell = server.open(dir);
+    server.call(&cell, "Bash", json!({"command": "yes | head -c 1G"}));
+    let megabytes = memory_kb(server.pid(), "status", "VmHWM") as f64 / 1000.0;
+    println!("{:<44}{megabytes:>7.2} MB   target 50 MB", "Server's peak over 1 GB of output");
+}

@@ -1,0 +1,18 @@
+//! Drives the real binary on the real kernel. Every test runs as root and as an ordinary user.
+
+#[macro_use]
+mod support;
+
+mod bash;
+mod edit;
+mod example;
+mod jobs;
+mod lifetime;
+mod limits;
+mod ordinary_work;
+mod plan;
+mod protocol;
+mod read;
+mod run;
+mod search;
+mod walls;

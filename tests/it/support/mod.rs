@@ -1,0 +1,48 @@
+//! A scratch world for one test, and a client for the server.
+
+mod client;
+mod processes;
+mod world;
+
+use std::time::{Duration, Instant};
+
+pub use client::{Cell, Server};
+pub use processes::{descendants, is_running, kill, memory_kb, unique_name};
+pub use serde_json::{Value, json};
+pub use world::{Who, World, refusing};
+
+/// Only a hung test ever waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Declares each test twice, as `NAME::root` and `NAME::user`.
+macro_rules! as_both {
+    ($(fn $name:ident($world:ident) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+            fn run($world: &World) $body
+            #[test]
+            fn root() { run(&World::new(Who::Root)) }
+            #[test]
+            fn user() { run(&World::new(Who::User)) }
+        }
+    )*};
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, part: &str) {
+    assert!(text.as_ref().contains(part), "{part:?} is not in {:?}", text.as_ref());
+}
+
+/// A command that runs `code` in Python.
+pub fn python(code: &str) -> String {
+    format!("python3 - <<'END_OF_PYTHON'\n{code}\nEND_OF_PYTHON")
+}
