@@ -4,6 +4,7 @@
 mod support;
 
 mod bash;
+mod docs;
 mod edit;
 mod example;
 mod jobs;

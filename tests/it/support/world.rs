@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{PermissionsExt, lchown};
+use std::os::unix::fs::lchown;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -74,12 +74,6 @@ impl World {
         self.make_dir(path.parent().unwrap());
         fs::write(&path, content).unwrap();
         self.own(&path);
-        path
-    }
-
-    pub fn write_program(&self, path: impl AsRef<Path>, content: &str) -> PathBuf {
-        let path = self.write(path, content);
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
         path
     }
 
