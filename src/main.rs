@@ -1,12 +1,13 @@
 //! The `toolcell` command. It only translates: decisions and walls live in the libraries.
 
 mod cli;
+mod commands;
 mod rpc;
-mod run;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use toolcell_executor::Error;
 
 use cli::{Cli, Subcommand};
 
@@ -34,20 +35,23 @@ fn main() -> ExitCode {
         Ok(runtime) => runtime,
         Err(error) => return fail(&error),
     };
-    let status = match cli.command {
-        Subcommand::Serve => runtime
-            .block_on(rpc::serve_stdio())
-            .map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS),
-        Subcommand::Run(arguments) => {
-            runtime.block_on(run::run(arguments)).map_or_else(|error| fail(&error), ExitCode::from)
+    let status: Result<u8, Error> = runtime.block_on(async {
+        match cli.command {
+            Subcommand::Serve(rules) => {
+                Ok(rpc::serve_stdio(rules.into_settings()?).await.map(|()| 0)?)
+            }
+            Subcommand::Run(arguments) => commands::run::run(*arguments).await,
+            Subcommand::Explain(arguments) => commands::explain::run(arguments),
+            Subcommand::Check(arguments) => Ok(commands::check::run(arguments)?),
+            Subcommand::Init(arguments) => Ok(commands::init::run(arguments)?),
         }
-    };
+    });
     // A thread may be blocked in a read of standard input, which must not delay the exit.
     runtime.shutdown_background();
-    status
+    status.map_or_else(|error| fail(&error), ExitCode::from)
 }
 
 fn fail(error: &dyn std::error::Error) -> ExitCode {
-    eprintln!("toolcell: {error}");
+    eprintln!("toolcell: {}", commands::printable(&error.to_string()));
     ExitCode::from(CANNOT_START)
 }

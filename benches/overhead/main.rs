@@ -4,6 +4,7 @@
 //! It needs `bwrap` and `rg`.
 
 mod client;
+mod decision;
 mod measure;
 
 use std::fs;
@@ -20,8 +21,13 @@ type Group = (&'static str, fn(&Path));
 
 fn main() {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let groups: [Group; 4] =
-        [("calls", calls), ("start", start), ("grep", grep), ("memory", memory)];
+    let groups: [Group; 5] = [
+        ("decision", decision::run),
+        ("calls", calls),
+        ("start", start),
+        ("grep", grep),
+        ("memory", memory),
+    ];
     for (_, group) in groups.iter().filter(|(name, _)| name.contains(&filter)) {
         group(tempfile::tempdir().unwrap().path());
     }

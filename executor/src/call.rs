@@ -13,6 +13,8 @@ pub struct Call {
     pub name: String,
     /// The tool's input.
     pub input: Value,
+    /// The id that hooks see for this call.
+    pub tool_use_id: String,
     /// Ends the call, which then answers with its output so far.
     pub cancel: CancellationToken,
     /// Receives a command's output as it comes. A slow receiver slows the command.
@@ -22,7 +24,13 @@ pub struct Call {
 impl Call {
     /// A call that is neither streamed nor cancelled.
     pub fn new(name: impl Into<String>, input: Value) -> Self {
-        Self { name: name.into(), input, cancel: CancellationToken::new(), output: None }
+        Self {
+            name: name.into(),
+            input,
+            tool_use_id: crate::random_id(),
+            cancel: CancellationToken::new(),
+            output: None,
+        }
     }
 }
 

@@ -1,9 +1,10 @@
 //! A cell as an agent uses it: a sandbox, a mode, a shell's memory and its jobs.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use tokio::sync::RwLock;
@@ -11,22 +12,28 @@ use tokio_util::sync::CancellationToken;
 use toolcell_policy::Mode;
 use toolcell_sandbox::{self as sandbox, Command, Exit, Process, StoppedCall, Streams, Unenforced};
 
-use crate::bash::{OutputStore, Shell};
+use crate::bash::{OutputStore, Shell, quote};
 use crate::call::Call;
-use crate::client::Client;
+use crate::client::{Approver, Client};
 use crate::environment::{self, Environment};
 use crate::error::Error;
 use crate::file_calls::FileMemory;
+use crate::gate::{Admitted, Approved};
 use crate::jobs::{JobOutput, JobStatus, Jobs};
-use crate::layout::{Layout, view_of};
+use crate::layout::{Layout, real_workdir, view_of};
 use crate::options::CellOptions;
 use crate::result::ToolResult;
-use crate::tools::Tool;
+use crate::rulebook::Rulebook;
+use crate::tools::{Tool, ToolDefinition, tool_definitions};
 use crate::{limits, lock};
 
 /// A place where one agent's tool calls run. Calls may run concurrently.
 pub struct Cell {
-    pub(crate) layout: Layout,
+    pub(crate) rules: Rulebook,
+    pub(crate) approver: Approver,
+    pub(crate) approved: Mutex<HashSet<Approved>>,
+    pub(crate) hooks_on_host: bool,
+    pub(crate) session_id: String,
     pub(crate) shell: Shell,
     pub(crate) files: FileMemory,
     pub(crate) jobs: Jobs,
@@ -35,7 +42,7 @@ pub struct Cell {
     pub(crate) mode: RwLock<Mode>,
     pub(crate) closed: CancellationToken,
     instance: tokio::sync::Mutex<Arc<Instance>>,
-    env: Environment,
+    pub(crate) env: Environment,
     unenforced: Vec<&'static str>,
     warnings: Vec<String>,
     /// What the next result must tell the model.
@@ -46,6 +53,7 @@ pub struct Cell {
 pub(crate) struct Instance {
     pub sandbox: sandbox::Cell,
     pub outputs: Arc<OutputStore>,
+    workdir_identity: Option<(u64, u64)>,
 }
 
 /// What a change of mode did to running commands.
@@ -64,11 +72,16 @@ pub struct ModeChange {
     pub ended_processes: Vec<String>,
 }
 
+fn identity_of(path: &Path) -> Option<(u64, u64)> {
+    rustix::fs::lstat(path).ok().map(|stat| (stat.st_dev, stat.st_ino))
+}
+
 impl Instance {
     async fn open(layout: &Layout) -> Result<Arc<Self>, Error> {
+        let workdir_identity = identity_of(&layout.workdir);
         let sandbox = sandbox::Cell::open(&layout.spec).await?;
         let outputs = Arc::new(OutputStore::new(sandbox.output_dir().try_clone_to_owned()?));
-        Ok(Arc::new(Self { sandbox, outputs }))
+        Ok(Arc::new(Self { sandbox, outputs, workdir_identity }))
     }
 }
 
@@ -76,11 +89,15 @@ impl Cell {
     /// Builds a cell. If any layer cannot be set up, this fails and nothing has run.
     pub async fn open(options: CellOptions, client: impl Client) -> Result<Self, Error> {
         options.check_supported()?;
-        let mode = options.mode.unwrap_or_default();
-        let layout = Layout::new(&options.workdir, options.limits.resolve()?, mode)?;
-        let bash = environment::find_bash();
-        let env = environment::base(&layout.spec.home, &bash, &options.env)?;
-        let instance = Instance::open(&layout).await?;
+        let rules = Rulebook::load(&options)?;
+        let (Rulebook { layout, policy, .. }, bash) = (&rules, environment::find_bash());
+        let mut env =
+            environment::base(&layout.spec.home, &bash, policy.env().iter().chain(&options.env))?;
+        env.retain(|name, _| {
+            !policy.withheld_env().iter().any(|withheld| name == withheld.as_str())
+        });
+        let instance = Instance::open(layout).await?;
+        let client = Arc::new(client);
         let unenforced = instance.sandbox.unenforced().iter().map(|gap| match gap {
             Unenforced::UnixSocketsInGrants => "unix_sockets_in_workdir",
             Unenforced::PrivateSystemFiles => "private_system_files",
@@ -88,21 +105,25 @@ impl Cell {
         Ok(Self {
             shell: Shell::new(bash, layout.workdir.clone(), environment::unattended(&env)),
             files: FileMemory::default(),
-            jobs: Jobs::new(Arc::new(client)),
-            mode: RwLock::new(mode),
+            jobs: Jobs::new(client.clone()),
+            approver: Approver { client, patience: options.approval_patience() },
+            approved: Mutex::default(),
+            hooks_on_host: options.hooks_on_host,
+            session_id: crate::random_id(),
+            mode: RwLock::new(rules.first_mode),
             closed: CancellationToken::new(),
             unenforced: unenforced.collect(),
             instance: tokio::sync::Mutex::new(instance),
             env,
-            warnings: layout.warnings(),
+            warnings: rules.warnings(),
             notes: Mutex::default(),
-            layout,
+            rules,
         })
     }
 
     /// The working directory, with symbolic links resolved.
     pub fn workdir(&self) -> &Path {
-        &self.layout.workdir
+        &self.rules.layout.workdir
     }
 
     /// The mode in force.
@@ -112,7 +133,7 @@ impl Cell {
 
     /// The limits in force, defaults included.
     pub fn limits(&self) -> limits::LimitOptions {
-        self.layout.spec.limits.into()
+        self.rules.layout.spec.limits.into()
     }
 
     /// The names of the protections that this cell lacks.
@@ -125,27 +146,53 @@ impl Cell {
         &self.warnings
     }
 
+    /// The tools, without those that a deny rule refuses altogether.
+    pub fn tools(&self) -> Vec<ToolDefinition> {
+        tool_definitions()
+            .into_iter()
+            .filter(|tool| !self.rules.policy.denies_tool(tool.name))
+            .collect()
+    }
+
     /// Runs a tool call. A refusal or a failure of the tool is an `Ok` result with `is_error`.
     pub async fn call(&self, call: Call) -> Result<ToolResult, Error> {
-        let mut result = match Tool::parse(&call.name, &call.input) {
-            Ok(Tool::Bash(input)) => self.call_bash(&input, &call).await?,
-            Ok(Tool::File(tool)) => self.call_file_tool(tool, &call).await?,
-            Err(message) => ToolResult::failure(message),
+        let mut notes = Vec::new();
+        let mut result = match self.admit(&call, &mut notes).await? {
+            Ok(Admitted { tool, input, file }) => {
+                let started = Instant::now();
+                let mut result = match (tool, file) {
+                    (Tool::Bash(input), _) => self.call_bash(&input, &call).await?,
+                    (Tool::File(tool), Some(file)) => {
+                        self.call_file_tool(tool, file, &call).await?
+                    }
+                    (Tool::File(_), None) => ToolResult::failure("The call names no file."),
+                };
+                self.run_post_hooks(&call, &input, &mut result, started.elapsed()).await;
+                result
+            }
+            Err(refusal) => refusal,
         };
-        for note in std::mem::take(&mut *lock(&self.notes)) {
-            result.add_note(&note);
-        }
+        notes.into_iter().chain(self.take_notes()).for_each(|note| result.add_note(&note));
         Ok(result)
     }
 
     /// Starts a program in the working directory, on the given streams or on a new terminal of
-    /// (rows, columns).
+    /// (rows, columns). It is judged, and passes PreToolUse hooks, as a Bash call would.
     pub async fn spawn(
         &self,
-        argv: Vec<OsString>,
+        mut argv: Vec<OsString>,
         streams: &Streams<'_>,
         terminal: Option<(u16, u16)>,
     ) -> Result<Process, Error> {
+        let words: Vec<String> = argv.iter().map(|word| quote(&word.to_string_lossy())).collect();
+        let call = Call::new("Bash", serde_json::json!({ "command": words.join(" ") }));
+        let admitted = self
+            .admit(&call, &mut Vec::new())
+            .await?
+            .map_err(|refusal| Error::Refused(refusal.text()))?;
+        if let (Tool::Bash(rewritten), true) = (admitted.tool, *admitted.input != call.input) {
+            argv = vec![self.shell.bash().into(), "-c".into(), rewritten.command.into()];
+        }
         let cwd: OsString = self.workdir().into();
         let env = self.env.clone().into_iter().chain([("PWD".into(), cwd.clone())]).collect();
         let command = Command { argv, env, cwd, terminal, ..Command::default() };
@@ -154,7 +201,16 @@ impl Cell {
 
     /// Says which limit a command of [`Cell::spawn`] ran into, if any.
     pub fn explain_limit(&self, exit: &Exit) -> Option<String> {
-        exit.limit.map(|limit| limits::explain(limit, &self.layout.spec.limits))
+        exit.limit.map(|limit| self.explain(limit))
+    }
+
+    pub(crate) fn explain(&self, limit: sandbox::Limit) -> String {
+        limits::explain(limit, &self.rules.layout.spec.limits)
+    }
+
+    /// What toolcell has to say that no result has carried yet.
+    pub fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut *lock(&self.notes))
     }
 
     pub(crate) async fn start(
@@ -179,14 +235,24 @@ impl Cell {
         if self.closed.is_cancelled() {
             return Err(Error::Closed);
         }
-        if !instance.sandbox.is_alive() {
+        // The mount holds on to the old folder, so work would go on where nobody sees it.
+        let is_replaced = identity_of(self.workdir()) != instance.workdir_identity;
+        if is_replaced || !instance.sandbox.is_alive() {
             instance.sandbox.close().await;
-            *instance = Instance::open(&self.layout).await?;
-            tracing::warn!(workdir = %self.workdir().display(), "a cell died and was rebuilt");
-            self.note("The cell had died and was rebuilt. Its processes and its /tmp are gone; the working directory is intact.");
+            real_workdir(self.workdir())?;
+            *instance = Instance::open(&self.rules.layout).await?;
+            let cause = if is_replaced {
+                "The working directory was replaced"
+            } else {
+                "The cell had died"
+            };
+            tracing::warn!(workdir = %self.workdir().display(), cause, "a cell was rebuilt");
+            self.note(format!(
+                "{cause}, so the cell was rebuilt. Its processes and its /tmp are gone."
+            ));
         }
         for limit in instance.sandbox.take_unclaimed_limits() {
-            let why = limits::explain(limit, &self.layout.spec.limits);
+            let why = self.explain(limit);
             self.note(format!("Processes that an earlier call left running are gone. {why}"));
         }
         Ok(Arc::clone(&instance))
@@ -199,6 +265,7 @@ impl Cell {
     /// Changes the mode. When this returns from entering plan mode, nothing that was started
     /// earlier can write any more.
     pub async fn set_mode(&self, new_mode: Mode) -> Result<ModeChange, Error> {
+        self.rules.check_mode(new_mode)?;
         let mut mode = self.mode.write().await;
         let instance = self.instance().await?;
         let mut change = ModeChange { mode: new_mode, ..ModeChange::default() };

@@ -1,14 +1,96 @@
 //! What a cell tells, and asks of, whoever opened it.
 
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
 use crate::jobs::JobStatus;
+
+/// An answer to come. `None` counts as a refusal. It is dropped if the question is withdrawn.
+pub type PendingApproval = Pin<Box<dyn Future<Output = Option<Approval>> + Send>>;
 
 /// The party that opened a cell.
 pub trait Client: Send + Sync + 'static {
     /// A background job has ended. This must not block.
     fn job_exited(&self, _job: &JobStatus) {}
+
+    /// Asks the user. Called only if the cell was opened with `approvals`.
+    fn request_permission(&self, _request: PermissionRequest) -> PendingApproval {
+        Box::pin(async { None })
+    }
 }
 
 /// A client that wants to hear nothing.
 pub struct NoClient;
 
 impl Client for NoClient {}
+
+/// A question for the user.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PermissionRequest {
+    /// The tool.
+    pub name: String,
+    /// Its input.
+    pub input: Value,
+    /// Why it needs approval.
+    pub reason: String,
+    /// The rule that asks.
+    pub rule: String,
+    /// Where that rule comes from.
+    pub source: String,
+    /// The rule that [`Remember::Local`] would save, if a rule can spare this question.
+    pub suggested_rule: Option<String>,
+}
+
+/// The user's answer.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(tag = "decision", rename_all = "snake_case")]
+pub enum Approval {
+    /// Yes.
+    Allow {
+        /// For how long; `None` for this once.
+        remember: Option<Remember>,
+    },
+    /// No.
+    Deny {
+        /// What to tell the model.
+        message: Option<String>,
+    },
+}
+
+/// How long an approval lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Remember {
+    /// For this command or file, until the cell closes.
+    Cell,
+    /// The same, and saved to `settings.local.json`.
+    Local,
+}
+
+/// Puts questions to a client, if it takes them.
+pub(crate) struct Approver {
+    pub client: Arc<dyn Client>,
+    /// `None` if the client takes no questions.
+    pub patience: Option<Duration>,
+}
+
+impl Approver {
+    /// The error says why the answer is no, as the end of a sentence.
+    pub async fn ask(&self, request: PermissionRequest) -> Result<Option<Remember>, String> {
+        let patience = self.patience.ok_or(", and there is nobody to ask")?;
+        match tokio::time::timeout(patience, self.client.request_permission(request)).await {
+            Ok(Some(Approval::Allow { remember })) => Ok(remember),
+            Ok(Some(Approval::Deny { message: Some(message) })) => {
+                Err(format!(", and the user refused: {message}"))
+            }
+            Ok(Some(Approval::Deny { message: None })) => Err(", and the user refused".into()),
+            Ok(None) => Err(", and no valid answer came".into()),
+            Err(_) => Err(", and nobody answered in time".into()),
+        }
+    }
+}

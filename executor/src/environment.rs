@@ -20,10 +20,10 @@ const MAX_VARIABLE: usize = 128 << 10;
 const UNATTENDED: [(&str, &str); 4] =
     [("PAGER", "cat"), ("GIT_PAGER", "cat"), ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0")];
 
-pub(crate) fn base(
+pub(crate) fn base<'a>(
     home: &Path,
     bash: &Path,
-    given: &BTreeMap<String, String>,
+    given: impl Iterator<Item = (&'a String, &'a String)>,
 ) -> Result<Environment, Error> {
     let is_passed = |name: &str| PASSED.contains(&name) || name.starts_with("LC_");
     let mut env: Environment =

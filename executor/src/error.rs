@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use toolcell_policy::{Mode, Problem};
 use toolcell_sandbox::Step;
 
 /// Why a request could not be carried out.
@@ -25,6 +26,20 @@ pub enum Error {
         /// What is wrong with it.
         cause: String,
     },
+    /// Loading the settings would drop a restriction.
+    #[error(transparent)]
+    Settings(#[from] Problem),
+    /// The settings forbid a mode.
+    #[error("{mode} mode is disabled by disableBypassPermissionsMode in {by}")]
+    ModeForbidden {
+        /// The mode.
+        mode: Mode,
+        /// The settings that forbid it.
+        by: String,
+    },
+    /// The policy does not let a program start.
+    #[error("{0}")]
+    Refused(String),
     /// An option asks for something that toolcell does not offer.
     #[error("{0}")]
     Unsupported(&'static str),
@@ -59,6 +74,9 @@ impl Error {
         match self {
             Self::Workdir { .. } => "invalid_workdir",
             Self::InvalidOption { .. } => "invalid_params",
+            Self::Settings(_) => "invalid_settings",
+            Self::ModeForbidden { .. } => "mode_forbidden",
+            Self::Refused(_) => "refused",
             Self::Unsupported(_) => "unsupported",
             Self::Sandbox(toolcell_sandbox::Error::Setup(_)) => "setup_failed",
             Self::Sandbox(_) => "cell_failed",

@@ -1,21 +1,20 @@
-//! The server's half of the file tools: it names the file, and a worker in the cell does the work.
+//! The server's half of the file tools. A worker in a cell does the work.
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use toolcell_policy::Mode;
-use toolcell_sandbox::{self as sandbox, Limit, View};
+use toolcell_policy::{Access, Place, Resolved};
+use toolcell_sandbox::{self as sandbox, Limit, View, Worker};
 
 use crate::call::Call;
-use crate::cell::{Cell, Instance};
+use crate::cell::Cell;
 use crate::error::Error;
 use crate::files::{Failure, Fingerprint, Outcome, Reply, Request};
 use crate::layout::view_of;
-use crate::locate::{Located, Locator, Place};
-use crate::result::{Action, Denial, ToolResult};
+use crate::result::ToolResult;
 use crate::tools::FileTool;
 use crate::{limits, lock};
 
@@ -33,76 +32,101 @@ impl Cell {
     pub(crate) async fn call_file_tool(
         &self,
         tool: FileTool,
+        file: Resolved,
         call: &Call,
     ) -> Result<ToolResult, Error> {
         let writes = tool.writes();
         let _turn = if writes { Some(self.files.turn.lock().await) } else { None };
         // A write holds the mode to its end, so plan mode begins before it or after it.
         let mode = self.mode.read().await;
-        let (view, is_plan) = (view_of(*mode), *mode == Mode::Plan);
+        let view = view_of(*mode);
         let _mode = writes.then_some(mode);
 
-        let instance = self.instance().await?;
-        let locator = Locator { layout: &self.layout, cell_root: instance.sandbox.root() };
-        let file = locator.locate(&self.absolute(tool.path()), writes);
-        if file.place == Place::Outside {
-            return Ok(ToolResult::refusal(self.outside(&file.path, writes)));
-        }
-
-        let seen = lock(&self.files.seen).get(&file.path).copied();
-        let request = Request { path: file.path.as_os_str().as_bytes().to_vec(), seen, tool };
+        let request = Request {
+            path: file.path.as_os_str().as_bytes().to_vec(),
+            seen: lock(&self.files.seen).get(&file.path).copied(),
+            walls: matches!(tool, FileTool::Glob(_) | FileTool::Grep(_))
+                .then(|| self.rules.policy.walls().for_search()),
+            tool,
+        };
+        let request = serde_json::to_vec(&request).map_err(std::io::Error::from)?;
+        let access = if writes { Access::Write } else { Access::Read };
+        let work = async {
+            match file.place.is_beyond_cell(access) {
+                true => self.work_outside(&file, access, view, &request).await,
+                false => self.work_inside(view, &request).await,
+            }
+        };
         let reply = tokio::select! {
             biased;
             // A write is short and is seen through, so that its result tells the truth.
             () = call.cancel.cancelled(), if !writes => return Ok(ToolResult::failure("Cancelled.")),
-            reply = tokio::time::timeout(TIMEOUT, self.ask_worker(instance, view, &request)) => match reply {
-                Ok(reply) => reply?,
-                Err(_) => Err(Failure::Other(format!("Timed out after {} s. Try a narrower path.", TIMEOUT.as_secs()))),
-            },
+            reply = work => reply?,
+            () = tokio::time::sleep(TIMEOUT) => Err(Failure::Other(format!("Timed out after {TIMEOUT:?}. Try a narrower path."))),
         };
-        Ok(self.finish(reply, file, writes, is_plan))
+        Ok(self.finish(reply, file, writes))
     }
 
-    /// Relative paths start at the shell's current folder.
-    fn absolute(&self, path: &str) -> PathBuf {
-        match Path::new(path).strip_prefix("~") {
-            Ok(in_home) => self.layout.spec.home.join(in_home),
-            Err(_) => self.shell.state().cwd.join(path),
-        }
-    }
-
-    async fn ask_worker(
-        &self,
-        instance: std::sync::Arc<Instance>,
-        view: View,
-        request: &Request,
-    ) -> Result<Reply, Error> {
-        let encoded = serde_json::to_vec(request).map_err(std::io::Error::from)?;
+    async fn work_inside(&self, view: View, request: &[u8]) -> Result<Reply, Error> {
+        let instance = self.instance().await?;
         let mut worker = instance.sandbox.worker(view);
-        let mut answer = worker.request(&encoded).await;
+        let mut answer = worker.request(request).await;
         if answer.is_err() && !instance.sandbox.is_alive() && !worker.has_started() {
             worker = self.instance().await?.sandbox.worker(view);
-            answer = worker.request(&encoded).await;
+            answer = worker.request(request).await;
         }
+        self.decode(answer, &worker).await
+    }
+
+    /// Landlock cannot widen, so a path that was allowed outside the cell gets a cell of its own,
+    /// in which nothing but this one request ever runs.
+    async fn work_outside(
+        &self,
+        file: &Resolved,
+        access: Access,
+        view: View,
+        request: &[u8],
+    ) -> Result<Reply, Error> {
+        let spec = match self.rules.layout.spec_for_one_path(&file.path, access, view) {
+            Ok(spec) => spec,
+            Err(why) => return Ok(Err(Failure::Other(why))),
+        };
+        let own_cell = match sandbox::Cell::open(&spec).await {
+            Ok(own_cell) => own_cell,
+            Err(error) => {
+                return Ok(Err(Failure::Other(format!(
+                    "Cannot reach {}: {error}.",
+                    file.path.display()
+                ))));
+            }
+        };
+        let mut worker = own_cell.worker(view);
+        self.decode(worker.request(request).await, &worker).await
+    }
+
+    async fn decode(
+        &self,
+        answer: Result<Vec<u8>, sandbox::Error>,
+        worker: &Worker,
+    ) -> Result<Reply, Error> {
         let ended =
             "The tool's process was killed before it answered. Check the file, then try again.";
         Ok(match answer {
             Ok(bytes) => {
                 serde_json::from_slice(&bytes).unwrap_or_else(|_| Err(Failure::Other(ended.into())))
             }
-            Err(sandbox::Error::Gone) => Err(Failure::Other(match worker.limit_hit().await {
-                Some(limit) => limits::explain(limit, &self.layout.spec.limits),
-                None => ended.into(),
-            })),
+            Err(sandbox::Error::Gone) => Err(Failure::Other(
+                worker.limit_hit().await.map_or(ended.into(), |limit| self.explain(limit)),
+            )),
             Err(error) => return Err(error.into()),
         })
     }
 
-    fn finish(&self, reply: Reply, file: Located, writes: bool, is_plan: bool) -> ToolResult {
+    fn finish(&self, reply: Reply, file: Resolved, writes: bool) -> ToolResult {
         let limit = |limit: Limit, message: &str| {
             let mut result = ToolResult::failure(message);
             result.data = serde_json::json!({ "limit": limits::LimitName::from(limit) });
-            result.add_note(&limits::explain(limit, &self.layout.spec.limits));
+            result.add_note(&self.explain(limit));
             result
         };
         match reply {
@@ -114,35 +138,11 @@ impl Cell {
                 lock(&self.files.seen).extend(seen.map(|seen| (file.path, seen)));
                 result
             }
-            Err(Failure::Refused(_)) if is_plan && matches!(file.place, Place::Granted { .. }) => {
-                ToolResult::refusal(Denial {
-                    action: Action::Write,
-                    target: file.path.display().to_string(),
-                    rule: "plan mode".into(),
-                    source: "built in".into(),
-                    hint: "Describe the change instead; only the user can leave plan mode.".into(),
-                })
-            }
-            Err(Failure::Refused(_)) if file.place == Place::System => {
-                ToolResult::refusal(self.outside(&file.path, true))
-            }
             Err(Failure::TooLarge(message)) => limit(Limit::File, &message),
             Err(Failure::Full(message)) if file.place == Place::Private => {
                 limit(Limit::Tmp, &message)
             }
-            Err(Failure::Refused(message) | Failure::Full(message) | Failure::Other(message)) => {
-                ToolResult::failure(message)
-            }
-        }
-    }
-
-    fn outside(&self, path: &Path, writes: bool) -> Denial {
-        Denial {
-            action: if writes { Action::Write } else { Action::Read },
-            target: path.display().to_string(),
-            rule: "outside the working directory".into(),
-            source: "built in".into(),
-            hint: format!("Use a path in {}, or /tmp for scratch files.", self.workdir().display()),
+            Err(Failure::Full(message) | Failure::Other(message)) => ToolResult::failure(message),
         }
     }
 }

@@ -2,8 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::Access;
-use toolcell_policy::Mode;
+use toolcell_policy::{Access, Mode, PathGrant};
 use toolcell_sandbox::{Grant, Limits, SYSTEM_DIRS, Spec, View};
 
 use crate::error::Error;
@@ -18,6 +17,8 @@ pub(crate) struct Layout {
     /// Free of symbolic links.
     pub workdir: PathBuf,
     pub spec: Spec,
+    pub private_dirs: Vec<PathBuf>,
+    pub warnings: Vec<String>,
 }
 
 pub(crate) fn view_of(mode: Mode) -> View {
@@ -25,40 +26,104 @@ pub(crate) fn view_of(mode: Mode) -> View {
 }
 
 impl Layout {
-    pub fn new(given_workdir: &Path, limits: Limits, mode: Mode) -> Result<Self, Error> {
-        let workdir = real_workdir(given_workdir)?;
-        let is_alias = given_workdir != workdir
-            && !given_workdir.components().any(|part| part == Component::ParentDir);
-        let links = is_alias.then(|| (given_workdir.components().collect(), workdir.clone()));
-        let grants = vec![Grant { path: workdir.clone(), writable: true }];
+    pub fn new(
+        given_workdir: &Path,
+        workdir: PathBuf,
+        wanted: &[PathGrant],
+        limits: Limits,
+        mode: Mode,
+    ) -> Self {
         let spec = Spec {
-            home: private_home(&grants),
-            grants,
-            links: links.into_iter().collect(),
+            grants: Vec::new(),
+            links: Vec::new(),
+            home: SPARE_HOME.into(),
             limits,
             first_view: view_of(mode),
         };
-        Ok(Self { workdir, spec })
+        let mut layout = Self {
+            warnings: warnings_about(&workdir),
+            private_dirs: spec.private_dirs(),
+            spec,
+            workdir,
+        };
+        layout.show(given_workdir, layout.workdir.clone(), true);
+        // Writable ones first and outer ones first, so that each finds what already covers it.
+        let mut wanted: Vec<&PathGrant> = wanted.iter().collect();
+        wanted.sort_by_key(|grant| (!grant.writable, &grant.path));
+        for grant in wanted {
+            if let Err(why) = layout.grant(grant)
+                && grant.is_explicit
+            {
+                layout
+                    .warnings
+                    .push(format!("the cell does not see {}: {why}", grant.path.display()));
+            }
+        }
+        layout.spec.home = private_home(&layout.spec.grants);
+        layout.private_dirs = layout.spec.private_dirs();
+        layout
     }
 
-    /// What the user should know about the choice of working directory.
-    pub fn warnings(&self) -> Vec<String> {
-        let workdir = self.workdir.display();
-        let mut warnings = Vec::new();
-        if host_home().is_some_and(|home| home.starts_with(&self.workdir)) {
-            warnings.push(format!(
-                "{workdir} holds your home folder, so the cell can read and change all of it"
+    fn grant(&mut self, PathGrant { path, writable, .. }: &PathGrant) -> Result<(), String> {
+        // Never resolved: a command could have put a link there, to widen the next cell.
+        if self.grant_of(path).is_some_and(|outer| outer.writable) {
+            return Ok(());
+        }
+        let real = path.canonicalize().map_err(|error| error.to_string())?;
+        let is_seen = self
+            .grant_of(&real)
+            .map_or(is_system(&real) && !writable, |outer| outer.writable || !writable);
+        let hides_scratch = !writable && self.private_dirs.iter().any(|dir| dir.starts_with(&real));
+        if is_reserved(&real)
+            || real.starts_with("/dev")
+            || real.to_str().is_none()
+            || hides_scratch
+        {
+            return Err("the cell has its own there".into());
+        }
+        if !is_seen {
+            self.show(path, real, *writable);
+        }
+        Ok(())
+    }
+
+    fn show(&mut self, name: &Path, real: PathBuf, writable: bool) {
+        if name != real && !name.components().any(|part| part == Component::ParentDir) {
+            self.spec.links.push((name.components().collect(), real.clone()));
+        }
+        self.spec.grants.push(Grant { path: real, writable });
+    }
+
+    /// A cell that sees `path`, or for writing the nearest existing folder above it, since a file is
+    /// replaced by a rename. The error is for the model.
+    pub fn spec_for_one_path(
+        &self,
+        path: &Path,
+        access: Access,
+        view: View,
+    ) -> Result<Spec, String> {
+        let writable = access == Access::Write;
+        let shown = if writable {
+            path.ancestors().skip(1).find(|dir| dir.exists())
+        } else {
+            Some(path).filter(|path| path.exists())
+        };
+        let shown =
+            shown.ok_or_else(|| format!("{} does not exist. Check the path.", path.display()))?;
+        if is_reserved(shown) {
+            return Err(format!(
+                "{} cannot be shown to a cell. Name a narrower path.",
+                shown.display()
             ));
         }
-        // A cell's root has no capabilities, so it gets no further than the owner's bits allow.
-        let is_foreign = rustix::process::geteuid().is_root()
-            && rustix::fs::stat(&self.workdir).is_ok_and(|stat| stat.st_uid != 0);
-        if is_foreign {
-            warnings.push(format!("{workdir} belongs to another user, and root has no special rights in a cell: run toolcell as that user"));
-        } else if rustix::fs::access(&self.workdir, Access::WRITE_OK).is_err() {
-            warnings.push(format!("{workdir} is not writable for this user"));
-        }
-        warnings
+        let grants = vec![Grant { path: shown.into(), writable }];
+        Ok(Spec {
+            grants,
+            links: Vec::new(),
+            home: SPARE_HOME.into(),
+            limits: self.spec.limits,
+            first_view: view,
+        })
     }
 
     /// The innermost grant that holds `path`.
@@ -72,8 +137,7 @@ impl Layout {
 
     /// Whether `path` lies in the cell's `/tmp` or another folder that vanishes with it.
     pub fn is_private(&self, path: &Path) -> bool {
-        let private_dirs = self.spec.private_dirs();
-        let holder = private_dirs.iter().filter(|dir| path.starts_with(dir)).max();
+        let holder = self.private_dirs.iter().filter(|dir| path.starts_with(dir)).max();
         holder
             .is_some_and(|dir| self.grant_of(path).is_none_or(|grant| !grant.path.starts_with(dir)))
     }
@@ -84,6 +148,31 @@ impl Layout {
             || self.is_private(dir)
             || self.spec.links.iter().any(|(link, _)| dir.starts_with(link))
     }
+}
+
+fn warnings_about(workdir: &Path) -> Vec<String> {
+    // A cell's root has no capabilities, so it gets no further than the owner's bits allow.
+    let is_foreign = rustix::process::geteuid().is_root()
+        && rustix::fs::stat(workdir).is_ok_and(|stat| stat.st_uid != 0);
+    let doubts = [
+        (
+            host_home().is_some_and(|home| home.starts_with(workdir)),
+            "holds your home folder, so the cell can read and change all of it",
+        ),
+        (
+            is_foreign,
+            "belongs to another user, and root has no special rights in a cell: run toolcell as that user",
+        ),
+        (
+            rustix::fs::access(workdir, rustix::fs::Access::WRITE_OK).is_err(),
+            "is not writable for this user",
+        ),
+    ];
+    doubts
+        .into_iter()
+        .filter(|(holds, _)| *holds)
+        .map(|(_, doubt)| format!("{} {doubt}", workdir.display()))
+        .collect()
 }
 
 pub(crate) fn is_system(path: &Path) -> bool {
@@ -114,7 +203,7 @@ fn is_reserved(path: &Path) -> bool {
     RESERVED_DIRS.iter().any(|dir| path.starts_with(dir) || Path::new(dir).starts_with(path))
 }
 
-fn real_workdir(given: &Path) -> Result<PathBuf, Error> {
+pub(crate) fn real_workdir(given: &Path) -> Result<PathBuf, Error> {
     let refuse = |cause: &str| Error::Workdir { path: given.into(), cause: cause.into() };
     if !given.is_absolute() {
         return Err(refuse("the path must be absolute"));
@@ -122,6 +211,8 @@ fn real_workdir(given: &Path) -> Result<PathBuf, Error> {
     let real = given.canonicalize().map_err(|error| refuse(&error.to_string()))?;
     if !real.is_dir() {
         Err(refuse("it is not a folder"))
+    } else if rustix::fs::access(&real, rustix::fs::Access::EXEC_OK).is_err() {
+        Err(refuse("this user may not enter it"))
     } else if real.to_str().is_none() || given.to_str().is_none() {
         Err(refuse("its path is not valid UTF-8"))
     } else if is_reserved(&real) {

@@ -28,23 +28,27 @@ mod environment;
 mod error;
 mod file_calls;
 mod files;
+mod gate;
+mod hooks;
 mod jobs;
 mod layout;
 mod limits;
 mod locate;
 mod options;
 mod result;
+mod rulebook;
 mod tools;
 
 pub use call::{Call, OutputChunk};
 pub use cell::{Cell, ModeChange};
-pub use client::{Client, NoClient};
+pub use client::{Approval, Client, NoClient, PendingApproval, PermissionRequest, Remember};
 pub use error::Error;
 pub use jobs::{JobOutput, JobStatus};
 pub use limits::{LimitName, LimitOptions};
 pub use options::{CellOptions, Isolation, Network, Writes};
 pub use result::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
-pub use toolcell_policy::Mode;
+pub use rulebook::{Rulebook, locations};
+pub use toolcell_policy::{Decision, Given, Mode, Problem, SettingSource, Verdict, check_file};
 pub use toolcell_sandbox::{Exit, Process, SpawnError, Status, Stream, Streams};
 pub use tools::{ToolDefinition, tool_definitions};
 
@@ -59,4 +63,10 @@ pub fn become_cell_if_asked() {
 /// to stop serving.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Unlikely to repeat, but no secret.
+fn random_id() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{:016x}", RandomState::new().hash_one(()))
 }

@@ -102,11 +102,11 @@ pub(crate) fn explain(limit: Limit, limits: &Limits) -> String {
             limits.processes
         ),
         Limit::File => format!(
-            "A file reached the cell's size limit of {} MiB (file_mb). Write smaller files.",
+            "This looks like the cell's limit on the size of one file, {} MiB (file_mb). Write smaller files.",
             limits.file_bytes / MIB
         ),
         Limit::Tmp => format!(
-            "/tmp, /dev/shm and the home folder are full: together they hold {} MiB (tmp_mb). Remove files from them.",
+            "/tmp, /dev/shm and the home folder are full, which may be the cause: together they hold {} MiB (tmp_mb). Remove files from them.",
             limits.tmp_bytes / MIB
         ),
     }

@@ -8,62 +8,51 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use toolcell_policy::{Access, Files, Place, Resolved, normalize};
 
 use crate::layout::{Layout, is_system};
 
 /// The kernel's own bound on links in one path.
 const MAX_LINKS: usize = 40;
 
-/// Whose a file is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Place {
-    /// In a working directory or another grant.
-    Granted { writable: bool },
-    /// The cell's own: its `/tmp`, home, devices and saved output.
-    Private,
-    /// In a system folder, which the cell sees read-only.
-    System,
-    /// On the host, where the cell cannot see it.
-    Outside,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Located {
-    /// Absolute, and free of symbolic links when it was looked at.
-    pub path: PathBuf,
-    pub place: Place,
-}
-
 pub(crate) struct Locator<'a> {
     pub layout: &'a Layout,
-    pub cell_root: BorrowedFd<'a>,
+    /// Without it, the answer is for a cell that has just opened.
+    pub cell_root: Option<BorrowedFd<'a>>,
 }
 
+#[derive(PartialEq, Eq)]
 enum Entry {
     Missing,
     Link(PathBuf),
+    Dir,
     Other,
 }
 
-impl Locator<'_> {
-    /// `path` must be absolute.
-    pub fn locate(&self, path: &Path, for_writing: bool) -> Located {
-        let path = follow_links(path, |prefix| self.in_cell(prefix));
-        match self.place_of(&path, for_writing) {
-            Place::Outside => {
-                let path = follow_links(&path, on_host);
-                let place = match self.place_of(&path, for_writing) {
-                    Place::Private => Place::Outside,
-                    place => place,
-                };
-                Located { path, place }
+impl Files for Locator<'_> {
+    fn resolve(&self, path: &Path, access: Access) -> Resolved {
+        let (path, entry) = match self.cell_root.map(|root| in_root(root, path)) {
+            // The usual case: it exists, and there is no link on the way.
+            Some(entry @ (Entry::Dir | Entry::Other)) => (normalize(path), entry),
+            _ => {
+                let path = follow_links(path, |prefix| self.in_cell(prefix));
+                (path.clone(), self.in_cell(&path))
             }
-            place => Located { path, place },
+        };
+        let place = self.place_of(&path, access == Access::Write);
+        if place != Place::Outside {
+            return Resolved { path, place, is_dir: entry == Entry::Dir };
         }
+        let path = follow_links(&path, on_host);
+        let place = Some(self.place_of(&path, access == Access::Write))
+            .filter(|place| *place != Place::Private);
+        Resolved { is_dir: path.is_dir(), path, place: place.unwrap_or(Place::Outside) }
     }
+}
 
+impl Locator<'_> {
     fn place_of(&self, path: &Path, for_writing: bool) -> Place {
         if self.layout.is_private(path) {
             if self.means_the_hosts(path, for_writing) { Place::Outside } else { Place::Private }
@@ -89,7 +78,7 @@ impl Locator<'_> {
         }
         let spec = &self.layout.spec;
         let only_leads_to_a_grant = || {
-            !spec.private_dirs().iter().any(|dir| dir == nearest)
+            !self.layout.private_dirs.iter().any(|dir| dir == nearest)
                 && spec.grants.iter().any(|grant| grant.path.starts_with(nearest))
         };
         if nearest == spec.home || only_leads_to_a_grant() {
@@ -104,23 +93,48 @@ impl Locator<'_> {
     }
 
     fn in_cell(&self, path: &Path) -> Entry {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-        match rustix::fs::openat2(self.cell_root, path, flags, Mode::empty(), resolve) {
-            Ok(handle) => match rustix::fs::readlinkat(handle, "", Vec::new()) {
-                Ok(target) => Entry::Link(OsString::from_vec(target.into_bytes()).into()),
-                Err(_) => Entry::Other,
-            },
-            Err(Errno::ACCESS) => Entry::Other,
-            Err(_) => Entry::Missing,
+        let Layout { spec, private_dirs, .. } = self.layout;
+        let mount_points =
+            || private_dirs.iter().chain(spec.grants.iter().map(|grant| &grant.path));
+        match self.cell_root {
+            Some(root) => in_root(root, path),
+            None if self.layout.grant_of(path).is_some() || is_system(path) => on_host(path),
+            None if mount_points().any(|point| point.starts_with(path)) => Entry::Dir,
+            None => Entry::Missing,
         }
     }
 }
 
+/// A path with a link before its last name counts as missing.
+fn in_root(root: BorrowedFd<'_>, path: &Path) -> Entry {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let look = || {
+        let handle = rustix::fs::openat2(
+            root,
+            path,
+            flags,
+            Mode::empty(),
+            ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS,
+        )?;
+        Ok::<_, Errno>(match FileType::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode) {
+            FileType::Symlink => Entry::Link(
+                OsString::from_vec(rustix::fs::readlinkat(handle, "", Vec::new())?.into_bytes())
+                    .into(),
+            ),
+            FileType::Directory => Entry::Dir,
+            _ => Entry::Other,
+        })
+    };
+    look().unwrap_or(Entry::Missing)
+}
+
 fn on_host(path: &Path) -> Entry {
-    match std::fs::read_link(path) {
-        Ok(target) => Entry::Link(target),
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => Entry::Other,
+    match path.symlink_metadata() {
+        Ok(metadata) if metadata.is_symlink() => {
+            path.read_link().map_or(Entry::Missing, Entry::Link)
+        }
+        Ok(metadata) if metadata.is_dir() => Entry::Dir,
+        Ok(_) => Entry::Other,
         Err(_) => Entry::Missing,
     }
 }

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use toolcell_policy::Mode;
+use toolcell_policy::{Given, Mode, SettingSource};
 
 use crate::error::Error;
 use crate::limits::LimitOptions;
+
+pub(crate) const ALL_SOURCES: [SettingSource; 3] =
+    [SettingSource::User, SettingSource::Project, SettingSource::Local];
 
 /// The parameters of `cell/open`. An unknown one is an error, since it may be a misspelt restriction.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -18,6 +21,24 @@ pub struct CellOptions {
     pub workdir: PathBuf,
     /// The permission mode.
     pub mode: Option<Mode>,
+    /// Trusted settings, in Claude Code's shape.
+    pub settings: Option<serde_json::Value>,
+    /// More trusted settings, which rank above `settings`.
+    #[serde(skip)]
+    pub more_settings: Vec<Given>,
+    /// The settings files to load; by default all. Managed settings always load.
+    pub setting_sources: Option<Vec<SettingSource>>,
+    /// Lets the project's files widen the cell and define hooks.
+    #[serde(default)]
+    pub trust_project: bool,
+    /// Whether the client answers questions. Without that, each is a refusal.
+    #[serde(default)]
+    pub approvals: bool,
+    /// How long a question may go unanswered. Default: ten minutes.
+    pub approval_timeout_ms: Option<u64>,
+    /// Runs hooks on the host, unconfined.
+    #[serde(default)]
+    pub hooks_on_host: bool,
     /// Resource limits.
     #[serde(default)]
     pub limits: LimitOptions,
@@ -81,6 +102,12 @@ impl CellOptions {
     /// The defaults, for `workdir`.
     pub fn new(workdir: impl Into<PathBuf>) -> Self {
         Self { workdir: workdir.into(), ..Self::default() }
+    }
+
+    /// How long to wait for an answer, or `None` if nobody answers.
+    pub(crate) fn approval_patience(&self) -> Option<std::time::Duration> {
+        self.approvals
+            .then(|| std::time::Duration::from_millis(self.approval_timeout_ms.unwrap_or(600_000)))
     }
 
     /// Refuses what the protocol names but this version cannot do, rather than ignore it.

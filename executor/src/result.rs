@@ -57,6 +57,8 @@ pub struct Denial {
     pub rule: String,
     /// Where the rule comes from.
     pub source: String,
+    /// Why the rule applies.
+    pub reason: String,
     /// The narrowest way to allow it.
     pub hint: String,
 }
@@ -153,7 +155,7 @@ impl std::fmt::Display for Denial {
             Action::Exec => "run",
             Action::Connect => "connect to",
         };
-        let Self { target, rule, source, hint, .. } = self;
-        write!(formatter, "Refused to {verb} {target}: {rule} ({source}). {hint}")
+        let Self { target, rule, source, reason, hint, .. } = self;
+        write!(formatter, "Refused to {verb} {target}: {reason}. Rule: {rule} ({source}). {hint}")
     }
 }

@@ -28,9 +28,6 @@ pub(crate) struct BashInput {
     pub description: Option<String>,
     /// Return at once with a job id, and let the command run on.
     pub run_in_background: Option<bool>,
-    #[serde(rename = "dangerouslyDisableSandbox")]
-    #[schemars(skip)]
-    pub disable_sandbox: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -173,21 +170,20 @@ impl FileTool {
     }
 }
 
-impl GlobInput {
-    /// Moves the fixed start of a pattern that leaves `path` into `path`, so that the folder that
-    /// is really searched is the one that gets checked.
-    fn with_real_base(self) -> Self {
-        let leaves = ["/", "~/", "../", "./"].iter().any(|start| self.pattern.starts_with(start));
-        let fixed =
-            &self.pattern[..self.pattern.find(['*', '?', '[', '{']).unwrap_or(self.pattern.len())];
-        let Some(slash) = fixed.rfind('/').filter(|_| leaves) else { return self };
-        let base = &self.pattern[..=slash];
-        let path = match &self.path {
-            Some(path) if base.starts_with('.') && !path.is_empty() => format!("{path}/{base}"),
-            _ => base.to_owned(),
-        };
-        Self { pattern: self.pattern[slash..].to_owned(), path: Some(path) }
-    }
+/// Moves the fixed start of a Glob pattern that leaves `path` into `path`, so that the folder that is
+/// really searched is the one that gets judged.
+pub(crate) fn with_real_search_path(tool: &str, input: &Value) -> Option<Value> {
+    let leaves =
+        |pattern: &&str| ["/", "~/", "../", "./"].iter().any(|start| pattern.starts_with(start));
+    let pattern = input["pattern"].as_str().filter(|_| tool == "Glob").filter(leaves)?;
+    let slash =
+        pattern[..pattern.find(['*', '?', '[', '{']).unwrap_or(pattern.len())].rfind('/')?;
+    let base = &pattern[..=slash];
+    let path = match input["path"].as_str() {
+        Some(path) if base.starts_with('.') && !path.is_empty() => format!("{path}/{base}"),
+        _ => base.to_owned(),
+    };
+    Some(serde_json::json!({ "pattern": &pattern[slash..], "path": path }))
 }
 
 impl Tool {
@@ -215,7 +211,10 @@ impl Tool {
                 })
             }
             "MultiEdit" => FileTool::Edit(typed(name, input)?),
-            "Glob" => FileTool::Glob(typed::<GlobInput>(name, input)?.with_real_base()),
+            "Glob" => FileTool::Glob(typed(
+                name,
+                with_real_search_path(name, input).as_ref().unwrap_or(input),
+            )?),
             "Grep" => FileTool::Grep(typed(name, input)?),
             _ => {
                 let names: Vec<_> = tool_definitions().iter().map(|tool| tool.name).collect();

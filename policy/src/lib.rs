@@ -1,7 +1,45 @@
-//! Permission modes for toolcell. This crate starts no process.
+//! Claude Code's permission rules, from settings files to a decision on one tool call.
+//! This crate starts no process.
+//!
+//! ```
+//! use serde_json::json;
+//! use toolcell_policy::{Literal, Locations, Mode, Policy, Question, Sources, Verdict};
+//!
+//! let locations = Locations::new("/srv/repo".into(), "/home/user".into());
+//! let sources = Sources::given("example", json!({"permissions": {"deny": ["Bash(git push *)"]}}));
+//! let policy = Policy::load(&locations, &sources)?;
+//!
+//! let input = json!({"command": "make && git -C . push"});
+//! let cwd = &locations.workdir;
+//! let question = Question { tool: "Bash", input: &input, mode: Mode::Default, cwd, files: &Literal };
+//! assert_eq!(policy.decide(&question).verdict, Verdict::Deny);
+//! # Ok::<(), toolcell_policy::Problem>(())
+//! ```
 
 #![forbid(unsafe_code)]
 
+mod check;
+mod decide;
+mod files;
+mod guard;
 mod mode;
+mod policy;
+mod problem;
+mod rule;
+mod secrets;
+mod settings;
+mod shell;
+mod walls;
 
+pub use check::check_file;
+pub use decide::{Decision, Question, Verdict};
+pub use files::{Access, Files, Literal, Place, Resolved, normalize};
 pub use mode::{Mode, UnknownMode};
+pub use policy::{PathGrant, Policy};
+pub use problem::{Problem, ProblemKind};
+pub use settings::{
+    Given, Hook, HookEvent, HookProgram, Locations, SettingSource, Sources, read_settings_file,
+    with_allow_rule,
+};
+pub use shell::last_command;
+pub use walls::{Obstacle, Walls};

@@ -22,6 +22,19 @@ pub enum Mode {
     BypassPermissions,
 }
 
+impl Mode {
+    /// Higher for a mode that lets less happen.
+    pub(crate) fn strictness(self) -> u8 {
+        match self {
+            Self::BypassPermissions => 0,
+            Self::AcceptEdits => 1,
+            Self::Default => 2,
+            Self::DontAsk => 3,
+            Self::Plan => 4,
+        }
+    }
+}
+
 /// A name that is not a [`Mode`].
 #[derive(Debug, thiserror::Error)]
 #[error("unknown mode {0:?}: use default, acceptEdits, plan, dontAsk or bypassPermissions")]

@@ -20,7 +20,7 @@ pub enum Error {
     #[error("the cell's process was ended")]
     Gone,
     /// The host is out of descriptors, memory or the like.
-    #[error("cannot reach the cell: {0}")]
+    #[error(transparent)]
     Io(#[from] io::Error),
 }
 

@@ -6,16 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// Host folders that every cell sees, read-only, where they exist.
 pub const SYSTEM_DIRS: &[&str] = &[
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/libx32",
-    "/etc",
-    "/opt",
-    "/nix/store",
+    "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store",
     "/sys/devices/system/cpu",
 ];
 

@@ -95,9 +95,8 @@ pub(crate) fn bring_up_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
     };
     request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
     // SAFETY: SIOCSIFFLAGS reads one `ifreq` and uses only its name and flags, which are set.
-    check(
-        unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) }.into(),
-    )?;
+    let result = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) };
+    check(result.into())?;
     Ok(())
 }
 

@@ -44,11 +44,12 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub async fn serve(
     input: impl AsyncRead + Send + Unpin + 'static,
     output: impl AsyncWrite + Send + Unpin + 'static,
+    settings: Vec<toolcell_executor::Given>,
     stop: impl Future<Output = ()>,
 ) {
     let (outbox, queue) = mpsc::channel(OUTBOX_LINES);
     let connection = Arc::new(Connection {
-        methods: Methods::new(outbox.clone()),
+        methods: Methods::new(outbox.clone(), settings),
         outbox,
         running: Mutex::default(),
         leaving: CancellationToken::new(),
@@ -139,7 +140,10 @@ impl Connection {
         message: Incoming,
     ) -> Option<impl Future<Output = Option<String>> + use<>> {
         let (id, work) = match message {
-            Incoming::Response => return None,
+            Incoming::Response { id, result } => {
+                self.methods.remote.take_answer(&id, result);
+                return None;
+            }
             Incoming::Invalid(id, error) => (Some(id), Err(error)),
             Incoming::Request(request) if request.method == "$/cancelRequest" => {
                 if let Some(cancel) = lock(&self.running).get(&request.params["id"].to_string()) {

@@ -64,6 +64,9 @@ impl From<toolcell_executor::Error> for RpcError {
             error.kind(),
             error.to_string(),
         );
+        if let toolcell_executor::Error::Settings(problem) = &error {
+            (rpc.data["file"], rpc.data["line"]) = (json!(problem.file), json!(problem.line));
+        }
         if let Some(step) = error.step() {
             rpc.data["step"] = json!(step);
             rpc.data["fix"] = step.fix().into();

@@ -15,7 +15,10 @@ pub struct Request {
 pub enum Incoming {
     Request(Request),
     /// The client's answer to a request of ours.
-    Response,
+    Response {
+        id: Value,
+        result: Value,
+    },
     /// To be answered with this error, under this id.
     Invalid(Value, RpcError),
 }
@@ -40,7 +43,12 @@ impl From<Value> for Incoming {
                 let params = fields.remove("params").filter(|params| !params.is_null());
                 Self::Request(Request { id, method, params: params.unwrap_or_else(|| json!({})) })
             }
-            None if fields.contains_key("result") || fields.contains_key("error") => Self::Response,
+            None if fields.contains_key("result") || fields.contains_key("error") => {
+                Self::Response {
+                    id: id.unwrap_or_default(),
+                    result: fields.remove("result").unwrap_or_default(),
+                }
+            }
             _ => invalid(id, "method must be a string"),
         }
     }
@@ -51,6 +59,10 @@ pub fn response(id: &Value, outcome: Result<Value, RpcError>) -> String {
         Ok(result) => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{}}}"#, to_json(&result)),
         Err(error) => format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, to_json(&error)),
     }
+}
+
+pub fn request(id: &str, method: &str, params: &Value) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":"{id}","method":"{method}","params":{}}}"#, to_json(params))
 }
 
 pub fn notification(method: &str, params: &Value) -> String {

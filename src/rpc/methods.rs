@@ -11,13 +11,11 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use toolcell_executor::{
-    Call, Cell, CellOptions, Client, JobStatus, Mode, OutputChunk, tool_definitions,
-};
+use toolcell_executor::{Call, Cell, CellOptions, Given, Mode, OutputChunk, tool_definitions};
 
 use super::connection::lock;
 use super::error::RpcError;
-use super::message::notification;
+use super::remote::{Remote, RemoteOfCell};
 
 const PROTOCOL_VERSION: u32 = 1;
 
@@ -29,6 +27,11 @@ pub struct RequestContext {
 #[derive(Deserialize)]
 struct CellParams {
     cell_id: String,
+}
+
+#[derive(Deserialize)]
+struct ListParams {
+    cell_id: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -44,6 +47,7 @@ struct CallParams {
     #[serde(default)]
     input: Value,
     stream: Option<bool>,
+    tool_use_id: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -73,22 +77,9 @@ struct JobInputParams {
 pub struct Methods {
     cells: Mutex<HashMap<String, Arc<Cell>>>,
     opened: AtomicU64,
-    outbox: mpsc::Sender<String>,
-}
-
-/// Passes a cell's events on to the client.
-struct Remote {
-    cell_id: String,
-    outbox: mpsc::Sender<String>,
-}
-
-impl Client for Remote {
-    fn job_exited(&self, job: &JobStatus) {
-        let mut params = json!(job);
-        params["cell_id"] = self.cell_id.as_str().into();
-        let outbox = self.outbox.clone();
-        tokio::spawn(async move { outbox.send(notification("job/exited", &params)).await });
-    }
+    /// The operator's, for every cell.
+    settings: Vec<Given>,
+    pub remote: Arc<Remote>,
 }
 
 fn parse<T: DeserializeOwned>(params: Value) -> Result<T, RpcError> {
@@ -99,8 +90,13 @@ fn parse<T: DeserializeOwned>(params: Value) -> Result<T, RpcError> {
 }
 
 impl Methods {
-    pub fn new(outbox: mpsc::Sender<String>) -> Self {
-        Self { cells: Mutex::default(), opened: AtomicU64::new(0), outbox }
+    pub fn new(outbox: mpsc::Sender<String>, settings: Vec<Given>) -> Self {
+        Self {
+            cells: Mutex::default(),
+            opened: AtomicU64::new(0),
+            settings,
+            remote: Arc::new(Remote::new(outbox)),
+        }
     }
 
     pub async fn call(
@@ -113,8 +109,16 @@ impl Methods {
             "server/info" => {
                 Ok(json!({ "version": env!("CARGO_PKG_VERSION"), "protocol": PROTOCOL_VERSION }))
             }
-            "tool/list" => Ok(json!({ "tools": tool_definitions() })),
+            "tool/list" => {
+                let cell =
+                    parse::<ListParams>(params)?.cell_id.map(|id| self.cell(&id)).transpose()?;
+                Ok(json!({ "tools": cell.map_or_else(tool_definitions, |cell| cell.tools()) }))
+            }
             "tool/call" => self.call_tool(parse(params)?, context).await,
+            "policy/check" => {
+                let CallParams { cell_id, name, input, .. } = parse(params)?;
+                Ok(json!(self.cell(&cell_id)?.check(&name, &input).await?))
+            }
             "cell/open" => self.open(parse(params)?).await,
             "cell/set_mode" => {
                 let SetModeParams { cell_id, mode } = parse(params)?;
@@ -147,11 +151,14 @@ impl Methods {
         lock(&self.cells).get(id).cloned().ok_or_else(|| RpcError::unknown_cell(id))
     }
 
-    async fn open(&self, options: CellOptions) -> Result<Value, RpcError> {
+    async fn open(&self, mut options: CellOptions) -> Result<Value, RpcError> {
+        options.more_settings.clone_from(&self.settings);
         let cell_id = format!("cell-{}", self.opened.fetch_add(1, Ordering::Relaxed) + 1);
-        let cell =
-            Cell::open(options, Remote { cell_id: cell_id.clone(), outbox: self.outbox.clone() })
-                .await?;
+        let cell = Cell::open(
+            options,
+            RemoteOfCell { cell_id: cell_id.clone(), remote: Arc::clone(&self.remote) },
+        )
+        .await?;
         let result = json!({
             "cell_id": cell_id,
             "workdir": cell.workdir(),
@@ -175,6 +182,7 @@ impl Methods {
         let cell = self.cell(&params.cell_id)?;
         let mut call = Call::new(params.name, params.input);
         call.cancel = context.cancel;
+        call.tool_use_id = params.tool_use_id.unwrap_or(call.tool_use_id);
         if params.stream != Some(true) {
             return Ok(json!(cell.call(call).await?));
         }
@@ -183,7 +191,7 @@ impl Methods {
         let forward = async {
             while let Some(OutputChunk { stream, text }) = chunks.recv().await {
                 let params = json!({ "cell_id": params.cell_id, "id": context.id, "stream": stream, "text": text });
-                let _ = self.outbox.send(notification("tool/output", &params)).await;
+                self.remote.notify("tool/output", &params).await;
             }
         };
         Ok(json!(tokio::join!(cell.call(call), forward).0?))

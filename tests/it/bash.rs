@@ -97,7 +97,7 @@ as_both! {
 
     fn the_command_text_is_in_no_arguments(world) {
         let cell = world.cell();
-        assert_eq!(cell.bash("pgrep -f 'only-in-this-command'")["data"]["exit_code"], 1);
+        assert_eq!(cell.bash("pgrep -f 'only-in-this-command|script|export'")["data"]["exit_code"], 1);
         cell.sh("(exec -a a-real-process sleep 100) & until pgrep -f a-real-process; do :; done");
     }
 
@@ -131,12 +131,13 @@ as_both! {
     fn no_match_is_not_an_error(world) {
         let cell = world.cell();
         assert_eq!(cell.bash("echo a | grep b").ok()["data"]["exit_code"], 1);
+        cell.bash("cd . && grep 'a|b' /dev/null").ok();
         cell.bash("grep a /dev/null; false").fails("Exit code 1");
     }
 
     fn no_input_switches_the_cell_off(world) {
         let input = json!({"command": "touch ran", "dangerouslyDisableSandbox": true});
-        assert_eq!(world.cell().call("Bash", input).fails("never honoured")["denials"][0]["action"], "call");
+        assert_eq!(world.cell().call("Bash", input).fails("switch the cell off")["denials"][0]["action"], "call");
         assert!(!world.exists("ran"));
     }
 }

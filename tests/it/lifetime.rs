@@ -79,6 +79,13 @@ as_both! {
         eventually("the orphan was ended", || !is_running(&name) && !is_running("bash -c touch up"));
     }
 
+    fn a_replaced_workdir_is_followed(world) {
+        let cell = world.cell();
+        world.sh("cd ..; mv work old; mkdir work");
+        assert_has(cell.write("file", "x").ok().text(), "was replaced");
+        assert!(world.exists("file"));
+    }
+
     fn a_cell_that_dies_is_rebuilt_and_says_so(world) {
         let cell = world.cell();
         for (tool, input) in [("Bash", json!({"command": "cat kept; ls /tmp/lost"})), ("Read", json!({"file_path": "kept"}))] {

@@ -3,10 +3,13 @@
 #[macro_use]
 mod support;
 
+mod approvals;
 mod bash;
+mod commands;
 mod docs;
 mod edit;
 mod example;
+mod hooks;
 mod jobs;
 mod lifetime;
 mod limits;
@@ -16,4 +19,5 @@ mod protocol;
 mod read;
 mod run;
 mod search;
+mod settings;
 mod walls;

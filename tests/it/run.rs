@@ -55,6 +55,14 @@ as_both! {
         assert!(!is_running(&name));
     }
 
+    fn an_interrupted_command_interrupts_the_caller_even_if_it_had_stopped(world) {
+        let mut child = world.toolcell(&["run", "sh", "-c", "touch up; kill -STOP $$; sleep 100"]).spawn().unwrap();
+        let is_stopped = |pid: &u32| std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains("(sh) T") || stat.contains("(sh) t"));
+        eventually("it stopped", || descendants(child.id()).iter().any(is_stopped));
+        kill(child.id(), Signal::SIGINT);
+        assert_eq!(std::os::unix::process::ExitStatusExt::signal(&child.wait().unwrap()), Some(libc::SIGINT));
+    }
+
     fn a_terminal_passes_through_with_its_size_and_ctrl_c(world) {
         world.sh(&python(&format!(r#"
 import os, pty, signal, termios

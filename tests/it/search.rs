@@ -38,6 +38,7 @@ as_both! {
         assert_eq!(grep(json!({"pattern": "needle"})), "src/deep/b.py\n.hidden.rs\nsrc/a.rs");
         assert_eq!(grep(json!({"pattern": "needle", "type": "py"})), "src/deep/b.py");
         assert_eq!(grep(json!({"pattern": "needle", "glob": "a.*", "output_mode": "count"})), "src/a.rs:2");
+        assert_eq!(grep(json!({"pattern": "needle", "glob": "./src/*.rs built/**"})), "src/a.rs");
         assert_eq!(grep(json!({"pattern": "repositoryformatversion"})), "No matches found.");
         cell.call("Grep", json!({"pattern": "("})).fails("Invalid pattern");
         cell.call("Grep", json!({"pattern": "a\\nb"})).fails("set multiline");

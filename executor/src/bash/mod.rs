@@ -14,17 +14,17 @@ use tokio_util::sync::CancellationToken;
 use toolcell_policy::Mode;
 use toolcell_sandbox::{Exit, Limit, Process, SpawnError, Status, Stream, Streams};
 
-use self::capture::{Capture, Spill, output_pipe};
-pub(crate) use self::capture::{pump, whole_characters};
+use self::capture::{Capture, Spill};
+pub(crate) use self::capture::{output_pipe, pump, whole_characters};
 pub(crate) use self::output_store::{OutputFile, OutputStore};
-pub(crate) use self::shell::Shell;
 use self::shell::ShellState;
+pub(crate) use self::shell::{Shell, quote};
 use crate::call::Call;
 use crate::cell::{Cell, Instance};
 use crate::error::Error;
-use crate::limits::{self, LimitName};
+use crate::limits::LimitName;
 use crate::lock;
-use crate::result::{Action, Denial, ToolResult};
+use crate::result::ToolResult;
 use crate::tools::BashInput;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -79,17 +79,6 @@ impl Cell {
         input: &BashInput,
         call: &Call,
     ) -> Result<ToolResult, Error> {
-        if input.disable_sandbox == Some(true) {
-            return Ok(ToolResult::refusal(Denial {
-                action: Action::Call,
-                target: "Bash".into(),
-                rule: "dangerouslyDisableSandbox is never honoured".into(),
-                source: "built in".into(),
-                hint:
-                    "Call again without it, or ask the user for the access that the command needs."
-                        .into(),
-            }));
-        }
         if call.cancel.is_cancelled() {
             return Ok(ToolResult::failure("The call was cancelled before the command started."));
         }
@@ -195,7 +184,7 @@ impl Cell {
             result.add_note("The cell was closed or killed while the command ran.");
         }
         if let Some(left) = exit.report.and_then(|report| {
-            self.shell.update(&before, &report, |dir| self.layout.keeps_shell_in(dir))
+            self.shell.update(&before, &report, |dir| self.rules.layout.keeps_shell_in(dir))
         }) {
             result.add_note(&format!(
                 "{} is outside the working directories, so the next command starts in {}.",
@@ -214,7 +203,7 @@ impl Cell {
         match mode {
             Mode::Plan => format!("In plan mode {workdir} is read-only. /tmp is writable."),
             _ => format!(
-                "Commands can write only in {workdir}, and in the cell's own /tmp and home folder."
+                "Commands can write only in {workdir}, in what the settings add, and in the cell's own /tmp and home folder."
             ),
         }
     }
@@ -266,7 +255,7 @@ impl Cell {
         result.is_error = (failed && !is_an_answer) || interruption.is_some();
         let notes = [
             spill.explain(),
-            limit.map(|limit| limits::explain(limit, &self.layout.spec.limits)),
+            limit.map(|limit| self.explain(limit)),
             interruption.map(Interruption::explain),
         ];
         notes.into_iter().flatten().for_each(|note| result.add_note(&note));
@@ -311,14 +300,13 @@ fn status_line(status: Status) -> String {
     }
 }
 
-/// For these programs, status 1 means "no" and not "failed". Only a plain pipeline is judged.
+/// For these programs, status 1 means "no" and not "failed".
 fn exit_one_is_an_answer(script: &str) -> bool {
-    let last = script.rsplit('|').next().unwrap_or_default();
-    let words: Vec<&str> = last.split_whitespace().take(2).collect();
-    !last.trim_end().contains([';', '&', '\n'])
-        && matches!(
-            words[..],
-            ["grep" | "egrep" | "fgrep" | "rg" | "diff" | "test" | "[", ..]
-                | ["git", "diff" | "grep"]
-        )
+    let words = toolcell_policy::last_command(script).unwrap_or_default();
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    matches!(
+        words[..],
+        ["grep" | "egrep" | "fgrep" | "rg" | "diff" | "test" | "[", ..]
+            | ["git", "diff" | "grep", ..]
+    )
 }

@@ -13,12 +13,13 @@ use crate::environment::Environment;
 use crate::lock;
 
 /// The script arrives on descriptor 3, so that it has no size limit and shows in no process's
-/// arguments. The wrapper is one line, so that the script's line numbers are its own.
-const READ_SCRIPT: &str = "IFS= read -r -d '' __toolcell_script <&3; exec 3<&-";
+/// arguments. The wrapper arrives in `_W`, so that `pkill -f` does not match its words either, and
+/// is one line, so that the script's line numbers are its own.
+const READ_SCRIPT: &str = "unset _W; IFS= read -r -d '' __toolcell_script <&3; exec 3<&-";
 const RUN_SCRIPT: &str = "eval -- \"$__toolcell_script\"";
 
 /// Bash sets these itself, or they would run code or change options before the wrapper does.
-const NOT_CARRIED: [&str; 6] = ["PWD", "SHLVL", "_", "BASH_ENV", "SHELLOPTS", "BASHOPTS"];
+const NOT_CARRIED: [&str; 7] = ["_W", "PWD", "SHLVL", "_", "BASH_ENV", "SHELLOPTS", "BASHOPTS"];
 
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct ShellState {
@@ -37,6 +38,10 @@ impl Shell {
     pub fn new(bash: PathBuf, cwd: PathBuf, env: Environment) -> Self {
         let initial = ShellState { cwd, env: Arc::new(env) };
         Self { bash, state: Mutex::new(initial.clone()), initial, reports: AtomicU64::new(0) }
+    }
+
+    pub fn bash(&self) -> &Path {
+        &self.bash
     }
 
     pub fn state(&self) -> ShellState {
@@ -73,14 +78,14 @@ impl Shell {
                 )
             }
         };
-        let pwd = ("PWD".into(), state.cwd.clone().into());
+        let own = [("PWD".into(), state.cwd.clone().into()), ("_W".into(), wrapper.into())];
         Command {
-            argv: vec![self.bash.clone().into(), "-c".into(), wrapper.into(), "bash".into()],
+            argv: vec![self.bash.clone().into(), "-c".into(), "eval \"$_W\"".into(), "bash".into()],
             env: state
                 .env
                 .iter()
                 .map(|(name, value)| (name.clone(), value.clone()))
-                .chain([pwd])
+                .chain(own)
                 .collect(),
             cwd: state.cwd.clone().into(),
             terminal: None,
@@ -129,4 +134,11 @@ impl Shell {
             Some(cwd.into())
         }
     }
+}
+
+/// `word` as bash would need it typed.
+pub(crate) fn quote(word: &str) -> String {
+    let is_plain = !word.is_empty()
+        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./=:,+@%".contains(&byte));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', "'\\''")) }
 }

@@ -5,7 +5,6 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
@@ -23,7 +22,7 @@ const MAX_XATTR_BYTES: usize = 64 << 10;
 pub(super) fn write(path: &Path, bytes: &[u8], original: Option<&File>) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
     let dir = open_or_create_dir(parent)?;
-    let temporary = format!(".toolcell-{:016x}", RandomState::new().hash_one(()));
+    let temporary = format!(".toolcell-{}", crate::random_id());
     let written = stage(&dir, &temporary, bytes, original)
         .and_then(|()| install(&dir, &temporary, name, original.is_some()));
     if written.is_err() {

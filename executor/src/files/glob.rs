@@ -4,6 +4,7 @@ use std::path::Path;
 
 use globset::GlobBuilder;
 use serde_json::json;
+use toolcell_policy::Walls;
 
 use super::Failure;
 use super::walk::{FirstLines, for_each_file, newest_first, walker};
@@ -12,7 +13,7 @@ use crate::tools::GlobInput;
 
 const MAX_FILES: usize = 100;
 
-pub(super) fn run(root: &Path, input: &GlobInput) -> Result<ToolResult, Failure> {
+pub(super) fn run(root: &Path, input: &GlobInput, walls: Walls) -> Result<ToolResult, Failure> {
     // As in ripgrep, a pattern without a slash matches a name at any depth.
     let pattern = match input.pattern.contains('/') {
         true => input.pattern.trim_start_matches('/').to_owned(),
@@ -25,7 +26,7 @@ pub(super) fn run(root: &Path, input: &GlobInput) -> Result<ToolResult, Failure>
         })?
         .compile_matcher();
 
-    let mut walker = walker(root)?;
+    let mut walker = walker(root, walls, |_, _| false)?;
     if !root.is_dir() {
         return Err(Failure::Other(format!(
             "{} is a file. Give a folder as path.",

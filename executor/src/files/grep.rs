@@ -13,6 +13,7 @@ use ignore::overrides::OverrideBuilder;
 use ignore::types::TypesBuilder;
 use rustix::fs::OFlags;
 use serde_json::json;
+use toolcell_policy::Walls;
 
 use super::read::push_cut;
 use super::walk::{FirstLines, for_each_file, newest_first, walker};
@@ -29,7 +30,7 @@ const MAX_LINE_CHARS: usize = 500;
 const MAX_BUFFER_BYTES: usize = 64 << 20;
 const VERSION_CONTROL_DIRS: [&str; 5] = [".git", ".hg", ".svn", ".jj", ".bzr"];
 
-pub(super) fn run(root: &Path, input: &GrepInput) -> Result<ToolResult, Failure> {
+pub(super) fn run(root: &Path, input: &GrepInput, walls: Walls) -> Result<ToolResult, Failure> {
     let mode = input.output_mode.unwrap_or_default();
     let offset = input.offset.unwrap_or(0);
     if offset > MAX_OFFSET {
@@ -44,7 +45,7 @@ pub(super) fn run(root: &Path, input: &GrepInput) -> Result<ToolResult, Failure>
     let (matcher, searcher) = (matcher(input)?, searcher(input, mode));
     let (found, unsearched) = (FirstLines::new(wanted), AtomicUsize::new(0));
 
-    for_each_file(&filtered_walker(root, input)?, || {
+    for_each_file(&filtered_walker(root, input, walls)?, || {
         let (matcher, mut searcher, found, unsearched) =
             (matcher.clone(), searcher.build(), &found, &unsearched);
         move |entry: &ignore::DirEntry| {
@@ -111,22 +112,23 @@ fn searcher(input: &GrepInput, mode: GrepMode) -> SearcherBuilder {
     builder
 }
 
-fn filtered_walker(root: &Path, input: &GrepInput) -> Result<WalkBuilder, Failure> {
-    let mut walker = walker(root)?;
-    walker.add_custom_ignore_filename(".rgignore");
-    walker
-        .filter_entry(|entry| !VERSION_CONTROL_DIRS.iter().any(|name| entry.file_name() == *name));
-    if let Some(globs) = &input.glob {
-        let mut overrides = OverrideBuilder::new(root);
-        // Several globs may be given, apart by spaces or, outside braces, by commas.
-        for glob in globs
-            .split_whitespace()
-            .flat_map(|word| word.split(move |c| c == ',' && !word.contains('{')))
-        {
-            overrides.add(glob).map_err(|error| invalid("glob", error))?;
-        }
-        walker.overrides(overrides.build().map_err(|error| invalid("glob", error))?);
+fn filtered_walker(root: &Path, input: &GrepInput, walls: Walls) -> Result<WalkBuilder, Failure> {
+    let mut globs = OverrideBuilder::new(root);
+    // Several globs may be given, apart by spaces or, outside braces, by commas.
+    let words = input.glob.iter().flat_map(|globs| globs.split_whitespace());
+    for glob in words.flat_map(|word| word.split(move |c| c == ',' && !word.contains('{'))) {
+        let in_root = [".", &root.to_string_lossy()]
+            .iter()
+            .find_map(|start| glob.strip_prefix(start).filter(|rest| rest.starts_with('/')));
+        globs.add(in_root.unwrap_or(glob)).map_err(|error| invalid("glob", error))?;
     }
+    // As a filter, since as ripgrep's overrides they would bring ignored files back.
+    let globs = globs.build().map_err(|error| invalid("glob", error))?;
+    let mut walker = walker(root, walls, move |entry, is_dir| {
+        VERSION_CONTROL_DIRS.iter().any(|name| entry.file_name() == *name)
+            || globs.matched(entry.path(), is_dir).is_ignore()
+    })?;
+    walker.add_custom_ignore_filename(".rgignore");
     if let Some(name) = &input.file_type {
         walker.types(
             TypesBuilder::new()

@@ -1,4 +1,4 @@
-//! The cell's half of the file tools. All of this runs in a worker, behind the same walls as Bash.
+//! The cell's half of the file tools, which runs in a worker, behind the same walls as Bash.
 
 mod atomic;
 mod edit;
@@ -19,6 +19,7 @@ use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
+use toolcell_policy::Walls;
 
 use crate::result::ToolResult;
 use crate::tools::FileTool;
@@ -34,6 +35,8 @@ pub(crate) struct Request {
     pub path: Vec<u8>,
     /// The file as the model last saw it.
     pub seen: Option<Fingerprint>,
+    /// For a search: the rules that hide files from it.
+    pub walls: Option<Walls>,
     pub tool: FileTool,
 }
 
@@ -49,8 +52,6 @@ pub(crate) struct Outcome {
 /// Each holds a message for the model.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Failure {
-    /// The mount is read-only.
-    Refused(String),
     TooLarge(String),
     Full(String),
     Other(String),
@@ -92,7 +93,15 @@ impl Failure {
     fn from_io(error: &io::Error, verb: &str, path: &Path) -> Self {
         let message = format!("Cannot {verb} {}: {error}.", path.display());
         match error.kind() {
-            io::ErrorKind::ReadOnlyFilesystem => Self::Refused(message),
+            _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => {
+                Self::Other(format!(
+                    "Cannot {verb} {}: its symbolic links form a loop, or lead through /proc/self. Use Bash.",
+                    path.display()
+                ))
+            }
+            io::ErrorKind::PermissionDenied => {
+                Self::Other(format!("{message} Check its mode and owner with ls -l."))
+            }
             io::ErrorKind::FileTooLarge => {
                 Self::TooLarge(format!("{message} The file is unchanged."))
             }
@@ -116,7 +125,7 @@ pub(crate) fn serve(request: &[u8]) -> Vec<u8> {
     serde_json::to_vec(&reply).unwrap_or_default()
 }
 
-fn run(Request { path, seen, tool }: Request) -> Reply {
+fn run(Request { path, seen, walls, tool }: Request) -> Reply {
     let path = Path::new(OsStr::from_bytes(&path));
     if tool.writes() && tool.path().ends_with('/') {
         return Err(Failure::Other(format!("{} names a folder. Name a file.", tool.path())));
@@ -125,13 +134,29 @@ fn run(Request { path, seen, tool }: Request) -> Reply {
         FileTool::Read(input) => read::run(path, input),
         FileTool::Write(input) => edit::write(path, &input.content, seen),
         FileTool::Edit(input) => edit::edit(path, &input.edits, seen),
-        FileTool::Glob(input) => {
-            glob::run(path, input).map(|result| Outcome { result, seen: None })
-        }
-        FileTool::Grep(input) => {
-            grep::run(path, input).map(|result| Outcome { result, seen: None })
-        }
+        FileTool::Glob(input) => glob::run(path, input, walls.unwrap_or_default())
+            .map(|result| Outcome { result, seen: None }),
+        FileTool::Grep(input) => grep::run(path, input, walls.unwrap_or_default())
+            .map(|result| Outcome { result, seen: None }),
     }
+}
+
+/// Adds an allow rule to a settings file. This one runs in the server, in a folder that commands
+/// can write, so it follows no link.
+pub(crate) fn save_allow_rule(path: &Path, rule: &str) -> Result<(), String> {
+    let original = match open_regular(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        file => Some(file.map_err(|error| error.to_string())?),
+    };
+    let text = original
+        .as_ref()
+        .map(|file| io::read_to_string(file.take(MAX_EDIT_BYTES)))
+        .transpose()
+        .map_err(|error| error.to_string())?;
+    let text = text.unwrap_or_else(|| "{\n}\n".into());
+    let updated = toolcell_policy::with_allow_rule(&path.display().to_string(), &text, rule)
+        .map_err(|problem| problem.message)?;
+    atomic::write(path, updated.as_bytes(), original.as_ref()).map_err(|error| error.to_string())
 }
 
 /// Refuses symbolic links: the server has resolved them, so one that is met now was swapped in.

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use ignore::{DirEntry, WalkBuilder, WalkState};
 use rustix::fs::OFlags;
+use toolcell_policy::Walls;
 
 use super::{Failure, open_exactly};
 use crate::lock;
@@ -14,9 +15,17 @@ use crate::lock;
 /// As many as ripgrep uses.
 const MAX_THREADS: usize = 12;
 
-/// A walk of `root` that includes hidden files and follows no links.
-pub(super) fn walker(root: &Path) -> Result<WalkBuilder, Failure> {
-    let metadata = open_exactly(root, OFlags::PATH).and_then(|file| file.metadata());
+/// A walk of `root` that includes hidden files and follows no links. It leaves out what `walls`
+/// hide and what `skips` names.
+pub(super) fn walker(
+    root: &Path,
+    walls: Walls,
+    skips: impl Fn(&DirEntry, bool) -> bool + Send + Sync + 'static,
+) -> Result<WalkBuilder, Failure> {
+    let metadata = open_exactly(root, OFlags::PATH).and_then(|file| {
+        rustix::fs::access(root, rustix::fs::Access::READ_OK)?;
+        file.metadata()
+    });
     let metadata = metadata.map_err(|error| Failure::from_io(&error, "search", root))?;
     if !metadata.is_dir() && !metadata.is_file() {
         return Err(Failure::Other(format!("{} is neither a file nor a folder.", root.display())));
@@ -24,6 +33,11 @@ pub(super) fn walker(root: &Path) -> Result<WalkBuilder, Failure> {
     let mut builder = WalkBuilder::new(root);
     let cpus = rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize);
     builder.hidden(false).threads(cpus.min(MAX_THREADS));
+    let root = root.to_owned();
+    builder.filter_entry(move |entry| {
+        let is_dir = entry.file_type().is_some_and(|kind| kind.is_dir());
+        !skips(entry, is_dir) && !walls.hides_from_search(&root, entry.path(), is_dir)
+    });
     Ok(builder)
 }
 

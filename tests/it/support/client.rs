@@ -206,6 +206,24 @@ impl Cell {
         self.call("Edit", json!({"file_path": path, "old_string": old, "new_string": new}))
     }
 
+    /// The next `permission/request`.
+    pub fn question(&self) -> Value {
+        self.server.receive(|message| message["method"] == "permission/request")
+    }
+
+    pub fn answer(&self, question: &Value, answer: Value) {
+        self.server.send_line(
+            json!({"jsonrpc": "2.0", "id": question["id"], "result": answer}).to_string(),
+        );
+    }
+
+    /// Makes a call that must ask once.
+    pub fn call_answering(&self, name: &str, input: Value, answer: Value) -> Reply {
+        let id = self.start_call(name, input);
+        self.answer(&self.question(), answer);
+        self.finish_call(id)
+    }
+
     /// Starts a background job, and returns its id.
     #[track_caller]
     pub fn job(&self, command: &str) -> Value {

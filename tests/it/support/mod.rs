@@ -19,11 +19,11 @@ macro_rules! as_both {
     ($(fn $name:ident($world:ident) $body:block)*) => {$(
         mod $name {
             use super::*;
-            fn run($world: &World) $body
+            fn test_body($world: &World) $body
             #[test]
-            fn root() { run(&World::new(Who::Root)) }
+            fn root() { test_body(&World::new(Who::Root)) }
             #[test]
-            fn user() { run(&World::new(Who::User)) }
+            fn user() { test_body(&World::new(Who::User)) }
         }
     )*};
 }

@@ -1,0 +1,197 @@
+//! The way from a call to its permission: hooks, then the decision, then the user.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use toolcell_policy::{Access, Decision, HookEvent, Mode, Policy, Question, Resolved, Verdict};
+
+use crate::call::Call;
+use crate::cell::Cell;
+use crate::client::{PermissionRequest, Remember};
+use crate::error::Error;
+use crate::hooks::Heard;
+use crate::result::{Action, Denial, ToolResult};
+use crate::tools::Tool;
+use crate::{files, lock};
+
+/// A call that may run.
+pub(crate) struct Admitted<'a> {
+    pub tool: Tool,
+    /// The call's own, or what a hook replaced it with.
+    pub input: Cow<'a, Value>,
+    /// For a file tool, the file that was judged.
+    pub file: Option<Resolved>,
+}
+
+/// What an approval was given for.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Approved {
+    File(Access, PathBuf),
+    Command(String),
+}
+
+impl Approved {
+    fn of(decision: &Decision, input: &Value) -> Self {
+        match &decision.file {
+            Some((access, file)) => Self::File(*access, file.path.clone()),
+            None => Self::Command(input["command"].as_str().unwrap_or_default().into()),
+        }
+    }
+}
+
+impl Cell {
+    /// Decides a call of any tool. This runs nothing, not even hooks.
+    pub async fn check(&self, tool: &str, input: &Value) -> Result<Decision, Error> {
+        let mut decision = self.consult(tool, input, Policy::decide).await?;
+        if decision.verdict == Verdict::Ask
+            && lock(&self.approved).contains(&Approved::of(&decision, input))
+        {
+            decision.verdict = Verdict::Allow;
+            decision.reason.push_str(", and the user has approved it for this cell");
+        }
+        Ok(decision)
+    }
+
+    pub(crate) async fn consult<'a, T>(
+        &'a self,
+        tool: &str,
+        input: &Value,
+        question: impl FnOnce(&'a Policy, &Question<'_>) -> T,
+    ) -> Result<T, Error> {
+        let (mode, instance) = (self.mode().await, self.instance().await?);
+        Ok(self.rules.ask(
+            Some(instance.sandbox.root()),
+            mode,
+            &self.shell.state().cwd,
+            (tool, input),
+            question,
+        ))
+    }
+
+    /// The inner error is the result to answer with. `notes` gathers what hooks tell the model.
+    pub(crate) async fn admit<'a>(
+        &self,
+        call: &'a Call,
+        notes: &mut Vec<String>,
+    ) -> Result<Result<Admitted<'a>, ToolResult>, Error> {
+        let mut input = Cow::Borrowed(&call.input);
+        let mut tool = Tool::parse(&call.name, &input);
+        let mut heard = match tool {
+            Ok(_) => self.run_hooks(HookEvent::PreToolUse, call, &input, Value::default).await?,
+            Err(_) => Heard::default(),
+        };
+        let mut has_asked_hooks = false;
+        loop {
+            notes.append(&mut heard.notes);
+            if let Some(replacement) = heard.updated_input.take() {
+                tool = Tool::parse(&call.name, &replacement);
+                input = Cow::Owned(replacement);
+            }
+            if let Err(message) = tool {
+                return Ok(Err(ToolResult::failure(message)));
+            }
+            let decision =
+                self.with_hooks_verdict(self.check(&call.name, &input).await?, &heard).await;
+
+            if decision.verdict == Verdict::Ask && !std::mem::replace(&mut has_asked_hooks, true) {
+                let suggestions = || json!({ "permission_suggestions": suggestions(&decision) });
+                let answer =
+                    self.run_hooks(HookEvent::PermissionRequest, call, &input, suggestions).await?;
+                heard = if answer.verdict.is_some() {
+                    answer
+                } else {
+                    Heard { verdict: heard.verdict, ..answer }
+                };
+                continue;
+            }
+            let answer = match decision.verdict {
+                Verdict::Allow => Ok(()),
+                Verdict::Ask => self.ask_user(call, &input, &decision).await,
+                Verdict::Deny => Err(String::new()),
+            };
+            return Ok(match answer {
+                Ok(()) => tool
+                    .map(|tool| Admitted { tool, input, file: decision.file.map(|(_, file)| file) })
+                    .map_err(ToolResult::failure),
+                Err(outcome) => Err(ToolResult::refusal(denial(&call.name, decision, &outcome))),
+            });
+        }
+    }
+
+    /// A hook can always tighten a decision, but can allow only what merely lacked an allow rule.
+    async fn with_hooks_verdict(&self, mut decision: Decision, heard: &Heard) -> Decision {
+        let Some(mut hook) = heard.verdict.clone() else { return decision };
+        if hook.verdict == Verdict::Ask && self.mode().await == Mode::DontAsk {
+            hook.verdict = Verdict::Deny;
+        }
+        // A hook in the cell is within reach of the cell's commands, so it cannot lead out of it.
+        let leaves_cell =
+            decision.file.as_ref().is_some_and(|(access, file)| file.place.is_beyond_cell(*access));
+        let may_allow = decision.is_only_unlisted && (self.hooks_on_host || !leaves_cell);
+        let is_stricter = hook.verdict != Verdict::Allow && hook.verdict > decision.verdict;
+        if is_stricter || (may_allow && hook.verdict == Verdict::Allow) {
+            let file = decision.file.take();
+            decision = hook.into();
+            decision.file = file;
+        }
+        decision
+    }
+
+    /// The error says how the question ended, as the end of a sentence.
+    async fn ask_user(
+        &self,
+        call: &Call,
+        input: &Value,
+        decision: &Decision,
+    ) -> Result<(), String> {
+        let request = PermissionRequest {
+            name: call.name.clone(),
+            input: input.clone(),
+            reason: decision.reason.clone(),
+            rule: decision.rule.clone(),
+            source: decision.source.clone(),
+            suggested_rule: decision.suggested_rule.clone(),
+        };
+        let remember = tokio::select! {
+            () = call.cancel.cancelled() => return Err(", and the call was cancelled before anyone answered".into()),
+            answer = self.approver.ask(request) => answer?,
+        };
+        if remember.is_some() {
+            lock(&self.approved).insert(Approved::of(decision, input));
+        }
+        if remember == Some(Remember::Local) {
+            let file = self.rules.policy.local_settings_file();
+            let saved = match &decision.suggested_rule {
+                Some(rule) => files::save_allow_rule(&file, rule),
+                None => Err("no allow rule can lift this question".into()),
+            };
+            if let Err(cause) = saved {
+                self.note(format!(
+                    "The approval holds for this cell, but was not saved to {}: {cause}.",
+                    file.display()
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn suggestions(decision: &Decision) -> Vec<Value> {
+    let split =
+        decision.suggested_rule.as_deref().and_then(|rule| rule.strip_suffix(')')?.split_once('('));
+    let suggestion = split.map(|(tool, content)| {
+        json!({ "type": "addRules", "rules": [{ "toolName": tool, "ruleContent": content }], "behavior": "allow", "destination": "localSettings" })
+    });
+    suggestion.into_iter().collect()
+}
+
+fn denial(tool: &str, decision: Decision, outcome: &str) -> Denial {
+    let (action, target) = match decision.file {
+        Some((Access::Read, file)) => (Action::Read, file.path.display().to_string()),
+        Some((Access::Write, file)) => (Action::Write, file.path.display().to_string()),
+        None => (Action::Call, tool.into()),
+    };
+    let Decision { rule, source, reason, hint, .. } = decision;
+    Denial { action, target, rule, source, reason: reason + outcome, hint }
+}

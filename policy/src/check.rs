@@ -1,0 +1,158 @@
+//! The checks of `toolcell check`: all that loading a file finds, and advice beyond that.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::files::Access;
+use crate::problem::{Problem, ProblemKind};
+use crate::rule::{Label, Rules};
+use crate::secrets;
+use crate::settings::json::{self, Json, Node};
+use crate::settings::{Layer, Locations, Origin, Scope, read_settings_file};
+
+/// Comparing rules is quadratic, so longer lists are compared only in part.
+const MAX_COMPARED_RULES: usize = 2000;
+
+/// Everything that is wrong with a settings file or an `.mcp.json`, by line.
+pub fn check_file(path: &Path, locations: &Locations) -> Vec<Problem> {
+    let name = path.display().to_string();
+    let missing = || Problem::new(ProblemKind::BrokenFile, &name, None, "there is no such file");
+    let root = match read_settings_file(path)
+        .and_then(|text| json::parse(&name, &text.ok_or_else(missing)?))
+    {
+        Ok(root) => root,
+        Err(problem) => return vec![problem],
+    };
+    let mut problems = Vec::new();
+    find_secrets(&name, "", &root, &mut problems);
+
+    if path.file_name().is_none_or(|file| file != ".mcp.json") {
+        let is_users =
+            crate::files::real_path(&locations.workdir.join(path)).starts_with(&locations.user_dir);
+        let origin =
+            Origin::of_file(if is_users { Scope::User } else { Scope::Project }, path, locations);
+        let layer = Layer::read(origin, &root, locations);
+        problems.extend(advise(&layer, &root));
+        problems.extend(layer.problems.into_iter().chain(layer.hook_problems));
+    }
+    problems.sort_by_key(|problem| problem.line);
+    problems.dedup();
+    problems
+}
+
+fn find_secrets(file: &str, key: &str, node: &Node, problems: &mut Vec<Problem>) {
+    match &node.value {
+        Json::Text(text)
+            if !secrets::find(text).is_empty()
+                || (secrets::is_secret_name(key) && secrets::is_literal(text)) =>
+        {
+            let message = format!(
+                "a secret is written out under {key:?}; refer to a variable instead, and replace the secret if it was shared"
+            );
+            problems.push(Problem::new(ProblemKind::Secret, file, node.line, message));
+        }
+        Json::List(items) => {
+            // In a list of arguments, a flag names the value after it.
+            let flags = [None].into_iter().chain(items.iter().map(|item| {
+                item.text().filter(|text| text.starts_with("--") && !text.contains([' ', '=']))
+            }));
+            flags
+                .zip(items)
+                .for_each(|(flag, item)| find_secrets(file, flag.unwrap_or(key), item, problems));
+        }
+        Json::Object(fields) => {
+            fields.iter().for_each(|(key, value)| find_secrets(file, key, value, problems))
+        }
+        _ => {}
+    }
+}
+
+fn advise(layer: &Layer, root: &Node) -> Vec<Problem> {
+    let at = |kind, label: &Label, message: String| {
+        Problem::new(kind, &label.source, label.line, message)
+    };
+    let (allow, ask, deny) =
+        (&layer.widenings.allow, &layer.restrictions.ask, &layer.restrictions.deny);
+    let mut problems = Vec::new();
+    if let Some(label) = allow.for_call("Bash", &Value::Null) {
+        problems.push(at(
+            ProblemKind::AllowsEverything,
+            label,
+            format!("{} allows every command; list the ones that you use", label.text),
+        ));
+    }
+    // The local file adds to the shared one, so it needs no deny list of its own.
+    if deny.is_empty()
+        && layer.restrictions.unreadable.is_empty()
+        && !layer.origin.name.ends_with(".local.json")
+    {
+        let permissions = root.get("permissions");
+        let line =
+            permissions.and_then(|node| node.get("deny")).or(permissions).unwrap_or(root).line;
+        problems.push(Problem::new(
+            ProblemKind::NoDenyRules,
+            &layer.origin.name,
+            line,
+            "the deny list is empty; `toolcell init` shows a starting point",
+        ));
+    }
+    for (weaker, stronger, kind) in
+        [(allow, deny, "deny"), (allow, ask, "ask"), (ask, deny, "deny")]
+    {
+        for (label, winner) in shadowed(weaker, stronger) {
+            problems.push(at(
+                ProblemKind::Shadowed,
+                label,
+                format!(
+                    "{} never applies: the {kind} rule {} comes first",
+                    label.text, winner.text
+                ),
+            ));
+        }
+    }
+    problems
+}
+
+/// The rules of `weaker` that match nothing but what one of `stronger` matches.
+fn shadowed<'a>(weaker: &'a Rules, stronger: &'a Rules) -> Vec<(&'a Label, &'a Label)> {
+    let whole_tool = |tool| stronger.for_call(tool, &Value::Null);
+    let mut found = Vec::new();
+    for rule in weaker.commands.iter().take(MAX_COMPARED_RULES) {
+        let covering = stronger
+            .commands
+            .iter()
+            .take(MAX_COMPARED_RULES)
+            .find(|other| other.pattern.covers(&rule.pattern));
+        found.extend(
+            covering
+                .map(|other| &other.label)
+                .or(whole_tool("Bash"))
+                .map(|winner| (&rule.label, winner)),
+        );
+    }
+    for (access, tool) in [(Access::Read, "Read"), (Access::Write, "Edit")] {
+        for rule in weaker.paths(access).iter().take(MAX_COMPARED_RULES) {
+            let covering = stronger.paths(access).iter().take(MAX_COMPARED_RULES).find(|other| {
+                other.label.text == rule.label.text || other.pattern.covers(&rule.pattern)
+            });
+            found.extend(
+                covering
+                    .map(|other| &other.label)
+                    .or(whole_tool(tool))
+                    .map(|winner| (&rule.label, winner)),
+            );
+        }
+    }
+    for rule in weaker.calls.iter().take(MAX_COMPARED_RULES) {
+        let same = stronger
+            .calls
+            .iter()
+            .take(MAX_COMPARED_RULES)
+            .find(|other| other.label.text == rule.label.text)
+            .map(|other| &other.label);
+        let tool = rule.label.text.split('(').next().unwrap_or_default();
+        found.extend(same.or(whole_tool(tool)).map(|winner| (&rule.label, winner)));
+    }
+    found
+}

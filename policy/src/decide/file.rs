@@ -1,0 +1,220 @@
+//! Decisions on reading or writing one path, for file tools and for the files that a command names.
+
+use std::path::{Path, PathBuf};
+
+use super::{Decision, Question, Verdict, invalid_input};
+use crate::files::{Access, Place, Resolved, normalize};
+use crate::mode::Mode;
+use crate::policy::Policy;
+use crate::rule::{self, Rules};
+use crate::walls::Obstacle;
+
+/// A path by both of its names. A restriction needs one of them to match, and an allow rule both.
+pub(super) struct Target {
+    pub access: Access,
+    pub written: PathBuf,
+    pub resolved: Resolved,
+}
+
+impl Target {
+    pub fn new(question: &Question<'_>, path: &Path, access: Access) -> Self {
+        Self { access, written: normalize(path), resolved: question.files.resolve(path, access) }
+    }
+
+    fn is_beyond_cell(&self) -> bool {
+        self.resolved.place.is_beyond_cell(self.access)
+    }
+
+    fn names(&self) -> impl Iterator<Item = &Path> {
+        let written = (self.written != self.resolved.path).then_some(self.written.as_path());
+        written.into_iter().chain([self.resolved.path.as_path()])
+    }
+}
+
+impl Policy {
+    fn target_of(&self, question: &Question<'_>, access: Access) -> Option<Target> {
+        let is_search = matches!(question.tool, "Grep" | "Glob");
+        let key = match question.tool {
+            "Grep" | "Glob" => "path",
+            "NotebookEdit" => "notebook_path",
+            "LSP" => "filePath",
+            _ => "file_path",
+        };
+        let path = Path::new(question.input[key].as_str().or(is_search.then_some("."))?);
+        let in_home = path.strip_prefix("~").map(|rest| self.locations.home.join(rest));
+        let mut target =
+            Target::new(question, &in_home.unwrap_or_else(|_| question.cwd.join(path)), access);
+        target.resolved.is_dir |= is_search;
+        Some(target)
+    }
+
+    pub(super) fn file_matches(
+        &self,
+        rules: &Rules,
+        question: &Question<'_>,
+        access: Access,
+    ) -> bool {
+        let target = self.target_of(question, access);
+        target.is_some_and(|target| {
+            target
+                .names()
+                .any(|name| rules.for_path(access, name, target.resolved.is_dir).is_some())
+        })
+    }
+
+    pub(super) fn decide_file_tool(&self, question: &Question<'_>, access: Access) -> Decision {
+        let Some(target) = self.target_of(question, access) else {
+            return invalid_input("it names no file");
+        };
+        let mode = question.mode;
+        // In Claude Code a Read deny does not reach NotebookEdit.
+        let denied = match question.tool {
+            "NotebookEdit" => target.names().find_map(|name| {
+                Some(Obstacle::rule(
+                    Verdict::Deny,
+                    self.walls.deny.for_path(access, name, false)?,
+                    name.display(),
+                ))
+            }),
+            _ => self.restriction_on(&target, Verdict::Deny),
+        };
+        let obstacle = denied
+            .or_else(|| self.wall_before(&target, mode))
+            .or_else(|| self.restriction_on(&target, Verdict::Ask))
+            .or_else(|| self.guard_on(&target, mode != Mode::BypassPermissions));
+        let decision = match (obstacle, self.allow.for_call(question.tool, question.input)) {
+            (Some(obstacle), _) => obstacle.into(),
+            // A tool's name alone says nothing about leaving the cell.
+            (None, Some(label)) if !target.is_beyond_cell() => {
+                Decision::allow_by(label, format_args!("this {} call", question.tool))
+            }
+            (None, _) => self.permit(&target, mode),
+        };
+        Decision { file: Some((access, target.resolved)), ..decision }
+    }
+
+    pub(super) fn restriction_on(&self, target: &Target, verdict: Verdict) -> Option<Obstacle> {
+        target.names().find_map(|name| {
+            self.walls.path_rule(verdict, target.access, name, target.resolved.is_dir)
+        })
+    }
+
+    /// What no answer from the user can lift.
+    fn wall_before(&self, target: &Target, mode: Mode) -> Option<Obstacle> {
+        let Resolved { path, place, .. } = &target.resolved;
+        if *place == Place::Private {
+            return None;
+        }
+        if mode == Mode::Plan && target.access == Access::Write {
+            let hint = "Describe the change instead; only the user can leave plan mode.";
+            return Some(Obstacle::built_in(
+                Verdict::Deny,
+                "plan mode",
+                "nothing can be changed in plan mode",
+                hint,
+            ));
+        }
+        let (setting, source) = match target.access {
+            Access::Read => {
+                ("blockReadsOutsideWorkingDirectories", &self.switches.reads_outside_blocked)
+            }
+            Access::Write => {
+                ("blockWritesOutsideWorkingDirectories", &self.switches.writes_outside_blocked)
+            }
+        };
+        if let Some(source) = source.as_ref().filter(|_| !self.is_in_working_dirs(path)) {
+            let blocked = Obstacle::built_in(
+                Verdict::Deny,
+                setting,
+                outside(path),
+                "The user can add its folder to additionalDirectories.",
+            );
+            return Some(Obstacle { source: source.clone(), ..blocked });
+        }
+        // bypassPermissions skips questions, and only a question or a rule leads out of the cell.
+        (mode == Mode::BypassPermissions && target.is_beyond_cell() && self.allow_rule_for(target).is_none()).then(|| {
+            let hint = format!("Use a path in {}, or /tmp for scratch files; or the user can add the allow rule {}.", self.locations.workdir.display(), self.suggest(target));
+            Obstacle::built_in(Verdict::Deny, "outside the cell", outside(path), hint)
+        })
+    }
+
+    pub(super) fn guard_on(&self, target: &Target, protected_too: bool) -> Option<Obstacle> {
+        if target.access == Access::Read || target.resolved.place == Place::Private {
+            return None;
+        }
+        target.names().find_map(|name| self.walls.guarded(name)).or_else(|| {
+            let name =
+                target.names().find(|name| protected_too && self.walls.guard.is_protected(name))?;
+            let reason = format!("{} configures tools that run on the host", name.display());
+            Some(Obstacle::built_in(
+                Verdict::Ask,
+                "protected path",
+                reason,
+                "The user must approve it; no allow rule can.",
+            ))
+        })
+    }
+
+    /// Decides a path that nothing restricts.
+    pub(super) fn permit(&self, target: &Target, mode: Mode) -> Decision {
+        let Resolved { path, place, .. } = &target.resolved;
+        let is_read = target.access == Access::Read;
+        let is_working = self.is_in_working_dirs(path);
+        let is_granted = || {
+            self.grants.iter().any(|grant| {
+                grant.is_explicit
+                    && (is_read || grant.writable)
+                    && target.written.starts_with(&grant.path)
+            })
+        };
+        let is_ours = is_working || (!target.is_beyond_cell() && is_granted());
+        if *place == Place::Private {
+            Decision::allow(
+                "the cell's own files",
+                format!("{} is private to the cell", path.display()),
+            )
+        } else if is_read && is_ours {
+            Decision::allow(
+                "reads in the working directories",
+                format!("{} is open to the agent", path.display()),
+            )
+        } else if let Some(label) = self.allow_rule_for(target) {
+            Decision::allow_by(label, path.display())
+        } else if (mode == Mode::AcceptEdits && is_ours)
+            || (mode == Mode::BypassPermissions && !target.is_beyond_cell())
+        {
+            Decision::allow_by_mode(mode)
+        } else {
+            let reason = if is_working {
+                format!("no rule allows editing {}", path.display())
+            } else {
+                outside(path)
+            };
+            Decision::unlisted(mode, reason, Some(self.suggest(target)))
+        }
+    }
+
+    fn allow_rule_for(&self, target: &Target) -> Option<&rule::Label> {
+        let is_dir = target.resolved.is_dir;
+        // What may be edited may be read.
+        let allowing = |name: &Path| {
+            self.allow
+                .for_path(target.access, name, is_dir)
+                .or_else(|| self.allow.for_path(Access::Write, name, is_dir))
+        };
+        target.names().map(allowing).reduce(Option::and)?
+    }
+
+    fn suggest(&self, target: &Target) -> String {
+        let tool = if target.access == Access::Read { "Read" } else { "Edit" };
+        let path = &target.resolved.path;
+        format!(
+            "{tool}(/{})",
+            rule::escape(path.strip_prefix(&self.locations.workdir).unwrap_or(path))
+        )
+    }
+}
+
+fn outside(path: &Path) -> String {
+    format!("{} is outside the working directories", path.display())
+}

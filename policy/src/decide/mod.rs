@@ -1,0 +1,192 @@
+//! From a tool call to a decision: deny rules, then ask rules, then the mode, then allow rules.
+
+mod bash;
+mod file;
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::files::{Access, Files, Resolved};
+use crate::mode::Mode;
+use crate::policy::Policy;
+use crate::rule::{self, Label};
+use crate::settings::{Hook, HookEvent};
+use crate::walls::{BUILT_IN, Obstacle};
+
+/// Claude Code's tools that touch nothing outside the conversation.
+const HARMLESS_TOOLS: [&str; 7] =
+    ["Agent", "Task", "TodoWrite", "TaskOutput", "BashOutput", "TaskStop", "KillShell"];
+
+/// What becomes of a call. A greater one is stricter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// It runs.
+    Allow,
+    /// It runs if the user agrees.
+    Ask,
+    /// It does not run.
+    Deny,
+}
+
+/// A tool call, and the circumstances that it is judged in.
+pub struct Question<'a> {
+    /// The tool's name, which may be any.
+    pub tool: &'a str,
+    /// Its input.
+    pub input: &'a Value,
+    /// The mode in force.
+    pub mode: Mode,
+    /// Where relative paths start.
+    pub cwd: &'a Path,
+    /// The file system.
+    pub files: &'a dyn Files,
+}
+
+/// A verdict, and how it came about.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Decision {
+    /// What becomes of the call.
+    #[serde(rename = "decision")]
+    pub verdict: Verdict,
+    /// The rule as it was written, or the name of a built-in one.
+    pub rule: String,
+    /// The file that holds the rule, or `built in`.
+    pub source: String,
+    /// Why the rule applies.
+    pub reason: String,
+    /// The narrowest way to allow the call; empty if it is allowed.
+    #[serde(skip)]
+    pub hint: String,
+    /// An allow rule that would spare this question, if one can.
+    pub suggested_rule: Option<String>,
+    /// Whether the question is asked only because nothing allows the call, so that a hook may.
+    #[serde(skip)]
+    pub is_only_unlisted: bool,
+    /// The file that was judged. A file tool must work on this very path.
+    #[serde(skip)]
+    pub file: Option<(Access, Resolved)>,
+}
+
+impl From<Obstacle> for Decision {
+    fn from(Obstacle { verdict, rule, source, reason, hint }: Obstacle) -> Self {
+        Self {
+            verdict,
+            rule,
+            source,
+            reason,
+            hint,
+            suggested_rule: None,
+            is_only_unlisted: false,
+            file: None,
+        }
+    }
+}
+
+impl Decision {
+    fn allow(rule: &str, reason: impl Into<String>) -> Self {
+        Obstacle::built_in(Verdict::Allow, rule, reason, "").into()
+    }
+
+    fn allow_by(label: &Label, subject: impl std::fmt::Display) -> Self {
+        Self {
+            source: label.source.clone(),
+            ..Self::allow(&label.text, format!("{subject} matches an allow rule"))
+        }
+    }
+
+    fn allow_by_mode(mode: Mode) -> Self {
+        Self::allow(&format!("{mode} mode"), format!("{mode} mode runs it unasked"))
+    }
+
+    /// The question that is left when no rule has spoken.
+    fn unlisted(mode: Mode, reason: String, suggested_rule: Option<String>) -> Self {
+        let hint = match &suggested_rule {
+            Some(rule) => format!("The user must approve it, or add the allow rule {rule}."),
+            None => "The user must approve it; or write it more simply.".into(),
+        };
+        let ask = Obstacle::built_in(Verdict::Ask, &format!("{mode} mode"), reason, hint);
+        Self { suggested_rule, is_only_unlisted: true, ..ask.into() }
+    }
+}
+
+impl Policy {
+    /// Decides a call. This runs nothing, and changes nothing.
+    pub fn decide(&self, question: &Question<'_>) -> Decision {
+        let Question { tool, input, mode, .. } = *question;
+        let mut decision = match (tool, rule::access_of(tool)) {
+            ("Bash", _) => self.decide_bash(question),
+            (_, Some(access)) => self.decide_file_tool(question, access),
+            _ => self.decide_other(question),
+        };
+        // A rule on the call as a whole comes before any other of its verdict.
+        for verdict in [Verdict::Ask, Verdict::Deny] {
+            if let Some(label) = self
+                .walls
+                .rules(verdict)
+                .for_call(tool, input)
+                .filter(|_| verdict >= decision.verdict)
+            {
+                decision = Decision {
+                    file: decision.file,
+                    ..Obstacle::rule(verdict, label, format_args!("this {tool} call")).into()
+                };
+            }
+        }
+        if mode == Mode::DontAsk && decision.verdict == Verdict::Ask {
+            decision.verdict = Verdict::Deny;
+            decision.reason.push_str(", and dontAsk mode refuses instead of asking");
+        }
+        decision
+    }
+
+    fn decide_other(&self, &Question { tool, input, mode, .. }: &Question<'_>) -> Decision {
+        let host = input["url"].as_str().and_then(rule::host_of).filter(|_| tool == "WebFetch");
+        if tool == "WebFetch" && host.is_none() {
+            return invalid_input("its url names no host");
+        }
+        if let Some(label) = self.allow.for_call(tool, input) {
+            Decision::allow_by(label, format_args!("this {tool} call"))
+        } else if mode == Mode::BypassPermissions || HARMLESS_TOOLS.contains(&tool) {
+            Decision::allow_by_mode(mode)
+        } else {
+            let suggestion =
+                host.map_or_else(|| tool.into(), |host| format!("WebFetch(domain:{host})"));
+            Decision::unlisted(mode, format!("no rule allows this {tool} call"), Some(suggestion))
+        }
+    }
+
+    /// The hooks to run for a call at `event`. One that is defined twice runs once.
+    pub fn hooks_for(&self, event: HookEvent, question: &Question<'_>) -> Vec<&Hook> {
+        let mut hooks: Vec<&Hook> = Vec::new();
+        for hook in
+            self.hooks.iter().filter(|hook| hook.event == event && hook.matches_tool(question.tool))
+        {
+            let applies = hook.condition.as_ref().is_none_or(|rules| {
+                rules.for_call(question.tool, question.input).is_some()
+                    || match rule::access_of(question.tool) {
+                        Some(access) => self.file_matches(rules, question, access),
+                        None => question.tool == "Bash" && bash::may_match(rules, question),
+                    }
+            });
+            if applies && !hooks.iter().any(|other| other.program == hook.program) {
+                hooks.push(hook);
+            }
+        }
+        hooks
+    }
+}
+
+fn invalid_input(why: &str) -> Decision {
+    Obstacle {
+        verdict: Verdict::Deny,
+        rule: "invalid input".into(),
+        source: BUILT_IN.into(),
+        reason: why.into(),
+        hint: "Correct the input.".into(),
+    }
+    .into()
+}

@@ -1,0 +1,94 @@
+//! Files that the host runs or trusts later.
+//!
+//! A *guarded* path asks in every mode. A *protected* one is Claude Code's longer list, which asks
+//! in every mode but `bypassPermissions`.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::rule::PathPattern;
+
+/// Guarded at the root of each working directory.
+const GUARDED_AT_ROOT: [&str; 5] = [".claude", ".mcp.json", ".envrc", ".vscode", ".idea"];
+const PROTECTED_DIRS: [&str; 8] =
+    [".git", ".vscode", ".idea", ".husky", ".cargo", ".devcontainer", ".yarn", ".mvn"];
+const PROTECTED_FILES: &str = ".gitconfig .gitmodules .bashrc .bash_profile .bash_login .bash_aliases .bash_logout \
+    .zshrc .zprofile .zshenv .zlogin .zlogout .profile .envrc .npmrc .yarnrc .yarnrc.yml .pnp.cjs .pnp.loader.mjs \
+    .pnpmfile.cjs bunfig.toml .bunfig.toml .bazelrc .bazelversion .bazeliskrc .pre-commit-config.yaml lefthook.yml \
+    lefthook.yaml .lefthook.yml .lefthook.yaml gradle-wrapper.properties maven-wrapper.properties .devcontainer.json \
+    .ripgreprc pyrightconfig.json .mcp.json .claude.json";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Guard {
+    /// The working directories.
+    pub roots: Vec<PathBuf>,
+    /// The settings files and hook scripts in use.
+    pub in_use: Vec<PathBuf>,
+    /// What trusted settings have lifted.
+    pub lifted: Vec<PathPattern>,
+}
+
+fn names(path: &Path) -> Vec<&str> {
+    path.iter().map(|name| name.to_str().unwrap_or("?")).collect()
+}
+
+impl Guard {
+    /// Why `path` is guarded, if it is.
+    pub fn reason(&self, path: &Path) -> Option<&'static str> {
+        let is_at_root = |root: &PathBuf| match path.strip_prefix(root).map(names).as_deref() {
+            Ok([".claude", "plans" | "worktrees", ..]) => false,
+            Ok([first, ..]) => GUARDED_AT_ROOT.contains(first),
+            _ => false,
+        };
+        let reason = if self.in_use.iter().any(|file| file == path) {
+            "toolcell takes its settings or a hook from it"
+        } else if self.roots.iter().any(is_at_root) {
+            "programs on the host run or trust what it holds"
+        } else if is_git_control_file(path) {
+            "git on the host runs what it names"
+        } else {
+            return None;
+        };
+        (!self.lifted.iter().any(|pattern| pattern.matches(path, true))).then_some(reason)
+    }
+
+    pub fn is_protected(&self, path: &Path) -> bool {
+        // A project that itself lies in such a folder is not protected from top to bottom.
+        let below_root = self
+            .roots
+            .iter()
+            .filter_map(|root| path.strip_prefix(root).ok())
+            .min_by_key(|rest| rest.as_os_str().len());
+        let lower = below_root.unwrap_or(path).to_string_lossy().to_lowercase();
+        let names: Vec<&str> = lower.split('/').collect();
+        let is_protected_dir = |at: usize| match names[at..] {
+            [".claude", "worktrees" | "plans" | "memory" | "agent-memory", ..] => false,
+            [".claude", ..] | [".config", "git", ..] => true,
+            _ => PROTECTED_DIRS.contains(&names[at]),
+        };
+        ((0..names.len()).any(is_protected_dir)
+            || PROTECTED_FILES.split(' ').any(|file| names.last() == Some(&file)))
+            && !self.lifted.iter().any(|pattern| pattern.matches(path, true))
+    }
+}
+
+/// A repository's hooks, its config, and the files that point git at other ones.
+fn is_git_control_file(path: &Path) -> bool {
+    let names = names(path);
+    let Some(at) = names.iter().rposition(|name| name.eq_ignore_ascii_case(".git")) else {
+        return false;
+    };
+    let is_control = |rest: &[&str]| match rest {
+        ["hooks", .., last] => !last.ends_with(".sample"),
+        ["hooks" | "config" | "config.worktree" | "commondir"]
+        | ["worktrees", _, "config.worktree" | "commondir" | "gitdir"] => true,
+        _ => false,
+    };
+    match &names[at + 1..] {
+        [] => true,
+        // A submodule's name can have any number of parts.
+        ["modules", rest @ ..] => (1..rest.len()).any(|start| is_control(&rest[start..])),
+        rest => is_control(rest),
+    }
+}

@@ -1,0 +1,115 @@
+//! The merged settings of a cell.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::mode::Mode;
+use crate::problem::Problem;
+use crate::rule::Rules;
+use crate::settings::{self, Hook, Locations, Sources};
+use crate::walls::Walls;
+
+/// Everything that the settings say, read once. A command cannot loosen it by changing a file.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub(crate) locations: Locations,
+    pub(crate) walls: Walls,
+    pub(crate) allow: Rules,
+    pub(crate) switches: Switches,
+    pub(crate) grants: Vec<PathGrant>,
+    pub(crate) hooks: Vec<Hook>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) withheld_env: Vec<String>,
+    pub(crate) problems: Vec<Problem>,
+}
+
+/// The settings that have one value. Each restriction holds the source that set it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Switches {
+    pub default_mode: Option<Mode>,
+    pub bypass_disabled: Option<String>,
+    pub reads_outside_blocked: Option<String>,
+    pub writes_outside_blocked: Option<String>,
+    pub bash_asks: Option<String>,
+}
+
+/// A part of the host that trusted settings add to the cell's view.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathGrant {
+    /// As the settings name it; it may not exist, and may have links in it.
+    pub path: PathBuf,
+    /// Whether commands may change it.
+    pub writable: bool,
+    /// Whether it was asked for by name, so that its absence deserves a warning.
+    pub is_explicit: bool,
+}
+
+impl Policy {
+    /// Reads and merges the settings. The error is the first problem that would drop a restriction.
+    pub fn load(locations: &Locations, sources: &Sources) -> Result<Self, Problem> {
+        let policy = settings::load(locations, sources);
+        match policy.problems.iter().find(|problem| problem.kind.stops_open()) {
+            Some(problem) => Err(problem.clone()),
+            None => Ok(policy),
+        }
+    }
+
+    /// What was skipped or looks wrong.
+    pub fn warnings(&self) -> &[Problem] {
+        &self.problems
+    }
+
+    /// The mode for a cell that names none.
+    pub fn default_mode(&self) -> Mode {
+        self.switches.default_mode.filter(|&mode| self.forbids(mode).is_none()).unwrap_or_default()
+    }
+
+    /// The settings file that forbids `mode`, if one does.
+    pub fn forbids(&self, mode: Mode) -> Option<&str> {
+        self.switches.bypass_disabled.as_deref().filter(|_| mode == Mode::BypassPermissions)
+    }
+
+    /// Whether every call of a tool is denied, so that a model need not hear of it.
+    pub fn denies_tool(&self, tool: &str) -> bool {
+        self.walls.deny.for_call(tool, &serde_json::Value::Null).is_some()
+    }
+
+    /// The working directory, then the additional ones.
+    pub fn working_dirs(&self) -> &[PathBuf] {
+        &self.walls.guard.roots
+    }
+
+    /// What the cell should see besides the working directory.
+    pub fn grants(&self) -> &[PathGrant] {
+        &self.grants
+    }
+
+    /// What holds for every process.
+    pub fn walls(&self) -> &Walls {
+        &self.walls
+    }
+
+    /// The hooks, without duplicates.
+    pub fn hooks(&self) -> &[Hook] {
+        &self.hooks
+    }
+
+    /// The variables that the settings set.
+    pub fn env(&self) -> &BTreeMap<String, String> {
+        &self.env
+    }
+
+    /// The variables that must not reach the cell.
+    pub fn withheld_env(&self) -> &[String] {
+        &self.withheld_env
+    }
+
+    /// Where an approval that is to last is saved.
+    pub fn local_settings_file(&self) -> PathBuf {
+        self.locations.local_file()
+    }
+
+    pub(crate) fn is_in_working_dirs(&self, path: &Path) -> bool {
+        self.working_dirs().iter().any(|dir| path.starts_with(dir))
+    }
+}

@@ -1,0 +1,47 @@
+//! The pattern of a `WebFetch(domain:...)` rule.
+
+use super::RuleError;
+use super::wildcard::Wildcard;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct DomainPattern {
+    any_subdomain: bool,
+    labels: Vec<Wildcard>,
+}
+
+impl DomainPattern {
+    pub fn parse(pattern: &str) -> Result<Self, RuleError> {
+        let pattern = pattern.trim().trim_end_matches('.').to_ascii_lowercase();
+        let is_host =
+            pattern.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.*[]:".contains(&byte));
+        let has_port = pattern.contains(':') && !pattern.ends_with(']');
+        if !is_host || has_port || pattern.split('.').any(str::is_empty) {
+            return Err(RuleError::Domain);
+        }
+        let mut labels = pattern.split('.').peekable();
+        let any_subdomain = labels.next_if_eq(&"*").is_some();
+        Ok(Self { any_subdomain, labels: labels.map(Wildcard::new).collect() })
+    }
+
+    /// `host` is as [`host_of`] returns it.
+    pub fn matches(&self, host: &str) -> bool {
+        let labels: Vec<&str> = host.split('.').collect();
+        let length_fits = if self.any_subdomain {
+            labels.len() > self.labels.len()
+        } else {
+            labels.len() == self.labels.len()
+        };
+        length_fits
+            && self
+                .labels
+                .iter()
+                .rev()
+                .zip(labels.iter().rev())
+                .all(|(pattern, label)| pattern.matches(label))
+    }
+}
+
+/// The host that a browser would contact, in lower case and without a final dot.
+pub(crate) fn host_of(url: &str) -> Option<String> {
+    Some(url::Url::parse(url).ok()?.host_str()?.trim_end_matches('.').to_ascii_lowercase())
+}

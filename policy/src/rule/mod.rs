@@ -1,0 +1,316 @@
+//! The grammar of permission rules.
+
+mod domain;
+mod path;
+mod wildcard;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub(crate) use self::domain::{DomainPattern, host_of};
+pub(crate) use self::path::{Anchors, PathPattern, escape};
+pub(crate) use self::wildcard::{CommandPattern, Wildcard};
+use crate::files::Access;
+
+const MAX_RULE_BYTES: usize = 16 << 10;
+pub(crate) const READING_TOOLS: [&str; 4] = ["Read", "Grep", "Glob", "LSP"];
+pub(crate) const EDITING_TOOLS: [&str; 4] = ["Edit", "Write", "MultiEdit", "NotebookEdit"];
+/// Inputs that `Tool(name:value)` cannot match: they have a syntax of their own.
+const MAIN_INPUTS: [&str; 5] = ["command", "file_path", "path", "notebook_path", "url"];
+/// For tools whose rules hold free text, only these names make `name:value` a parameter.
+const BASH_INPUTS: [&str; 4] =
+    ["timeout", "description", "run_in_background", "dangerouslyDisableSandbox"];
+const FILE_TOOL_INPUTS: [&str; 17] = [
+    "offset", "limit", "pages", "content", "old_string", "new_string", "replace_all", "pattern",
+    "glob", "type", "output_mode", "head_limit", "multiline", "context", "cell_id", "cell_type",
+    "edit_mode",
+];
+
+/// Why a rule cannot be parsed.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum RuleError {
+    #[error("it is empty")]
+    Empty,
+    #[error("it is longer than 16 KiB, or holds a NUL")]
+    Size,
+    #[error("write it as Tool or Tool(pattern)")]
+    Shape,
+    #[error("its parentheses are empty; write the tool's name alone to mean every call")]
+    EmptyPattern,
+    #[error("tool names are case-sensitive; write {0}")]
+    Case(&'static str),
+    #[error("in an allow rule, a name may hold `*` only after mcp__server__")]
+    AllowGlob,
+    #[error("an MCP tool or a name with `*` takes only name:value, and only in a deny or ask rule")]
+    OnlyParameters,
+    #[error("name:value does not work for {0}; write the pattern alone")]
+    MainInput(String),
+    #[error("only a relative path in a deny or ask rule can be negated with `!`")]
+    Negation,
+    #[error("{0}")]
+    Path(&'static str),
+    #[error("write WebFetch(domain:example.com), with an ASCII host name and nothing else")]
+    Domain,
+}
+
+/// What a rule matches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Matcher {
+    Call(CallPattern),
+    Command(CommandPattern),
+    Path(Access, PathPattern),
+    /// `!pattern`.
+    Exemption(Access, PathPattern),
+}
+
+/// A pattern that needs nothing but the call itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum CallPattern {
+    Tool(Wildcard),
+    Parameter {
+        tool: Wildcard,
+        name: String,
+        value: Wildcard,
+    },
+    Domain(DomainPattern),
+    /// As in `Agent(Explore)` and `Skill(review *)`.
+    Subject {
+        tool: String,
+        subject: CommandPattern,
+    },
+}
+
+/// Splits `Tool(pattern)`. `Tool(*)` has no pattern.
+pub(crate) fn split(text: &str) -> Result<(&str, Option<&str>), RuleError> {
+    let text = text.trim();
+    if text.is_empty() {
+        return Err(RuleError::Empty);
+    }
+    if text.len() > MAX_RULE_BYTES || text.contains('\0') {
+        return Err(RuleError::Size);
+    }
+    let (tool, pattern) = match text.split_once('(') {
+        Some((tool, rest)) => (tool, Some(rest.strip_suffix(')').ok_or(RuleError::Shape)?.trim())),
+        None => (text, None),
+    };
+    if tool.is_empty()
+        || !tool.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.*".contains(&byte))
+    {
+        return Err(RuleError::Shape);
+    }
+    let mut known = READING_TOOLS.into_iter().chain(EDITING_TOOLS).chain(["Bash", "WebFetch"]);
+    if let Some(name) = known.find(|name| *name != tool && name.eq_ignore_ascii_case(tool)) {
+        return Err(RuleError::Case(name));
+    }
+    match pattern {
+        Some("") => Err(RuleError::EmptyPattern),
+        _ => Ok((tool, pattern.filter(|pattern| *pattern != "*"))),
+    }
+}
+
+pub(crate) fn access_of(tool: &str) -> Option<Access> {
+    let reads = READING_TOOLS.contains(&tool).then_some(Access::Read);
+    reads.or(EDITING_TOOLS.contains(&tool).then_some(Access::Write))
+}
+
+/// `restricts` is set for deny and ask rules. One rule can have two readings, or none that counts.
+pub(crate) fn parse(
+    text: &str,
+    restricts: bool,
+    anchors: &Anchors<'_>,
+) -> Result<Vec<Matcher>, RuleError> {
+    let (tool, pattern) = split(text)?;
+    let Some(pattern) = pattern else { return parse_name(tool, restricts) };
+    let access = access_of(tool);
+    let mut matchers =
+        Vec::from_iter(parse_parameter(tool, pattern, restricts)?.map(Matcher::Call));
+    let is_parameter = !matchers.is_empty();
+
+    match (tool, access) {
+        ("Bash", _) => matchers.push(Matcher::Command(CommandPattern::new(
+            &pattern.replace("\\(", "(").replace("\\)", ")"),
+        ))),
+        (_, Some(_)) | ("WebFetch", _) if is_parameter => {}
+        // Claude Code never consults a path on the other file tools, so it must allow nothing here.
+        (_, Some(_)) if !restricts && tool != "Read" && tool != "Edit" => {}
+        (_, Some(access)) => matchers.push(match pattern.strip_prefix('!') {
+            None => Matcher::Path(access, PathPattern::parse(pattern, anchors, restricts)?),
+            Some("") => return Err(RuleError::Negation),
+            Some(exempt) => {
+                let pattern = Some(PathPattern::parse(exempt, anchors, true)?)
+                    .filter(|pattern| restricts && pattern.is_relative());
+                Matcher::Exemption(access, pattern.ok_or(RuleError::Negation)?)
+            }
+        }),
+        ("WebFetch", _) => {
+            let domain =
+                DomainPattern::parse(pattern.strip_prefix("domain:").ok_or(RuleError::Domain)?)?;
+            matchers.push(Matcher::Call(CallPattern::Domain(domain)));
+        }
+        _ if tool.starts_with("mcp__") || tool.contains('*') => {
+            if !is_parameter {
+                return Err(RuleError::OnlyParameters);
+            }
+        }
+        _ => matchers.push(Matcher::Call(CallPattern::Subject {
+            tool: tool.into(),
+            subject: CommandPattern::new(pattern),
+        })),
+    }
+    Ok(matchers)
+}
+
+fn parse_name(tool: &str, restricts: bool) -> Result<Vec<Matcher>, RuleError> {
+    let server_and_tool = tool.strip_prefix("mcp__").map(|rest| rest.split_once("__"));
+    let has_literal_server = server_and_tool
+        .flatten()
+        .is_some_and(|(server, _)| !server.is_empty() && !server.contains('*'));
+    if !restricts && tool.contains('*') && !has_literal_server {
+        return Err(RuleError::AllowGlob);
+    }
+    let names: Vec<String> = match tool {
+        "Read" => READING_TOOLS.map(String::from).into(),
+        "Edit" => EDITING_TOOLS.map(String::from).into(),
+        _ if server_and_tool == Some(None) => vec![tool.into(), format!("{tool}__*")],
+        _ => vec![tool.into()],
+    };
+    Ok(names.iter().map(|name| Matcher::Call(CallPattern::Tool(Wildcard::new(name)))).collect())
+}
+
+fn parse_parameter(
+    tool: &str,
+    pattern: &str,
+    restricts: bool,
+) -> Result<Option<CallPattern>, RuleError> {
+    let Some((name, value)) = pattern.split_once(':').filter(|_| restricts) else {
+        return Ok(None);
+    };
+    // `Bash(command:*)` is about the shell's `command` builtin.
+    if MAIN_INPUTS.contains(&name) && (tool, value) != ("Bash", "*") {
+        return Err(RuleError::MainInput(name.into()));
+    }
+    let is_input = match tool {
+        "Bash" => BASH_INPUTS.contains(&name),
+        "WebFetch" => name == "prompt",
+        _ if access_of(tool).is_some() => FILE_TOOL_INPUTS.contains(&name),
+        _ => {
+            !name.is_empty()
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        }
+    };
+    Ok(is_input.then(|| CallPattern::Parameter {
+        tool: Wildcard::new(tool),
+        name: name.into(),
+        value: Wildcard::new(value.trim()),
+    }))
+}
+
+impl CallPattern {
+    pub fn matches(&self, called: &str, input: &Value) -> bool {
+        match self {
+            Self::Tool(tool) => tool.matches(called),
+            Self::Parameter { tool, name, value } => {
+                tool.matches(called)
+                    && match &input[name] {
+                        Value::String(text) => value.matches(text),
+                        scalar @ (Value::Bool(_) | Value::Number(_)) => {
+                            value.matches(&scalar.to_string())
+                        }
+                        _ => false,
+                    }
+            }
+            Self::Domain(domain) => {
+                called == "WebFetch"
+                    && input["url"]
+                        .as_str()
+                        .and_then(host_of)
+                        .is_some_and(|host| domain.matches(&host))
+            }
+            Self::Subject { tool, subject } => {
+                let mut subjects = ["subagent_type", "skill", "command", "query"]
+                    .into_iter()
+                    .filter_map(|name| input[name].as_str());
+                tool == called && subjects.any(|text| subject.matches(text))
+            }
+        }
+    }
+}
+
+/// A rule as its author wrote it, and where.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Label {
+    pub text: String,
+    pub source: String,
+    pub line: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Rule<P> {
+    pub pattern: P,
+    pub label: Label,
+}
+
+/// The rules of one verdict.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Rules {
+    pub commands: Vec<Rule<CommandPattern>>,
+    pub reads: Vec<Rule<PathPattern>>,
+    pub writes: Vec<Rule<PathPattern>>,
+    /// Of no use inside a cell, which sees processes and not calls.
+    #[serde(skip)]
+    pub calls: Vec<Rule<CallPattern>>,
+}
+
+impl Rules {
+    pub fn paths(&self, access: Access) -> &[Rule<PathPattern>] {
+        if access == Access::Read { &self.reads } else { &self.writes }
+    }
+
+    fn paths_mut(&mut self, access: Access) -> &mut Vec<Rule<PathPattern>> {
+        if access == Access::Read { &mut self.reads } else { &mut self.writes }
+    }
+
+    pub fn add(&mut self, matcher: Matcher, label: &Label) {
+        match matcher {
+            Matcher::Call(pattern) => self.calls.push(Rule { pattern, label: label.clone() }),
+            Matcher::Command(pattern) => self.commands.push(Rule { pattern, label: label.clone() }),
+            Matcher::Path(access, pattern) => {
+                self.paths_mut(access).push(Rule { pattern, label: label.clone() })
+            }
+            Matcher::Exemption(access, exemption) => {
+                let earlier =
+                    self.paths_mut(access).iter_mut().filter(|rule| rule.pattern.is_relative());
+                earlier.for_each(|rule| rule.pattern.exempt(&exemption));
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.calls.is_empty()
+            && self.commands.is_empty()
+            && self.reads.is_empty()
+            && self.writes.is_empty()
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.commands.extend(other.commands);
+        self.reads.extend(other.reads);
+        self.writes.extend(other.writes);
+        self.calls.extend(other.calls);
+    }
+
+    pub fn for_call(&self, tool: &str, input: &Value) -> Option<&Label> {
+        self.calls.iter().find(|rule| rule.pattern.matches(tool, input)).map(|rule| &rule.label)
+    }
+
+    pub fn for_command(&self, command: &str) -> Option<&Label> {
+        self.commands.iter().find(|rule| rule.pattern.matches(command)).map(|rule| &rule.label)
+    }
+
+    pub fn for_path(&self, access: Access, path: &std::path::Path, is_dir: bool) -> Option<&Label> {
+        self.paths(access)
+            .iter()
+            .find(|rule| rule.pattern.matches(path, is_dir))
+            .map(|rule| &rule.label)
+    }
+}

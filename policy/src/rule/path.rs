@@ -1,0 +1,323 @@
+//! The pattern of a `Read(...)` or `Edit(...)` rule: gitignore syntax, below an anchor.
+
+use std::borrow::Cow;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::RuleError;
+
+/// One bit for each segment, and one for the end, must fit in `States`.
+const MAX_SEGMENTS: usize = 63;
+/// The set of segments that could come next.
+type States = u64;
+
+/// The folders that patterns start from.
+pub(crate) struct Anchors<'a> {
+    /// For `p` and `./p`.
+    pub workdir: &'a Path,
+    /// For `/p`; it depends on the file that the rule is in.
+    pub slash: &'a Path,
+    /// For `~/p`.
+    pub home: &'a Path,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+struct Glob(glob::Pattern);
+
+impl TryFrom<String> for Glob {
+    type Error = glob::PatternError;
+
+    fn try_from(pattern: String) -> Result<Self, Self::Error> {
+        glob::Pattern::new(&pattern).map(Self)
+    }
+}
+
+impl From<Glob> for String {
+    fn from(glob: Glob) -> Self {
+        glob.0.as_str().into()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Segment {
+    AnyDepth,
+    Name(String),
+    /// `*text`, the commonest glob by far.
+    Suffix(String),
+    Glob(Glob),
+}
+
+/// Matches a path, and with a folder all that is inside it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PathPattern {
+    /// The anchor, with the plain names that follow it.
+    base: PathBuf,
+    segments: Vec<Segment>,
+    /// It ended in `/` or `/**`, so it names a folder.
+    dir_only: bool,
+    is_relative: bool,
+    /// The `!` patterns that came after it.
+    exemptions: Vec<PathPattern>,
+    /// Narrower paths that are readable although they lie inside a match.
+    reopened: Vec<PathBuf>,
+}
+
+impl PathPattern {
+    /// A restriction reaches further than an allow rule: `src/**` and `./name` match at any depth.
+    pub fn parse(pattern: &str, anchors: &Anchors<'_>, restricts: bool) -> Result<Self, RuleError> {
+        let (anchor, rest, is_relative) = match pattern.as_bytes() {
+            [b'/', b'/', ..] => (Path::new("/"), &pattern[2..], false),
+            [b'~'] | [b'~', b'/', ..] => (anchors.home, &pattern[1..], false),
+            [b'/', ..] => (anchors.slash, pattern, false),
+            _ => (anchors.workdir, pattern, true),
+        };
+        let mut names: Vec<&str> =
+            rest.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+        let mut dir_only = rest.ends_with('/');
+        while names.pop_if(|name| *name == "**").is_some() {
+            dir_only = true;
+        }
+        let is_bare_name = is_relative && names.len() == 1 && names[0] != "..";
+        if is_bare_name && (restricts || !rest.contains('/')) {
+            names.insert(0, "**");
+        }
+        let mut parsed = Self::from_names(anchor, &names)?;
+        (parsed.dir_only, parsed.is_relative) = (dir_only && !names.is_empty(), is_relative);
+        Ok(parsed)
+    }
+
+    /// A path of the `sandbox.filesystem` settings, in which `/p` is absolute and `p` is anchored.
+    pub fn parse_sandbox_path(path: &str, anchors: &Anchors<'_>) -> Result<Self, RuleError> {
+        let anchored = match path.as_bytes() {
+            [] => return Err(RuleError::Empty),
+            [b'~'] | [b'~', b'/', ..] => path.to_owned(),
+            _ => format!("/{path}"),
+        };
+        Ok(Self { dir_only: false, ..Self::parse(&anchored, anchors, true)? })
+    }
+
+    fn from_names(anchor: &Path, names: &[&str]) -> Result<Self, RuleError> {
+        let (mut base, mut segments) = (anchor.to_owned(), Vec::new());
+        for &name in names {
+            match parse_segment(name)? {
+                _ if name == ".." && segments.is_empty() => drop(base.pop()),
+                _ if name == ".." => return Err(RuleError::Path("`..` cannot follow a wildcard")),
+                Segment::Name(name) if segments.is_empty() => base.push(name),
+                Segment::AnyDepth if segments.last() == Some(&Segment::AnyDepth) => {}
+                segment => segments.push(segment),
+            }
+        }
+        if segments.len() > MAX_SEGMENTS {
+            return Err(RuleError::Path("it has more than 63 parts after its first wildcard"));
+        }
+        Ok(Self {
+            base,
+            segments,
+            dir_only: false,
+            is_relative: false,
+            exemptions: Vec::new(),
+            reopened: Vec::new(),
+        })
+    }
+
+    pub fn base(&self) -> &Path {
+        &self.base
+    }
+
+    /// The one path that it names, if it has no wildcard.
+    pub fn as_literal(&self) -> Option<&Path> {
+        self.segments.is_empty().then_some(&self.base)
+    }
+
+    pub fn is_relative(&self) -> bool {
+        self.is_relative
+    }
+
+    pub fn with_base(&self, base: PathBuf) -> Self {
+        Self { base, ..self.clone() }
+    }
+
+    pub fn exempt(&mut self, exemption: &Self) {
+        self.exemptions.push(exemption.clone());
+    }
+
+    pub fn reopen(&mut self, path: &Path) {
+        if path.parent().is_some_and(|parent| self.matches(parent, true)) {
+            self.reopened.push(path.into());
+        }
+    }
+
+    /// `path` must be absolute and normal.
+    pub fn matches(&self, path: &Path, is_dir: bool) -> bool {
+        // As in gitignore, an exemption cannot reach into a folder that is itself matched.
+        let is_exempt = |end: usize| {
+            self.exemptions.iter().any(|exemption| {
+                exemption
+                    .any_match(path, is_dir, |at| at == end || (exemption.dir_only && at < end))
+            })
+        };
+        self.any_match(path, is_dir, |end| !is_exempt(end))
+            && !self.reopened.iter().any(|open| path.starts_with(open))
+    }
+
+    /// Whether this matches all that `other` does. It may miss that it does, but never claims it wrongly.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.exemptions.is_empty()
+            && self.matches(&other.base, other.dir_only || !other.segments.is_empty())
+    }
+
+    /// Whether something inside `dir` that is not yet matched along with `dir` could match.
+    pub fn may_match_inside(&self, dir: &Path) -> bool {
+        self.states_inside(dir).is_none_or(|states| states != 0)
+    }
+
+    /// Whether all that this matches inside the folder `from` would still match inside `to`.
+    pub fn survives_move(&self, from: &Path, to: &Path) -> bool {
+        let (before, after) = (self.states_inside(from), self.states_inside(to));
+        let is_plain = self
+            .exemptions
+            .iter()
+            .all(|exemption| exemption.states_inside(from) == exemption.states_inside(to))
+            && !self.reopened.iter().any(|open| open.starts_with(to) || to.starts_with(open));
+        before == Some(0)
+            || (is_plain && before.zip(after).is_some_and(|(before, after)| before & !after == 0))
+    }
+
+    /// Whether something inside `dir` is readable although `dir` is matched.
+    pub fn reopens_inside(&self, dir: &Path) -> bool {
+        self.reopened.iter().any(|open| open.starts_with(dir))
+    }
+
+    /// The segments that could match a child of `dir`, or `None` if the base lies below `dir`.
+    fn states_inside(&self, dir: &Path) -> Option<States> {
+        match self.names_below_base(dir) {
+            Some(names) => Some(
+                names.fold(self.close(1), |states, (name, _)| self.step(states, &name))
+                    & !self.end(),
+            ),
+            None if self.base.starts_with(dir) => None,
+            None => Some(0),
+        }
+    }
+
+    /// Whether `accept` takes the byte length of any ancestor of `path`, or `path`, that matches.
+    fn any_match(&self, path: &Path, is_dir: bool, accept: impl Fn(usize) -> bool) -> bool {
+        let Some(names) = self.names_below_base(path) else { return false };
+        let length = path.as_os_str().len();
+        let is_match = |states: States, end: usize| {
+            states & self.end() != 0 && (!self.dir_only || is_dir || end < length) && accept(end)
+        };
+        let mut states = self.close(1);
+        if is_match(states, self.base.as_os_str().len()) {
+            return true;
+        }
+        for (name, end) in names {
+            states = self.step(states, &name);
+            if states == 0 || is_match(states, end) {
+                return states != 0;
+            }
+        }
+        false
+    }
+
+    /// Each name after the base, with the offset in `path` at which it ends.
+    fn names_below_base<'a>(
+        &self,
+        path: &'a Path,
+    ) -> Option<impl Iterator<Item = (Cow<'a, str>, usize)> + use<'a>> {
+        let base = self.base.as_os_str().as_bytes();
+        let base = base.strip_suffix(b"/").unwrap_or(base);
+        let rest = path
+            .as_os_str()
+            .as_bytes()
+            .strip_prefix(base)
+            .filter(|rest| matches!(rest.first(), None | Some(b'/')))?;
+        let mut end = base.len();
+        Some(rest.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(move |name| {
+            end += 1 + name.len();
+            (String::from_utf8_lossy(name), end)
+        }))
+    }
+
+    fn end(&self) -> States {
+        1 << self.segments.len()
+    }
+
+    fn step(&self, states: States, name: &str) -> States {
+        let mut next = 0;
+        for (index, segment) in
+            self.segments.iter().enumerate().filter(|(index, _)| states >> index & 1 == 1)
+        {
+            next |= match segment {
+                Segment::AnyDepth => 1 << index,
+                Segment::Name(exact) => States::from(exact == name) << (index + 1),
+                Segment::Suffix(suffix) => States::from(name.ends_with(suffix)) << (index + 1),
+                Segment::Glob(glob) => States::from(glob.0.matches(name)) << (index + 1),
+            };
+        }
+        self.close(next)
+    }
+
+    /// `**` may stand for no folder at all.
+    fn close(&self, states: States) -> States {
+        let skippable = self
+            .segments
+            .iter()
+            .enumerate()
+            .filter(|(_, segment)| matches!(segment, Segment::AnyDepth));
+        skippable.fold(states, |states, (index, _)| states | (states >> index & 1) << (index + 1))
+    }
+}
+
+/// Translates gitignore's spelling to the `glob` crate's.
+fn parse_segment(name: &str) -> Result<Segment, RuleError> {
+    if name == "**" {
+        return Ok(Segment::AnyDepth);
+    }
+    let (mut glob, mut literal, mut wildcards) = (String::new(), String::new(), 0);
+    let mut characters = name.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
+            '*' | '?' | '[' => {
+                wildcards += 1;
+                glob.push(character);
+                while character == '*' && characters.next_if_eq(&'*').is_some() {}
+                if character == '[' {
+                    glob.extend(characters.next_if(|next| matches!(next, '^' | '!')).map(|_| '!'));
+                    glob.extend(characters.next());
+                    glob.extend(std::iter::from_fn(|| characters.next_if(|next| *next != ']')));
+                    glob.push(characters.next().ok_or(RuleError::Path(
+                        "a `[` is not closed; write a plain one as `\\[`",
+                    ))?);
+                }
+            }
+            _ => {
+                let plain = if character == '\\' { characters.next() } else { Some(character) };
+                let plain = plain.ok_or(RuleError::Path("it ends in a backslash"))?;
+                literal.push(plain);
+                glob.push_str(&glob::Pattern::escape(plain.encode_utf8(&mut [0; 4])));
+            }
+        }
+    }
+    match wildcards {
+        0 if matches!(literal.as_str(), "." | "..") && literal != name => {
+            Err(RuleError::Path("`.` and `..` cannot be escaped"))
+        }
+        0 => Ok(Segment::Name(literal)),
+        1 if name.starts_with('*') => Ok(Segment::Suffix(literal)),
+        _ => glob
+            .try_into()
+            .map(Segment::Glob)
+            .map_err(|_| RuleError::Path("it has an invalid `[...]` range")),
+    }
+}
+
+/// `path` as a pattern that matches nothing else.
+pub(crate) fn escape(path: &Path) -> String {
+    let escaped =
+        |character| "*?[]\\".contains(character).then_some('\\').into_iter().chain([character]);
+    path.to_string_lossy().chars().flat_map(escaped).collect()
+}

@@ -1,0 +1,177 @@
+//! Finds, reads and merges Claude Code's settings.
+
+mod hooks;
+pub(crate) mod json;
+mod layer;
+mod merge;
+mod reader;
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use self::hooks::{Hook, HookEvent, HookProgram};
+use self::json::Node;
+pub use self::json::{read_settings_file, with_allow_rule};
+pub(crate) use self::layer::{Layer, Origin, Scope};
+use crate::policy::Policy;
+use crate::problem::{Problem, ProblemKind};
+
+/// The folders that settings are found in and refer to. All are absolute and free of links.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Locations {
+    /// The primary working directory.
+    pub workdir: PathBuf,
+    /// The user's home folder.
+    pub home: PathBuf,
+    /// The folder of the user's own settings.
+    pub user_dir: PathBuf,
+    /// The folder of the administrator's settings.
+    pub managed_dir: PathBuf,
+}
+
+/// A settings file that can be left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SettingSource {
+    /// `~/.claude/settings.json`.
+    User,
+    /// `.claude/settings.json` in the working directory.
+    Project,
+    /// `.claude/settings.local.json` at the root of the repository.
+    Local,
+}
+
+/// Settings from the operator, which are trusted.
+#[derive(Clone, Debug)]
+pub enum Given {
+    /// A file, which must exist.
+    File(PathBuf),
+    /// Settings under a name for decisions to cite.
+    Inline(String, Value),
+}
+
+/// Which settings to load. The managed ones always are.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// The operator's, highest first.
+    pub given: Vec<Given>,
+    /// The usual files.
+    pub files: Vec<SettingSource>,
+    /// Whether the project's files may do more than tighten.
+    pub trust_project: bool,
+}
+
+impl Sources {
+    /// These settings, and none of the usual files.
+    pub fn given(name: &str, settings: Value) -> Self {
+        Self { given: vec![Given::Inline(name.into(), settings)], ..Self::default() }
+    }
+}
+
+impl Locations {
+    /// The standard places.
+    pub fn new(workdir: PathBuf, home: PathBuf) -> Self {
+        Self {
+            workdir,
+            user_dir: home.join(".claude"),
+            home,
+            managed_dir: "/etc/claude-code".into(),
+        }
+    }
+
+    /// A `.git` above the project that anyone could have made, as in `/tmp`, does not count.
+    pub(crate) fn local_file(&self) -> PathBuf {
+        use std::os::unix::fs::MetadataExt;
+        let owner = |path: &Path| path.symlink_metadata().map(|metadata| metadata.uid()).ok();
+        let is_root = |dir: &&Path| {
+            owner(&dir.join(".git")).is_some_and(|uid| Some(uid) == owner(&self.workdir))
+        };
+        self.workdir
+            .ancestors()
+            .find(is_root)
+            .unwrap_or(&self.workdir)
+            .join(".claude/settings.local.json")
+    }
+
+    fn managed_files(&self) -> Vec<PathBuf> {
+        let drop_ins = std::fs::read_dir(self.managed_dir.join("managed-settings.d"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut files: Vec<PathBuf> = drop_ins
+            .map(|entry| entry.path())
+            .filter(|path| path.extension().is_some_and(|end| end == "json"))
+            .collect();
+        files.sort_by(|a, b| b.cmp(a));
+        files.push(self.managed_dir.join("managed-settings.json"));
+        files
+    }
+
+    /// The usual files that are asked for, highest first.
+    fn usual_files(&self, wanted: &[SettingSource]) -> Vec<(Scope, PathBuf)> {
+        let user_file = self.user_dir.join("settings.json");
+        let mut files = vec![
+            (SettingSource::Local, Scope::Project, self.local_file()),
+            (
+                SettingSource::Local,
+                Scope::Project,
+                self.workdir.join(".claude/settings.local.json"),
+            ),
+            (SettingSource::Project, Scope::Project, self.workdir.join(".claude/settings.json")),
+            (SettingSource::User, Scope::User, user_file),
+        ];
+        files.dedup();
+        files
+            .into_iter()
+            .filter(|(source, ..)| wanted.contains(source))
+            .map(|(_, scope, file)| (scope, file))
+            .collect()
+    }
+}
+
+pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
+    let (mut layers, mut problems, mut in_use) = (Vec::new(), Vec::new(), Vec::new());
+    let mut add_file = |scope, path: &Path, layers: &mut Vec<Layer>| {
+        let origin = Origin::of_file(scope, path, locations);
+        let text = read_settings_file(path).and_then(|text| match text {
+            None if scope == Scope::Given => Err(Problem::new(
+                ProblemKind::BrokenFile,
+                &origin.name,
+                None,
+                "there is no such file",
+            )),
+            text => Ok(text),
+        });
+        match text.and_then(|text| text.map(|text| json::parse(&origin.name, &text)).transpose()) {
+            Ok(root) => layers.extend(root.map(|root| Layer::read(origin, &root, locations))),
+            Err(problem) => problems.push(problem),
+        }
+        in_use.push(path.to_owned());
+    };
+
+    for file in locations.managed_files() {
+        add_file(Scope::Managed, &file, &mut layers);
+    }
+    for given in &sources.given {
+        match given {
+            Given::File(path) => add_file(Scope::Given, path, &mut layers),
+            Given::Inline(name, value) => {
+                let origin = Origin {
+                    scope: Scope::Given,
+                    name: name.clone(),
+                    anchor: locations.workdir.clone(),
+                };
+                layers.push(Layer::read(origin, &Node::from_value(value), locations));
+            }
+        }
+    }
+    for (scope, file) in locations.usual_files(&sources.files) {
+        add_file(scope, &file, &mut layers);
+    }
+    let mut policy = merge::merge(layers, locations, sources.trust_project, in_use);
+    policy.problems.splice(..0, problems);
+    policy
+}

@@ -1,0 +1,67 @@
+//! `toolcell check`: a gate for settings files in CI.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use toolcell_executor::{Problem, check_file, locations};
+
+use super::{printable, say};
+use crate::cli::CheckArguments;
+
+const USUAL_FILES: [&str; 3] =
+    [".claude/settings.json", ".claude/settings.local.json", ".mcp.json"];
+
+pub fn run(arguments: CheckArguments) -> io::Result<u8> {
+    let mut files = arguments.files;
+    if files.is_empty() {
+        files.extend(
+            USUAL_FILES
+                .map(PathBuf::from)
+                .into_iter()
+                .filter(|file| file.symlink_metadata().is_ok()),
+        );
+    }
+    let mut problems = Vec::new();
+    for file in &files {
+        problems.extend(check_file(file, &locations(&project_of(file)?)));
+    }
+    let errors = problems.iter().filter(|problem| problem.kind.is_error()).count();
+    let warnings = problems.len() - errors;
+    let fails = errors > 0 || (arguments.strict && warnings > 0);
+
+    if arguments.json {
+        let described = |problem: &Problem| {
+            let mut fields = json!(problem);
+            fields["severity"] = severity(problem).into();
+            fields
+        };
+        let problems: Vec<Value> = problems.iter().map(described).collect();
+        say(
+            json!({ "ok": !fails, "files": files.len(), "errors": errors, "warnings": warnings, "problems": problems }),
+        );
+    } else {
+        for problem in &problems {
+            say(printable(&format!(
+                "{}:{}: {}: {}",
+                problem.file,
+                problem.line.unwrap_or(1),
+                severity(problem),
+                problem.message
+            )));
+        }
+        say(format_args!("files: {}, errors: {errors}, warnings: {warnings}", files.len()));
+    }
+    Ok(fails.into())
+}
+
+fn severity(problem: &Problem) -> &'static str {
+    if problem.kind.is_error() { "error" } else { "warning" }
+}
+
+/// The folder that holds the file's `.claude`, or else the current one.
+fn project_of(file: &Path) -> io::Result<PathBuf> {
+    let absolute = std::path::absolute(file)?;
+    let project = absolute.parent().filter(|dir| dir.ends_with(".claude")).and_then(Path::parent);
+    project.and_then(|dir| dir.canonicalize().ok()).map_or_else(std::env::current_dir, Ok)
+}

@@ -1,0 +1,42 @@
+//! `toolcell explain`: the decision on one call, and why.
+
+use serde_json::{Value, json};
+use toolcell_executor::{Error, Rulebook};
+
+use super::{printable, say, warn};
+use crate::cli::ExplainArguments;
+
+pub fn run(arguments: ExplainArguments) -> Result<u8, Error> {
+    let rules = Rulebook::load(&arguments.policy.into_options()?)?;
+    rules.warnings().iter().for_each(|warning| warn(warning));
+    let decision = rules.explain(&arguments.tool, &input_of(&arguments.tool, &arguments.input));
+    let fields = json!(decision);
+    if arguments.json {
+        say(fields);
+        return Ok(0);
+    }
+    say(fields["decision"].as_str().unwrap_or_default());
+    for (name, text) in [
+        ("reason", &decision.reason),
+        ("rule", &decision.rule),
+        ("source", &decision.source),
+        ("hint", &decision.hint),
+    ] {
+        if !text.is_empty() {
+            say(format_args!("  {name:<7}{}", printable(text)));
+        }
+    }
+    Ok(0)
+}
+
+/// A JSON object is the whole input; anything else is the tool's main field.
+fn input_of(tool: &str, text: &str) -> Value {
+    let key = match tool {
+        "Read" | "Write" | "Edit" | "MultiEdit" => "file_path",
+        "NotebookEdit" => "notebook_path",
+        "Glob" | "Grep" => "path",
+        "WebFetch" => "url",
+        _ => "command",
+    };
+    serde_json::from_str(text).ok().filter(Value::is_object).unwrap_or_else(|| json!({ key: text }))
+}

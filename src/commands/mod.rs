@@ -1,0 +1,33 @@
+//! The subcommands for people. Each returns the status to exit with.
+
+pub mod check;
+pub mod explain;
+pub mod init;
+pub mod run;
+
+use std::io::Write;
+
+/// Text from a file or a command, made safe for a terminal.
+pub fn printable(text: &str) -> String {
+    let is_safe = |character: char| {
+        !character.is_control() && !('\u{202a}'..='\u{2069}').contains(&character)
+    };
+    text.chars()
+        .map(|character| {
+            if is_safe(character) {
+                character.into()
+            } else {
+                character.escape_default().to_string()
+            }
+        })
+        .collect()
+}
+
+fn warn(message: &str) {
+    eprintln!("toolcell: warning: {}", printable(message));
+}
+
+/// As `println!`, except that a reader that has left, such as `head`, is no reason to panic.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}

@@ -1,0 +1,119 @@
+//! `toolcell run`: one command in a cell, as if it had been run directly.
+
+mod prompt;
+mod streams;
+mod terminal;
+
+use std::io;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use toolcell_executor::{Cell, Error, Exit, Process, SpawnError, Status};
+
+use self::prompt::Prompt;
+use self::streams::Wiring;
+use self::terminal::Terminal;
+use super::{printable, warn};
+use crate::cli::RunArguments;
+
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+const FORWARDED_SIGNALS: [i32; 6] =
+    [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2];
+
+/// Returns the status to exit with. An error means that the command did not run.
+pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
+    let mut options = arguments.cell.into_options()?;
+    options.approvals = Prompt::is_available();
+    let cell = Cell::open(options, Prompt).await?;
+    cell.warnings().iter().for_each(|warning| warn(warning));
+    if !cell.unenforced().is_empty() {
+        warn(&format!("not enforced here: {}", cell.unenforced().join(", ")));
+    }
+
+    let program = arguments.command[0].clone();
+    let (mut signals, wiring) = (listen_for_signals()?, Wiring::new()?);
+    let streams = wiring.streams();
+    let spawned = tokio::select! {
+        spawned = cell.spawn(arguments.command, &streams, wiring.terminal_size()) => spawned,
+        signal = next_ending_signal(&mut signals) => return Ok(exit_status(Status::Signal(signal))),
+    };
+    cell.take_notes().iter().for_each(|note| warn(note));
+    let mut process = match spawned {
+        Ok(process) => process,
+        Err(Error::Refused(why)) => {
+            eprintln!("toolcell: {}", printable(&why));
+            return Ok(CANNOT_RUN);
+        }
+        Err(error) => {
+            let Some(&SpawnError::Exec(errno)) = error.spawn_error() else { return Err(error) };
+            eprintln!(
+                "toolcell: cannot run {program:?} in the cell: {}",
+                io::Error::from_raw_os_error(errno)
+            );
+            return Ok(if errno == libc::ENOENT { NOT_FOUND } else { CANNOT_RUN });
+        }
+    };
+    let terminal = process.take_terminal().map(Terminal::attach).transpose()?;
+    let relays = wiring.start()?;
+
+    let exit = wait(&mut process, signals, terminal.as_ref()).await;
+    if exit.left_processes {
+        cell.close().await;
+    }
+    drop(terminal);
+    let delivered = relays.finish();
+    if let Some(explanation) = cell.explain_limit(&exit) {
+        eprintln!("toolcell: {explanation}");
+    }
+    if let Err(error) = delivered {
+        eprintln!("toolcell: cannot write the command's output: {error}");
+        return Ok(exit.status.shell_code().max(1) as u8);
+    }
+    Ok(exit_status(exit.status))
+}
+
+/// A shell stops its loop or script only if its child dies of SIGINT, and not on status 130.
+fn exit_status(status: Status) -> u8 {
+    if status == Status::Signal(libc::SIGINT) {
+        let _ = signal_hook::low_level::emulate_default_handler(libc::SIGINT);
+    }
+    status.shell_code() as u8
+}
+
+async fn next_ending_signal(signals: &mut mpsc::UnboundedReceiver<i32>) -> i32 {
+    loop {
+        match signals.recv().await {
+            Some(libc::SIGWINCH) => {}
+            signal => return signal.unwrap_or(libc::SIGTERM),
+        }
+    }
+}
+
+fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<i32>> {
+    let (sender, signals) = mpsc::unbounded_channel();
+    for number in FORWARDED_SIGNALS.into_iter().chain([libc::SIGWINCH]) {
+        let (mut arrivals, sender) = (signal(SignalKind::from_raw(number))?, sender.clone());
+        tokio::spawn(async move {
+            while arrivals.recv().await.is_some() && sender.send(number).is_ok() {}
+        });
+    }
+    Ok(signals)
+}
+
+async fn wait(
+    process: &mut Process,
+    mut signals: mpsc::UnboundedReceiver<i32>,
+    terminal: Option<&Terminal>,
+) -> Exit {
+    loop {
+        tokio::select! {
+                   exit = process.wait() => return exit,
+                   Some(signal) = signals.recv() => match signal {
+                       libc::SIGWINCH => terminal.into_iter().for_each(Terminal::resize),
+                       // A command that has stopped would never act on it.
+        _ => [signal, libc::SIGCONT].into_iter().for_each(|signal| process.signal(signal)),
+                   },
+               }
+    }
+}
