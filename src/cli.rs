@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser};
 use serde_json::json;
-use toolcell_executor::{CellOptions, Error, Given, LimitOptions, Mode};
+use toolcell_executor::{CellOptions, Error, Given, LimitOptions, Mode, Writes};
 
 /// Runs a coding agent's commands and file edits in a cell that the Linux kernel enforces.
 #[derive(Parser)]
@@ -31,7 +31,7 @@ pub enum Subcommand {
     Explain(ExplainArguments),
     /// Check settings files for errors, secrets and doubtful rules
     #[command(
-        after_help = "The exit status is 1 if there is an error, or with --strict a warning."
+        after_help = "The exit status is 1 if there is an error, or with --strict a warning or no file to check."
     )]
     Check(CheckArguments),
     /// Write a starting policy to .claude/settings.json, unless that exists
@@ -125,6 +125,12 @@ pub struct CellArguments {
     /// Run hooks on the host, unconfined
     #[arg(long, help_heading = "Rules")]
     hooks_on_host: bool,
+    /// direct does without the write broker: native speed, fewer guarantees
+    #[arg(long, value_parser = ["brokered", "direct"], default_value = "brokered")]
+    writes: String,
+    /// Do without a protection that this host cannot give, and without the warning about it
+    #[arg(long, value_name = "NAME")]
+    accept_unenforced: Vec<String>,
     /// Set a variable in the cell, or with NAME alone pass it through
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -185,9 +191,21 @@ impl PolicyArguments {
 
 impl CellArguments {
     pub fn into_options(self) -> Result<CellOptions, Error> {
-        let Self { policy, hooks_on_host, env, memory_mb, processes, cpus, file_mb, tmp_mb } = self;
+        let Self {
+            policy,
+            hooks_on_host,
+            writes,
+            accept_unenforced,
+            env,
+            memory_mb,
+            processes,
+            cpus,
+            file_mb,
+            tmp_mb,
+        } = self;
         let mut options = policy.into_options()?;
-        options.hooks_on_host = hooks_on_host;
+        (options.hooks_on_host, options.accept_unenforced) = (hooks_on_host, accept_unenforced);
+        options.writes = Some(if writes == "direct" { Writes::Direct } else { Writes::Brokered });
         options.limits = LimitOptions { memory_mb, processes, cpus, file_mb, tmp_mb };
         options.env.extend(env.into_iter().filter_map(|entry| match entry.split_once('=') {
             Some((name, value)) => Some((name.to_owned(), value.to_owned())),

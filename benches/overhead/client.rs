@@ -41,7 +41,12 @@ impl Server {
 
     /// Returns the cell's id.
     pub fn open(&mut self, workdir: &Path) -> Value {
-        self.request("cell/open", json!({"workdir": workdir}))["cell_id"].take()
+        self.open_with(workdir, json!({}))
+    }
+
+    pub fn open_with(&mut self, workdir: &Path, mut params: Value) -> Value {
+        params["workdir"] = json!(workdir);
+        self.request("cell/open", params)["cell_id"].take()
     }
 
     /// Returns the `data` of a call that must succeed.

@@ -6,6 +6,7 @@
 mod client;
 mod decision;
 mod measure;
+mod rules;
 
 use std::fs;
 use std::path::Path;
@@ -21,7 +22,9 @@ type Group = (&'static str, fn(&Path));
 
 fn main() {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let groups: [Group; 5] = [
+    let groups: [Group; 7] = [
+        ("tree", rules::on_a_large_tree),
+        ("work", rules::on_real_work),
         ("decision", decision::run),
         ("calls", calls),
         ("start", start),
@@ -100,13 +103,17 @@ fn start(dir: &Path) {
     );
 }
 
-fn grep(dir: &Path) {
-    for number in 0..100_000 {
+fn make_tree(dir: &Path, files: usize) {
+    for number in 0..files {
         let folder = dir.join(format!("{}/{}", number / 2500, number / 50 % 50));
         fs::create_dir_all(&folder).unwrap();
         let rare = if number % 1000 == 0 { "needle" } else { "" };
         fs::write(folder.join(format!("{number}.rs")), "fn hay() {}\n".repeat(80) + rare).unwrap();
     }
+}
+
+fn grep(dir: &Path) {
+    make_tree(dir, 100_000);
     let mut server = Server::start();
     let cell = server.open(dir);
     let in_cell = || {

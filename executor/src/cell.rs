@@ -1,6 +1,5 @@
 //! A cell as an agent uses it: a sandbox, a mode, a shell's memory and its jobs.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -10,18 +9,22 @@ use serde::Serialize;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 use toolcell_policy::Mode;
-use toolcell_sandbox::{self as sandbox, Command, Exit, Process, StoppedCall, Streams, Unenforced};
+use toolcell_sandbox::{
+    self as sandbox, Asker, Command, Exit, Process, StoppedCall, Streams, Unenforced,
+};
 
 use crate::bash::{OutputStore, Shell, quote};
 use crate::call::Call;
-use crate::client::{Approver, Client};
+use crate::client::Client;
 use crate::environment::{self, Environment};
 use crate::error::Error;
 use crate::file_calls::FileMemory;
-use crate::gate::{Admitted, Approved};
+use crate::gate::Admitted;
 use crate::jobs::{JobOutput, JobStatus, Jobs};
 use crate::layout::{Layout, real_workdir, view_of};
-use crate::options::CellOptions;
+use crate::options::{CellOptions, Writes};
+use crate::questions::Approver;
+use crate::report::Report;
 use crate::result::ToolResult;
 use crate::rulebook::Rulebook;
 use crate::tools::{Tool, ToolDefinition, tool_definitions};
@@ -30,8 +33,7 @@ use crate::{limits, lock};
 /// A place where one agent's tool calls run. Calls may run concurrently.
 pub struct Cell {
     pub(crate) rules: Rulebook,
-    pub(crate) approver: Approver,
-    pub(crate) approved: Mutex<HashSet<Approved>>,
+    pub(crate) approver: Arc<Approver>,
     pub(crate) hooks_on_host: bool,
     pub(crate) session_id: String,
     pub(crate) shell: Shell,
@@ -89,14 +91,30 @@ impl Cell {
     /// Builds a cell. If any layer cannot be set up, this fails and nothing has run.
     pub async fn open(options: CellOptions, client: impl Client) -> Result<Self, Error> {
         options.check_supported()?;
-        let rules = Rulebook::load(&options)?;
+        let mut rules = Rulebook::load(&options)?;
+        let instance = match Instance::open(&rules.layout).await {
+            Err(Error::Sandbox(sandbox::Error::Setup(cause)))
+                if cause.step == sandbox::Step::Broker =>
+            {
+                if rules.layout.spec.brokers_writes
+                    || !options.accept_unenforced.iter().any(|name| name == "command_rules")
+                {
+                    return Err(rules.without_listener(cause));
+                }
+                rules.layout.spec.gates_exec = false;
+                Instance::open(&rules.layout).await?
+            }
+            instance => instance?,
+        };
         let (Rulebook { layout, policy, .. }, bash) = (&rules, environment::find_bash());
         let mut env =
             environment::base(&layout.spec.home, &bash, policy.env().iter().chain(&options.env))?;
         env.retain(|name, _| {
             !policy.withheld_env().iter().any(|withheld| name == withheld.as_str())
         });
-        let instance = Instance::open(layout).await?;
+        if layout.spec.covers.is_some() {
+            environment::add_git_settings(&mut env);
+        }
         let client = Arc::new(client);
         let unenforced = instance.sandbox.unenforced().iter().map(|gap| match gap {
             Unenforced::UnixSocketsInGrants => "unix_sockets_in_workdir",
@@ -106,13 +124,16 @@ impl Cell {
             shell: Shell::new(bash, layout.workdir.clone(), environment::unattended(&env)),
             files: FileMemory::default(),
             jobs: Jobs::new(client.clone()),
-            approver: Approver { client, patience: options.approval_patience() },
-            approved: Mutex::default(),
+            approver: Arc::new(Approver {
+                client,
+                patience: options.approval_patience(),
+                remembered: Mutex::default(),
+            }),
             hooks_on_host: options.hooks_on_host,
             session_id: crate::random_id(),
             mode: RwLock::new(rules.first_mode),
             closed: CancellationToken::new(),
-            unenforced: unenforced.collect(),
+            unenforced: unenforced.chain(rules.unenforced()).collect(),
             instance: tokio::sync::Mutex::new(instance),
             env,
             warnings: rules.warnings(),
@@ -158,12 +179,18 @@ impl Cell {
     pub async fn call(&self, call: Call) -> Result<ToolResult, Error> {
         let mut notes = Vec::new();
         let mut result = match self.admit(&call, &mut notes).await? {
-            Ok(Admitted { tool, input, file }) => {
-                let started = Instant::now();
+            Ok(admitted) => {
+                let (started, over) = (Instant::now(), self.closed.child_token());
+                let asker = self.asker_for(&call.name, &admitted, over.clone()).await;
+                let Admitted { tool, input, file, .. } = admitted;
+                // A job's processes may go on asking.
+                let _over =
+                    (!matches!(&tool, Tool::Bash(bash) if bash.run_in_background == Some(true)))
+                        .then(|| over.drop_guard());
                 let mut result = match (tool, file) {
-                    (Tool::Bash(input), _) => self.call_bash(&input, &call).await?,
+                    (Tool::Bash(input), _) => self.call_bash(&input, &call, &asker).await?,
                     (Tool::File(tool), Some(file)) => {
-                        self.call_file_tool(tool, file, &call).await?
+                        self.call_file_tool(tool, file, &call, asker).await?
                     }
                     (Tool::File(_), None) => ToolResult::failure("The call names no file."),
                 };
@@ -190,13 +217,25 @@ impl Cell {
             .admit(&call, &mut Vec::new())
             .await?
             .map_err(|refusal| Error::Refused(refusal.text()))?;
+        let asker = self.asker_for("Bash", &admitted, self.closed.clone()).await;
         if let (Tool::Bash(rewritten), true) = (admitted.tool, *admitted.input != call.input) {
             argv = vec![self.shell.bash().into(), "-c".into(), rewritten.command.into()];
         }
         let cwd: OsString = self.workdir().into();
         let env = self.env.clone().into_iter().chain([("PWD".into(), cwd.clone())]).collect();
         let command = Command { argv, env, cwd, terminal, ..Command::default() };
-        Ok(self.start(&command, streams).await?.1)
+        Ok(self.start(&command, streams, Some(&asker)).await?.1)
+    }
+
+    /// What a command of [`Cell::spawn`] was refused, and what it changed.
+    pub async fn report_on(&self, process: &Process) -> Report {
+        let instance = Arc::clone(&*self.instance.lock().await);
+        self.report(&instance, process.take_record().await, &[], self.workdir())
+    }
+
+    /// How writes reach the working directories.
+    pub fn writes(&self) -> Writes {
+        if self.rules.layout.spec.brokers_writes { Writes::Brokered } else { Writes::Direct }
     }
 
     /// Says which limit a command of [`Cell::spawn`] ran into, if any.
@@ -217,14 +256,15 @@ impl Cell {
         &self,
         command: &Command,
         streams: &Streams<'_>,
+        asker: Option<&Asker>,
     ) -> Result<(Arc<Instance>, Process), Error> {
         let mode = self.mode.read().await;
         let mut instance = self.instance().await?;
-        let mut started = instance.sandbox.spawn(view_of(*mode), command, streams).await;
+        let mut started = instance.sandbox.spawn(view_of(*mode), command, streams, asker).await;
         if matches!(started, Err(sandbox::Error::Gone)) {
             // The cell died unnoticed, and the command has not run.
             instance = self.instance().await?;
-            started = instance.sandbox.spawn(view_of(*mode), command, streams).await;
+            started = instance.sandbox.spawn(view_of(*mode), command, streams, asker).await;
         }
         Ok((instance, started?))
     }
@@ -313,7 +353,18 @@ impl Cell {
         offset: u64,
         wait: Duration,
     ) -> Result<JobOutput, Error> {
-        Ok(self.jobs.get(job_id)?.output(offset, wait).await)
+        let job = self.jobs.get(job_id)?;
+        let mut output = job.output(offset, wait).await;
+        if let Some(instance) = job.instance.upgrade() {
+            let report = self.report(
+                &instance,
+                instance.sandbox.record(job.call).await,
+                &[&output.output],
+                self.workdir(),
+            );
+            (output.denials, output.changes) = (report.denials, report.changes);
+        }
+        Ok(output)
     }
 
     /// Writes to a job's standard input, and then closes it if `close` is set.

@@ -1,8 +1,6 @@
 //! What a cell tells, and asks of, whoever opened it.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -36,6 +34,10 @@ pub struct PermissionRequest {
     pub name: String,
     /// Its input.
     pub input: Value,
+    /// `call` before the call runs; `write` or `exec` for a process that waits in the middle of it.
+    pub action: crate::Action,
+    /// The tool, or the path or command that the process waits with.
+    pub target: String,
     /// Why it needs approval.
     pub reason: String,
     /// The rule that asks.
@@ -70,27 +72,4 @@ pub enum Remember {
     Cell,
     /// The same, and saved to `settings.local.json`.
     Local,
-}
-
-/// Puts questions to a client, if it takes them.
-pub(crate) struct Approver {
-    pub client: Arc<dyn Client>,
-    /// `None` if the client takes no questions.
-    pub patience: Option<Duration>,
-}
-
-impl Approver {
-    /// The error says why the answer is no, as the end of a sentence.
-    pub async fn ask(&self, request: PermissionRequest) -> Result<Option<Remember>, String> {
-        let patience = self.patience.ok_or(", and there is nobody to ask")?;
-        match tokio::time::timeout(patience, self.client.request_permission(request)).await {
-            Ok(Some(Approval::Allow { remember })) => Ok(remember),
-            Ok(Some(Approval::Deny { message: Some(message) })) => {
-                Err(format!(", and the user refused: {message}"))
-            }
-            Ok(Some(Approval::Deny { message: None })) => Err(", and the user refused".into()),
-            Ok(None) => Err(", and no valid answer came".into()),
-            Err(_) => Err(", and nobody answered in time".into()),
-        }
-    }
 }

@@ -76,3 +76,20 @@ pub(crate) fn find_bash() -> PathBuf {
         .find_map(|bash| bash.canonicalize().ok().filter(|real| is_system(real)))
         .unwrap_or_else(|| "/bin/bash".into())
 }
+
+/// Has git take a stand-in for the file that it hides, and pass over the untracked ones.
+pub(crate) fn add_git_settings(env: &mut Environment) {
+    let given = env
+        .get(&OsString::from("GIT_CONFIG_COUNT"))
+        .and_then(|count| count.to_str()?.parse::<u16>().ok());
+    let settings = [
+        ("core.checkStat", "minimal"),
+        ("core.trustctime", "false"),
+        ("core.excludesFile", toolcell_sandbox::HIDDEN_LIST),
+    ];
+    for (index, (key, value)) in (u32::from(given.unwrap_or(0))..).zip(settings) {
+        env.insert(format!("GIT_CONFIG_KEY_{index}").into(), key.into());
+        env.insert(format!("GIT_CONFIG_VALUE_{index}").into(), value.into());
+        env.insert("GIT_CONFIG_COUNT".into(), (index + 1).to_string().into());
+    }
+}

@@ -46,6 +46,16 @@ pub enum Error {
     /// The cell could not be built or reached.
     #[error(transparent)]
     Sandbox(#[from] toolcell_sandbox::Error),
+    /// A rule needs the broker, and the host offers no seccomp listener.
+    #[error("cannot hold {rule} on this host: {cause}; or do without, by {way_out}")]
+    NoListener {
+        /// The rule.
+        rule: String,
+        /// The option that opens the cell without it.
+        way_out: &'static str,
+        /// What failed.
+        cause: toolcell_sandbox::SetupError,
+    },
     /// The cell has been closed.
     #[error("the cell is closed")]
     Closed,
@@ -78,7 +88,9 @@ impl Error {
             Self::ModeForbidden { .. } => "mode_forbidden",
             Self::Refused(_) => "refused",
             Self::Unsupported(_) => "unsupported",
-            Self::Sandbox(toolcell_sandbox::Error::Setup(_)) => "setup_failed",
+            Self::Sandbox(toolcell_sandbox::Error::Setup(_)) | Self::NoListener { .. } => {
+                "setup_failed"
+            }
             Self::Sandbox(_) => "cell_failed",
             Self::Closed => "unknown_cell",
             Self::UnknownJob(_) => "unknown_job",
@@ -89,7 +101,8 @@ impl Error {
     /// The layer of the cell that could not be set up, if that is what failed.
     pub fn step(&self) -> Option<Step> {
         match self {
-            Self::Sandbox(toolcell_sandbox::Error::Setup(error)) => Some(error.step),
+            Self::Sandbox(toolcell_sandbox::Error::Setup(error))
+            | Self::NoListener { cause: error, .. } => Some(error.step),
             _ => None,
         }
     }

@@ -7,13 +7,14 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use toolcell_policy::{Access, Place, Resolved};
-use toolcell_sandbox::{self as sandbox, Limit, View, Worker};
+use toolcell_sandbox::{self as sandbox, Asker, Limit, View, Worker};
 
 use crate::call::Call;
 use crate::cell::Cell;
 use crate::error::Error;
 use crate::files::{Failure, Fingerprint, Outcome, Reply, Request};
 use crate::layout::view_of;
+use crate::report::Report;
 use crate::result::ToolResult;
 use crate::tools::FileTool;
 use crate::{limits, lock};
@@ -34,6 +35,7 @@ impl Cell {
         tool: FileTool,
         file: Resolved,
         call: &Call,
+        asker: Asker,
     ) -> Result<ToolResult, Error> {
         let writes = tool.writes();
         let _turn = if writes { Some(self.files.turn.lock().await) } else { None };
@@ -51,10 +53,13 @@ impl Cell {
         };
         let request = serde_json::to_vec(&request).map_err(std::io::Error::from)?;
         let access = if writes { Access::Write } else { Access::Read };
+        let mut report = Report::default();
         let work = async {
             match file.place.is_beyond_cell(access) {
                 true => self.work_outside(&file, access, view, &request).await,
-                false => self.work_inside(view, &request).await,
+                false => {
+                    self.work_inside(view, &request, writes.then_some(asker), &mut report).await
+                }
             }
         };
         let reply = tokio::select! {
@@ -64,17 +69,28 @@ impl Cell {
             reply = work => reply?,
             () = tokio::time::sleep(TIMEOUT) => Err(Failure::Other(format!("Timed out after {TIMEOUT:?}. Try a narrower path."))),
         };
-        Ok(self.finish(reply, file, writes))
+        let mut result = self.finish(reply, file, writes);
+        // The tool has listed its one change itself.
+        report.changes.clear();
+        report.add_to(&mut result);
+        Ok(result)
     }
 
-    async fn work_inside(&self, view: View, request: &[u8]) -> Result<Reply, Error> {
+    async fn work_inside(
+        &self,
+        view: View,
+        request: &[u8],
+        asker: Option<Asker>,
+        report: &mut Report,
+    ) -> Result<Reply, Error> {
         let instance = self.instance().await?;
-        let mut worker = instance.sandbox.worker(view);
+        let mut worker = instance.sandbox.worker(view, asker.clone());
         let mut answer = worker.request(request).await;
         if answer.is_err() && !instance.sandbox.is_alive() && !worker.has_started() {
-            worker = self.instance().await?.sandbox.worker(view);
+            worker = self.instance().await?.sandbox.worker(view, asker);
             answer = worker.request(request).await;
         }
+        *report = self.report(&instance, worker.take_record(), &[], self.workdir());
         self.decode(answer, &worker).await
     }
 
@@ -100,7 +116,7 @@ impl Cell {
                 ))));
             }
         };
-        let mut worker = own_cell.worker(view);
+        let mut worker = own_cell.worker(view, None);
         self.decode(worker.request(request).await, &worker).await
     }
 

@@ -1,16 +1,18 @@
 //! The way from a call to its permission: hooks, then the decision, then the user.
 
 use std::borrow::Cow;
-use std::path::PathBuf;
 
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 use toolcell_policy::{Access, Decision, HookEvent, Mode, Policy, Question, Resolved, Verdict};
+use toolcell_sandbox::Asker;
 
 use crate::call::Call;
 use crate::cell::Cell;
 use crate::client::{PermissionRequest, Remember};
 use crate::error::Error;
 use crate::hooks::Heard;
+use crate::questions::{Approved, Running};
 use crate::result::{Action, Denial, ToolResult};
 use crate::tools::Tool;
 use crate::{files, lock};
@@ -22,35 +24,24 @@ pub(crate) struct Admitted<'a> {
     pub input: Cow<'a, Value>,
     /// For a file tool, the file that was judged.
     pub file: Option<Resolved>,
-}
-
-/// What an approval was given for.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Approved {
-    File(Access, PathBuf),
-    Command(String),
-}
-
-impl Approved {
-    fn of(decision: &Decision, input: &Value) -> Self {
-        match &decision.file {
-            Some((access, file)) => Self::File(*access, file.path.clone()),
-            None => Self::Command(input["command"].as_str().unwrap_or_default().into()),
-        }
-    }
+    /// The question that was answered with yes, if there was one.
+    pub approved: Option<Decision>,
 }
 
 impl Cell {
     /// Decides a call of any tool. This runs nothing, not even hooks.
     pub async fn check(&self, tool: &str, input: &Value) -> Result<Decision, Error> {
         let mut decision = self.consult(tool, input, Policy::decide).await?;
-        if decision.verdict == Verdict::Ask
-            && lock(&self.approved).contains(&Approved::of(&decision, input))
-        {
+        if self.is_remembered(&decision, input) {
             decision.verdict = Verdict::Allow;
             decision.reason.push_str(", and the user has approved it for this cell");
         }
         Ok(decision)
+    }
+
+    fn is_remembered(&self, decision: &Decision, input: &Value) -> bool {
+        decision.verdict == Verdict::Ask
+            && lock(&self.approver.remembered).contains(&Approved::of(decision, input))
     }
 
     pub(crate) async fn consult<'a, T>(
@@ -91,10 +82,15 @@ impl Cell {
             if let Err(message) = tool {
                 return Ok(Err(ToolResult::failure(message)));
             }
-            let decision =
-                self.with_hooks_verdict(self.check(&call.name, &input).await?, &heard).await;
+            let decision = self
+                .with_hooks_verdict(self.consult(&call.name, &input, Policy::decide).await?, &heard)
+                .await;
+            let is_remembered = self.is_remembered(&decision, &input);
 
-            if decision.verdict == Verdict::Ask && !std::mem::replace(&mut has_asked_hooks, true) {
+            if decision.verdict == Verdict::Ask
+                && !is_remembered
+                && !std::mem::replace(&mut has_asked_hooks, true)
+            {
                 let suggestions = || json!({ "permission_suggestions": suggestions(&decision) });
                 let answer =
                     self.run_hooks(HookEvent::PermissionRequest, call, &input, suggestions).await?;
@@ -107,16 +103,33 @@ impl Cell {
             }
             let answer = match decision.verdict {
                 Verdict::Allow => Ok(()),
+                Verdict::Ask if is_remembered => Ok(()),
                 Verdict::Ask => self.ask_user(call, &input, &decision).await,
                 Verdict::Deny => Err(String::new()),
             };
             return Ok(match answer {
-                Ok(()) => tool
-                    .map(|tool| Admitted { tool, input, file: decision.file.map(|(_, file)| file) })
-                    .map_err(ToolResult::failure),
+                Ok(()) => {
+                    let file = decision.file.clone().map(|(_, file)| file);
+                    let approved =
+                        Some(decision).filter(|decision| decision.verdict == Verdict::Ask);
+                    tool.map(|tool| Admitted { tool, input, file, approved })
+                        .map_err(ToolResult::failure)
+                }
                 Err(outcome) => Err(ToolResult::refusal(denial(&call.name, decision, &outcome))),
             });
         }
+    }
+
+    /// Answers the questions that a call's processes raise, until `over`.
+    pub(crate) async fn asker_for(
+        &self,
+        name: &str,
+        admitted: &Admitted<'_>,
+        over: CancellationToken,
+    ) -> Asker {
+        let may_ask = self.approver.patience.is_some() && self.mode().await != Mode::DontAsk;
+        let call = may_ask.then(|| (name.into(), admitted.input.clone().into_owned()));
+        self.approver.asker(Running { call, approved: admitted.approved.clone(), over })
     }
 
     /// A hook can always tighten a decision, but can allow only what merely lacked an allow rule.
@@ -148,6 +161,8 @@ impl Cell {
         let request = PermissionRequest {
             name: call.name.clone(),
             input: input.clone(),
+            action: Action::Call,
+            target: call.name.clone(),
             reason: decision.reason.clone(),
             rule: decision.rule.clone(),
             source: decision.source.clone(),
@@ -155,11 +170,8 @@ impl Cell {
         };
         let remember = tokio::select! {
             () = call.cancel.cancelled() => return Err(", and the call was cancelled before anyone answered".into()),
-            answer = self.approver.ask(request) => answer?,
+            answer = self.approver.ask(request, Approved::of(decision, input)) => answer?,
         };
-        if remember.is_some() {
-            lock(&self.approved).insert(Approved::of(decision, input));
-        }
         if remember == Some(Remember::Local) {
             let file = self.rules.policy.local_settings_file();
             let saved = match &decision.suggested_rule {
@@ -193,5 +205,5 @@ fn denial(tool: &str, decision: Decision, outcome: &str) -> Denial {
         None => (Action::Call, tool.into()),
     };
     let Decision { rule, source, reason, hint, .. } = decision;
-    Denial { action, target, rule, source, reason: reason + outcome, hint }
+    Denial { action, target, rule, source, reason: reason + outcome, hint, inferred: false }
 }

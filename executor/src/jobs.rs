@@ -74,8 +74,8 @@ struct Progress {
 
 pub(crate) struct Job {
     id: String,
-    call: CallId,
-    instance: Weak<Instance>,
+    pub call: CallId,
+    pub instance: Weak<Instance>,
     progress: watch::Sender<Progress>,
     stdin: tokio::sync::Mutex<Option<Sender>>,
 }

@@ -17,7 +17,6 @@ pub(crate) struct Layout {
     /// Free of symbolic links.
     pub workdir: PathBuf,
     pub spec: Spec,
-    pub private_dirs: Vec<PathBuf>,
     pub warnings: Vec<String>,
 }
 
@@ -33,19 +32,8 @@ impl Layout {
         limits: Limits,
         mode: Mode,
     ) -> Self {
-        let spec = Spec {
-            grants: Vec::new(),
-            links: Vec::new(),
-            home: SPARE_HOME.into(),
-            limits,
-            first_view: view_of(mode),
-        };
-        let mut layout = Self {
-            warnings: warnings_about(&workdir),
-            private_dirs: spec.private_dirs(),
-            spec,
-            workdir,
-        };
+        let spec = Spec::new(SPARE_HOME.into(), limits, view_of(mode));
+        let mut layout = Self { warnings: warnings_about(&workdir), spec, workdir };
         layout.show(given_workdir, layout.workdir.clone(), true);
         // Writable ones first and outer ones first, so that each finds what already covers it.
         let mut wanted: Vec<&PathGrant> = wanted.iter().collect();
@@ -60,20 +48,21 @@ impl Layout {
             }
         }
         layout.spec.home = private_home(&layout.spec.grants);
-        layout.private_dirs = layout.spec.private_dirs();
         layout
     }
 
     fn grant(&mut self, PathGrant { path, writable, .. }: &PathGrant) -> Result<(), String> {
         // Never resolved: a command could have put a link there, to widen the next cell.
-        if self.grant_of(path).is_some_and(|outer| outer.writable) {
+        if self.spec.grant_of(path).is_some_and(|outer| outer.writable) {
             return Ok(());
         }
         let real = path.canonicalize().map_err(|error| error.to_string())?;
         let is_seen = self
+            .spec
             .grant_of(&real)
             .map_or(is_system(&real) && !writable, |outer| outer.writable || !writable);
-        let hides_scratch = !writable && self.private_dirs.iter().any(|dir| dir.starts_with(&real));
+        let hides_scratch =
+            !writable && self.spec.private_dirs().iter().any(|dir| dir.starts_with(&real));
         if is_reserved(&real)
             || real.starts_with("/dev")
             || real.to_str().is_none()
@@ -119,33 +108,15 @@ impl Layout {
         let grants = vec![Grant { path: shown.into(), writable }];
         Ok(Spec {
             grants,
-            links: Vec::new(),
-            home: SPARE_HOME.into(),
-            limits: self.spec.limits,
-            first_view: view,
+            rules: self.spec.rules.clone(),
+            ..Spec::new(SPARE_HOME.into(), self.spec.limits, view)
         })
-    }
-
-    /// The innermost grant that holds `path`.
-    pub fn grant_of(&self, path: &Path) -> Option<&Grant> {
-        self.spec
-            .grants
-            .iter()
-            .filter(|grant| path.starts_with(&grant.path))
-            .max_by_key(|grant| grant.path.as_os_str().len())
-    }
-
-    /// Whether `path` lies in the cell's `/tmp` or another folder that vanishes with it.
-    pub fn is_private(&self, path: &Path) -> bool {
-        let holder = self.private_dirs.iter().filter(|dir| path.starts_with(dir)).max();
-        holder
-            .is_some_and(|dir| self.grant_of(path).is_none_or(|grant| !grant.path.starts_with(dir)))
     }
 
     /// Whether a shell that ends in `dir` stays there for the next call.
     pub fn keeps_shell_in(&self, dir: &Path) -> bool {
-        self.grant_of(dir).is_some()
-            || self.is_private(dir)
+        self.spec.grant_of(dir).is_some()
+            || self.spec.is_private(dir)
             || self.spec.links.iter().any(|(link, _)| dir.starts_with(link))
     }
 }

@@ -31,10 +31,14 @@ mod files;
 mod gate;
 mod hooks;
 mod jobs;
+mod judge;
 mod layout;
 mod limits;
 mod locate;
 mod options;
+mod questions;
+mod report;
+mod repository;
 mod result;
 mod rulebook;
 mod tools;
@@ -46,6 +50,7 @@ pub use error::Error;
 pub use jobs::{JobOutput, JobStatus};
 pub use limits::{LimitName, LimitOptions};
 pub use options::{CellOptions, Isolation, Network, Writes};
+pub use report::Report;
 pub use result::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
 pub use rulebook::{Rulebook, locations};
 pub use toolcell_policy::{Decision, Given, Mode, Problem, SettingSource, Verdict, check_file};
@@ -56,7 +61,12 @@ pub use tools::{ToolDefinition, tool_definitions};
 ///
 /// Call it first in `main`, before any thread starts.
 pub fn become_cell_if_asked() {
-    toolcell_sandbox::become_cell_if_asked(files::serve);
+    let plugins = toolcell_sandbox::Plugins {
+        worker: files::serve,
+        judge: judge::new,
+        covers: judge::CoverRules::decode,
+    };
+    toolcell_sandbox::become_cell_if_asked(plugins);
 }
 
 /// Our locks guard plain data that is whole between statements, so a panic elsewhere is no reason

@@ -54,9 +54,9 @@ impl Files for Locator<'_> {
 
 impl Locator<'_> {
     fn place_of(&self, path: &Path, for_writing: bool) -> Place {
-        if self.layout.is_private(path) {
+        if self.layout.spec.is_private(path) {
             if self.means_the_hosts(path, for_writing) { Place::Outside } else { Place::Private }
-        } else if let Some(grant) = self.layout.grant_of(path) {
+        } else if let Some(grant) = self.layout.spec.grant_of(path) {
             Place::Granted { writable: grant.writable }
         } else if is_system(path) {
             Place::System
@@ -78,7 +78,7 @@ impl Locator<'_> {
         }
         let spec = &self.layout.spec;
         let only_leads_to_a_grant = || {
-            !self.layout.private_dirs.iter().any(|dir| dir == nearest)
+            !spec.private_dirs().contains(&nearest)
                 && spec.grants.iter().any(|grant| grant.path.starts_with(nearest))
         };
         if nearest == spec.home || only_leads_to_a_grant() {
@@ -93,12 +93,15 @@ impl Locator<'_> {
     }
 
     fn in_cell(&self, path: &Path) -> Entry {
-        let Layout { spec, private_dirs, .. } = self.layout;
-        let mount_points =
-            || private_dirs.iter().chain(spec.grants.iter().map(|grant| &grant.path));
+        let spec = &self.layout.spec;
+        let mount_points = || {
+            spec.private_dirs()
+                .into_iter()
+                .chain(spec.grants.iter().map(|grant| grant.path.as_path()))
+        };
         match self.cell_root {
             Some(root) => in_root(root, path),
-            None if self.layout.grant_of(path).is_some() || is_system(path) => on_host(path),
+            None if self.layout.spec.grant_of(path).is_some() || is_system(path) => on_host(path),
             None if mount_points().any(|point| point.starts_with(path)) => Entry::Dir,
             None => Entry::Missing,
         }

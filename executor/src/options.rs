@@ -9,6 +9,11 @@ use toolcell_policy::{Given, Mode, SettingSource};
 use crate::error::Error;
 use crate::limits::LimitOptions;
 
+const PROTECTIONS: [&str; 7] = [
+    "command_rules", "edit_rules", "guarded_paths", "private_system_files", "read_ask_rules",
+    "unix_sockets_in_workdir", "write_reports",
+];
+
 pub(crate) const ALL_SOURCES: [SettingSource; 3] =
     [SettingSource::User, SettingSource::Project, SettingSource::Local];
 
@@ -76,7 +81,7 @@ pub enum Network {
 }
 
 /// How writes reach the working directories.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Writes {
     /// Through a broker that checks each one.
@@ -112,11 +117,15 @@ impl CellOptions {
 
     /// Refuses what the protocol names but this version cannot do, rather than ignore it.
     pub(crate) fn check_supported(&self) -> Result<(), Error> {
+        if let Some(name) =
+            self.accept_unenforced.iter().find(|name| !PROTECTIONS.contains(&name.as_str()))
+        {
+            return Err(Error::InvalidOption {
+                name: "accept_unenforced",
+                cause: format!("{name:?} is none of {}", PROTECTIONS.join(", ")),
+            });
+        }
         let unsupported = [
-            (
-                self.writes == Some(Writes::Brokered),
-                "writes \"brokered\" is not supported: use \"direct\"",
-            ),
             (
                 self.isolation == Isolation::Landlock,
                 "isolation \"landlock\" is not supported: use \"namespaces\"",

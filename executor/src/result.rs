@@ -17,6 +17,8 @@ pub struct ToolResult {
     pub denials: Vec<Denial>,
     /// The files that the call changed.
     pub changes: Vec<Change>,
+    /// Whether there were more changes than are listed.
+    pub changes_truncated: bool,
 }
 
 /// A block of a result, in the shape that Anthropic's API takes.
@@ -61,6 +63,8 @@ pub struct Denial {
     pub reason: String,
     /// The narrowest way to allow it.
     pub hint: String,
+    /// Whether it was concluded from the command's output, and not seen.
+    pub inferred: bool,
 }
 
 /// The kinds of thing that can be refused.
@@ -108,6 +112,7 @@ impl ToolResult {
             data,
             denials: Vec::new(),
             changes: Vec::new(),
+            changes_truncated: false,
         }
     }
 
@@ -146,6 +151,14 @@ impl ToolResult {
     }
 }
 
+impl Denial {
+    pub(crate) fn new(action: Action, obstacle: toolcell_policy::Obstacle) -> Self {
+        let toolcell_policy::Obstacle { subject: target, rule, source, reason, hint, .. } =
+            obstacle;
+        Self { action, target, rule, source, reason, hint, inferred: false }
+    }
+}
+
 impl std::fmt::Display for Denial {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let verb = match self.action {
@@ -155,7 +168,8 @@ impl std::fmt::Display for Denial {
             Action::Exec => "run",
             Action::Connect => "connect to",
         };
+        let start = if self.inferred { "Probably refused" } else { "Refused" };
         let Self { target, rule, source, reason, hint, .. } = self;
-        write!(formatter, "Refused to {verb} {target}: {reason}. Rule: {rule} ({source}). {hint}")
+        write!(formatter, "{start} to {verb} {target}: {reason}. Rule: {rule} ({source}). {hint}")
     }
 }

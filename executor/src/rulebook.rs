@@ -5,12 +5,16 @@ use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use serde_json::Value;
-use toolcell_policy::{Decision, Given, Locations, Mode, Policy, Question, Sources};
+use toolcell_policy::{
+    Access, Decision, Given, Locations, Mode, PathGrant, Policy, Question, Sources, Verdict,
+};
 
 use crate::error::Error;
+use crate::judge::CoverRules;
 use crate::layout::{Layout, host_home, real_workdir};
 use crate::locate::Locator;
-use crate::options::CellOptions;
+use crate::options::{CellOptions, Writes};
+use crate::repository::Repository;
 use crate::tools;
 
 /// The rules that a cell with the same options would have.
@@ -46,15 +50,26 @@ impl Rulebook {
                 .unwrap_or_else(|| crate::options::ALL_SOURCES.into()),
             trust_project: options.trust_project,
         };
-        let policy = Policy::load(&locations(&workdir), &sources)?;
+        let mut policy = Policy::load(&locations(&workdir), &sources)?;
+        let repositories: Vec<Repository> =
+            policy.working_dirs().iter().map(|dir| Repository::at(dir)).collect();
+        policy.guard(repositories.iter().flat_map(|repository| repository.guarded.iter().cloned()));
+        let histories = repositories.iter().filter_map(|repository| repository.elsewhere.clone());
+        let histories =
+            histories.map(|path| PathGrant { path, writable: true, is_explicit: false });
+        let grants: Vec<PathGrant> = policy.grants().iter().cloned().chain(histories).collect();
         let first_mode = options.mode.unwrap_or(policy.default_mode());
-        let layout = Layout::new(
-            &options.workdir,
-            workdir,
-            policy.grants(),
-            options.limits.resolve()?,
-            first_mode,
-        );
+        let mut layout =
+            Layout::new(&options.workdir, workdir, &grants, options.limits.resolve()?, first_mode);
+        if let Some(root) =
+            repositories[0].above.as_ref().filter(|root| layout.spec.grant_of(root).is_none())
+        {
+            layout.warnings.push(format!("git will not find the repository at {}, which is outside the cell; add it to additionalDirectories", root.display()));
+        }
+        layout.spec.brokers_writes = options.writes != Some(Writes::Direct);
+        layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
+        layout.spec.rules = serde_json::to_vec(policy.walls()).map_err(std::io::Error::from)?;
+        layout.spec.covers = CoverRules::encode(policy.walls(), &layout.spec);
         let rulebook = Self { policy, layout, first_mode };
         rulebook.check_mode(first_mode)?;
         Ok(rulebook)
@@ -73,6 +88,39 @@ impl Rulebook {
     /// Decides a call as a newly opened cell would, hooks apart.
     pub fn explain(&self, tool: &str, input: &Value) -> Decision {
         self.ask(None, self.first_mode, &self.layout.workdir, (tool, input), Policy::decide)
+    }
+
+    /// The names of what the kernel does not hold for commands, although the settings ask for it.
+    pub(crate) fn unenforced(&self) -> Vec<&'static str> {
+        let (walls, spec) = (self.policy.walls(), &self.layout.spec);
+        let has = |verdict, access| walls.first_path_rule(verdict, access).is_some();
+        let has_edit_rules = has(Verdict::Deny, Access::Write)
+            || has(Verdict::Ask, Access::Write)
+            || has(Verdict::Deny, Access::Read);
+        let gaps = [
+            ("edit_rules", !spec.brokers_writes && has_edit_rules),
+            ("guarded_paths", !spec.brokers_writes),
+            ("write_reports", !spec.brokers_writes),
+            ("command_rules", !spec.gates_exec && walls.first_command_rule().is_some()),
+            ("read_ask_rules", has(Verdict::Ask, Access::Read)),
+        ];
+        gaps.into_iter().filter(|(_, is_open)| *is_open).map(|(name, _)| name).collect()
+    }
+
+    /// Says which rule needs the seccomp listener that the host does not offer, and the way out.
+    pub(crate) fn without_listener(&self, cause: toolcell_sandbox::SetupError) -> Error {
+        let walls = self.policy.walls();
+        let (rule, way_out) = match self.layout.spec.brokers_writes {
+            true => (
+                walls.first_path_rule(Verdict::Deny, Access::Write).unwrap_or("guarded paths"),
+                "writes \"direct\" (--writes direct)",
+            ),
+            false => (
+                walls.first_command_rule().unwrap_or_default(),
+                "accept_unenforced [\"command_rules\"] (--accept-unenforced command_rules)",
+            ),
+        };
+        Error::NoListener { rule: rule.into(), way_out, cause }
     }
 
     pub(crate) fn check_mode(&self, mode: Mode) -> Result<(), Error> {

@@ -84,6 +84,7 @@ fn advise(layer: &Layer, root: &Node) -> Vec<Problem> {
     }
     // The local file adds to the shared one, so it needs no deny list of its own.
     if deny.is_empty()
+        && !layer.problems.iter().any(|problem| problem.kind.stops_open())
         && layer.restrictions.unreadable.is_empty()
         && !layer.origin.name.ends_with(".local.json")
     {

@@ -33,24 +33,44 @@ fn names(path: &Path) -> Vec<&str> {
     path.iter().map(|name| name.to_str().unwrap_or("?")).collect()
 }
 
+/// What follows `dir` in `path`, as far as it is text. Both are normal, so bytes can be compared.
+fn below<'a>(path: &'a Path, dir: &Path) -> Option<&'a str> {
+    let rest =
+        path.as_os_str().as_encoded_bytes().strip_prefix(dir.as_os_str().as_encoded_bytes())?;
+    let rest = if rest.is_empty() { rest } else { rest.strip_prefix(b"/")? };
+    Some(rest.utf8_chunks().next().map_or("", |chunk| chunk.valid()))
+}
+
 impl Guard {
-    /// Why `path` is guarded, if it is.
+    /// Why `path` is guarded, git's own files apart.
     pub fn reason(&self, path: &Path) -> Option<&'static str> {
-        let is_at_root = |root: &PathBuf| match path.strip_prefix(root).map(names).as_deref() {
-            Ok([".claude", "plans" | "worktrees", ..]) => false,
-            Ok([first, ..]) => GUARDED_AT_ROOT.contains(first),
+        let is_at_root = |root: &PathBuf| match below(path, root)
+            .map(|rest| rest.split('/').take(2).collect::<Vec<_>>())
+            .as_deref()
+        {
+            Some([".claude", "plans" | "worktrees"]) => false,
+            Some([first, ..]) => GUARDED_AT_ROOT.contains(first),
             _ => false,
         };
-        let reason = if self.in_use.iter().any(|file| file == path) {
-            "toolcell takes its settings or a hook from it"
-        } else if self.roots.iter().any(is_at_root) {
-            "programs on the host run or trust what it holds"
-        } else if is_git_control_file(path) {
-            "git on the host runs what it names"
+        if self.in_use.iter().any(|file| below(path, file).is_some()) {
+            Some("toolcell or git takes settings or a hook from it")
         } else {
-            return None;
-        };
-        (!self.lifted.iter().any(|pattern| pattern.matches(path, true))).then_some(reason)
+            self.roots
+                .iter()
+                .any(is_at_root)
+                .then_some("programs on the host run or trust what it holds")
+        }
+    }
+
+    /// The guarded paths that can be named without a walk.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let names = || GUARDED_AT_ROOT.into_iter().chain([".git/hooks", ".git/config"]);
+        let at_roots = self.roots.iter().flat_map(|root| names().map(|name| root.join(name)));
+        at_roots.chain(self.in_use.iter().cloned()).filter(|path| !self.is_lifted(path)).collect()
+    }
+
+    pub fn is_lifted(&self, path: &Path) -> bool {
+        self.lifted.iter().any(|pattern| pattern.matches(path, true))
     }
 
     pub fn is_protected(&self, path: &Path) -> bool {
@@ -69,12 +89,12 @@ impl Guard {
         };
         ((0..names.len()).any(is_protected_dir)
             || PROTECTED_FILES.split(' ').any(|file| names.last() == Some(&file)))
-            && !self.lifted.iter().any(|pattern| pattern.matches(path, true))
+            && !self.is_lifted(path)
     }
 }
 
 /// A repository's hooks, its config, and the files that point git at other ones.
-fn is_git_control_file(path: &Path) -> bool {
+pub(crate) fn is_git_control_file(path: &Path) -> bool {
     let names = names(path);
     let Some(at) = names.iter().rposition(|name| name.eq_ignore_ascii_case(".git")) else {
         return false;

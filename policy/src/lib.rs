@@ -21,6 +21,7 @@
 mod check;
 mod decide;
 mod files;
+mod git_config;
 mod guard;
 mod mode;
 mod policy;
@@ -34,6 +35,7 @@ mod walls;
 pub use check::check_file;
 pub use decide::{Decision, Question, Verdict};
 pub use files::{Access, Files, Literal, Place, Resolved, normalize};
+pub use git_config::{GitSetting, is_harmless_git_change, parse_git_config};
 pub use mode::{Mode, UnknownMode};
 pub use policy::{PathGrant, Policy};
 pub use problem::{Problem, ProblemKind};

@@ -89,6 +89,11 @@ impl Policy {
         &self.walls
     }
 
+    /// Guards more paths, and all that is inside them.
+    pub fn guard(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.walls.guard.in_use.extend(paths);
+    }
+
     /// The hooks, without duplicates.
     pub fn hooks(&self) -> &[Hook] {
         &self.hooks

@@ -29,7 +29,10 @@ const SECRET_WORDS: [&str; 8] =
 pub(crate) fn is_secret_name(name: &str) -> bool {
     let camel_hump = name.rfind(char::is_uppercase).filter(|_| name.ends_with(char::is_lowercase));
     let last_word = name[camel_hump.unwrap_or(0)..].rsplit(['_', '-']).next().unwrap_or_default();
-    SECRET_WORDS.iter().any(|word| word.eq_ignore_ascii_case(last_word))
+    // The long words are unmistakable even with letters before them, as in `PGPASSWORD`.
+    SECRET_WORDS.iter().any(|word| {
+        word.eq_ignore_ascii_case(last_word) || (word.len() > 3 && last_word.ends_with(word))
+    })
 }
 
 /// Whether a value is the thing itself, and not a reference, a path or a placeholder.

@@ -1,13 +1,15 @@
 //! The part of a policy that holds for every process. It can be sent into a cell.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::decide::Verdict;
 use crate::files::Access;
-use crate::guard::Guard;
+use crate::guard::{Guard, is_git_control_file};
 use crate::rule::{Label, Rules};
+use crate::shell::{Word, exec_forms};
 
 /// Deny rules, ask rules and guarded paths.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,6 +28,8 @@ pub struct Obstacle {
     pub rule: String,
     /// The file that holds it.
     pub source: String,
+    /// The path or command that it applies to.
+    pub subject: String,
     /// Why it applies.
     pub reason: String,
     /// The narrowest way past it.
@@ -47,6 +51,7 @@ impl Obstacle {
             verdict,
             rule: text,
             source,
+            subject: subject.to_string(),
             reason: format!("{subject} matches {kind} rule"),
             hint: hint.into(),
         }
@@ -62,9 +67,58 @@ impl Obstacle {
             verdict,
             rule: rule.into(),
             source: BUILT_IN.into(),
+            subject: String::new(),
             reason: reason.into(),
             hint: hint.into(),
         }
+    }
+
+    fn about(self, path: &Path) -> Self {
+        Self { subject: path.display().to_string(), ..self }
+    }
+
+    /// Whether it is toolcell's own, and not from the settings.
+    pub fn is_built_in(&self) -> bool {
+        self.source == BUILT_IN
+    }
+
+    /// A write in plan mode.
+    pub fn plan_mode(path: &Path) -> Self {
+        let hint =
+            "Describe the change instead; only the user can leave plan mode. /tmp is writable.";
+        Self::built_in(Verdict::Deny, "plan mode", "nothing can be changed in plan mode", hint)
+            .about(path)
+    }
+
+    /// A path that the cell does not have, or has only for reading.
+    pub fn outside_cell(path: &Path, access: Access) -> Self {
+        let (setting, needed) = if access == Access::Read {
+            ("allowRead", path)
+        } else {
+            ("allowWrite", path.parent().unwrap_or(path))
+        };
+        let hint = format!(
+            "Use the working directory, or /tmp for scratch files; or the user can add {} to sandbox.filesystem.{setting}.",
+            needed.display()
+        );
+        Self::built_in(
+            Verdict::Deny,
+            "outside the cell",
+            "it is outside the working directories",
+            hint,
+        )
+        .about(path)
+    }
+
+    /// A folder that is being moved, and whose content cannot be checked.
+    pub fn unreadable_folder(path: &Path) -> Self {
+        Self::built_in(
+            Verdict::Deny,
+            "unreadable folder",
+            "it could hold a denied file",
+            "Make it readable, then move it.",
+        )
+        .about(path)
     }
 }
 
@@ -92,13 +146,123 @@ impl Walls {
             .map(|label| Obstacle::rule(verdict, label, path.display()))
     }
 
+    /// The deny or else the ask rule on changing a path.
+    pub fn rule_on_write(&self, path: &Path, is_dir: bool) -> Option<Obstacle> {
+        [Verdict::Deny, Verdict::Ask]
+            .into_iter()
+            .find_map(|verdict| self.path_rule(verdict, Access::Write, path, is_dir))
+    }
+
+    /// The deny rule on reading a path.
+    pub fn deny_on_read(&self, path: &Path, is_dir: bool) -> Option<Obstacle> {
+        self.path_rule(Verdict::Deny, Access::Read, path, is_dir)
+    }
+
+    /// The deny or else the ask rule on starting a program that is known by any of `names`.
+    pub fn rule_on_exec(&self, names: &[OsString], arguments: &[OsString]) -> Option<Obstacle> {
+        let words = |name: &OsString| {
+            [name]
+                .into_iter()
+                .chain(arguments)
+                .map(|word| Word::exact(&word.to_string_lossy()))
+                .collect::<Vec<_>>()
+        };
+        let forms: Vec<String> = names.iter().flat_map(|name| exec_forms(&words(name))).collect();
+        [Verdict::Deny, Verdict::Ask].into_iter().find_map(|verdict| {
+            // The shortest form, so that every spelling of a command is one question.
+            let matches = forms
+                .iter()
+                .filter_map(|form| Some((form, self.rules(verdict).for_command(form)?)));
+            matches.min_by_key(|(form, _)| form.len()).map(|(form, label)| {
+                Obstacle::rule(verdict, label, &form[..form.floor_char_boundary(2000)])
+            })
+        })
+    }
+
+    /// What restricts a path that leads through `dir` by its name, such as `dir/file`.
+    pub fn restriction_below(&self, dir: &Path) -> Option<Obstacle> {
+        let lists = [
+            (Verdict::Deny, &self.deny.writes),
+            (Verdict::Deny, &self.deny.reads),
+            (Verdict::Ask, &self.ask.writes),
+        ];
+        let ruled = lists.into_iter().find_map(|(verdict, rules)| {
+            Some(Obstacle::rule(
+                verdict,
+                &rules.iter().find(|rule| rule.pattern.leads_through(dir))?.label,
+                dir.display(),
+            ))
+        });
+        ruled.or_else(|| {
+            self.guard
+                .in_use
+                .iter()
+                .find(|file| file.starts_with(dir))
+                .and_then(|file| self.guard_outside_git(file))
+        })
+    }
+
+    /// Whether a deny rule matches a path whose folder no deny rule matches, and so all inside it.
+    pub fn denies_from_here(&self, access: Access, path: &Path, is_dir: bool) -> bool {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let name =
+            String::from_utf8_lossy(bytes.rsplit(|&byte| byte == b'/').next().unwrap_or(bytes));
+        let mut patterns = self.deny.paths(access).iter().map(|rule| &rule.pattern);
+        patterns.any(|pattern| {
+            pattern.may_end_at(&name)
+                && pattern.matches(path, is_dir)
+                && !pattern.reopens_inside(path)
+        })
+    }
+
+    /// Whether a deny rule could match something inside a folder.
+    pub fn may_deny_inside(&self, access: Access, dir: &Path) -> bool {
+        self.deny.paths(access).iter().any(|rule| rule.pattern.may_match_inside(dir))
+    }
+
+    /// The first rule of this verdict on paths, as it was written.
+    pub fn first_path_rule(&self, verdict: Verdict, access: Access) -> Option<&str> {
+        self.rules(verdict).paths(access).first().map(|rule| rule.label.text.as_str())
+    }
+
+    /// The first deny or ask rule on commands, as it was written.
+    pub fn first_command_rule(&self) -> Option<&str> {
+        self.deny
+            .commands
+            .iter()
+            .chain(&self.ask.commands)
+            .next()
+            .map(|rule| rule.label.text.as_str())
+    }
+
+    /// The guarded paths that can be named without a walk.
+    pub fn guarded_paths(&self) -> Vec<PathBuf> {
+        self.guard.paths()
+    }
+
     pub(crate) fn guarded(&self, path: &Path) -> Option<Obstacle> {
-        let reason = format!("{} is guarded, because {}", path.display(), self.guard.reason(path)?);
+        self.guard_outside_git(path)
+            .or_else(|| is_git_control_file(path).then(|| self.git_guard(path))?)
+    }
+
+    /// The guard on a path, git's own files apart.
+    pub fn guard_outside_git(&self, path: &Path) -> Option<Obstacle> {
+        self.guard_for(path, self.guard.reason(path)?)
+    }
+
+    /// The guard on a path that is known to be a repository's hook or config, or to lead to one.
+    pub fn git_guard(&self, path: &Path) -> Option<Obstacle> {
+        self.guard_for(path, "git on the host runs what it names")
+    }
+
+    fn guard_for(&self, path: &Path, why: &str) -> Option<Obstacle> {
+        let reason = format!("{} is guarded, because {why}", path.display());
         let hint = format!(
             "The user must approve it, or list \"/{}\" under toolcell.unguard in trusted settings.",
             crate::rule::escape(path)
         );
-        Some(Obstacle::built_in(Verdict::Ask, "guarded path", reason, hint))
+        (!self.guard.is_lifted(path))
+            .then(|| Obstacle::built_in(Verdict::Ask, "guarded path", reason, hint).about(path))
     }
 
     /// Whether a search of `root` must leave `path` out. An ask rule that `root` itself matches

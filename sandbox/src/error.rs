@@ -44,6 +44,10 @@ pub enum Step {
     Landlock,
     /// Installing the seccomp filter.
     Seccomp,
+    /// Routing writes and program starts through the broker.
+    Broker,
+    /// Mounting covers over denied files.
+    Covers,
 }
 
 impl Step {
@@ -58,6 +62,12 @@ impl Step {
                  user.max_user_namespaces above 0; on Ubuntu 24.04 set \
                  kernel.apparmor_restrict_unprivileged_userns=0; in Docker pass --security-opt \
                  seccomp=unconfined, apparmor=unconfined and systempaths=unconfined"
+            }
+            Self::Broker => {
+                "use a host that offers a seccomp listener; WSL2 and nested sandboxes may hold the only one"
+            }
+            Self::Covers => {
+                "narrow the Read rules, or raise the sysctls fs.inotify.max_user_watches, fs.inotify.max_user_instances and fs.mount-max"
             }
             Self::Limits => "let the process call setrlimit and sched_setaffinity",
             Self::Capabilities => "let the process call capset and prctl",

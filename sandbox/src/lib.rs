@@ -5,14 +5,14 @@
 //! of rule syntax.
 //!
 //! ```no_run
-//! use toolcell_sandbox::{Cell, Command, Spec, View};
+//! use toolcell_sandbox::{Cell, Command, Plugins, Spec, View};
 //!
-//! # async fn demo(spec: Spec, command: Command) -> Result<(), toolcell_sandbox::Error> {
+//! # async fn demo(plugins: Plugins, spec: Spec, command: Command) -> Result<(), toolcell_sandbox::Error> {
 //! // First thing in `main`: the copy that builds a cell never returns from this call.
-//! toolcell_sandbox::become_cell_if_asked(|request| request.to_vec());
+//! toolcell_sandbox::become_cell_if_asked(plugins);
 //!
 //! let cell = Cell::open(&spec).await?;
-//! let mut process = cell.spawn(View::Writable, &command, &Default::default()).await?;
+//! let mut process = cell.spawn(View::Writable, &command, &Default::default(), None).await?;
 //! println!("{:?}", process.wait().await.status);
 //! # Ok(()) }
 //! ```
@@ -20,6 +20,7 @@
 mod error;
 mod host;
 mod inside;
+mod judge;
 mod message;
 mod spec;
 #[allow(unsafe_code)]
@@ -27,9 +28,13 @@ mod sys;
 mod wire;
 
 pub use error::{Error, SetupError, Step};
-pub use host::{Cell, Process, Stream, Streams, Worker};
-pub use inside::{WorkerFn, become_cell_if_asked};
+pub use host::{Asker, Cell, Process, Stream, Streams, Worker};
+pub use inside::become_cell_if_asked;
+pub use judge::{Cover, Covers, Judge, Kind, Plugins, Ruling, Write};
 pub use message::{
-    CallId, Command, Exit, Freeze, Limit, SpawnError, Status, StoppedCall, Unenforced,
+    CallId, Change, Command, Exit, Freeze, Limit, Record, Refusal, SpawnError, Status, StoppedCall,
+    Unenforced,
 };
-pub use spec::{Grant, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES, REPORT_DIR, SYSTEM_DIRS, Spec, View};
+pub use spec::{
+    Grant, HIDDEN_LIST, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES, REPORT_DIR, SYSTEM_DIRS, Spec, View,
+};

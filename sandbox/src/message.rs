@@ -113,6 +113,41 @@ pub struct StoppedCall {
     pub programs: Vec<String>,
 }
 
+/// What the broker saw of a call.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    /// The first hundred or so, without repeats.
+    pub refusals: Vec<Refusal>,
+    /// The net change to each path, for up to a thousand.
+    pub changes: Vec<(OsString, Change)>,
+    /// Whether there were more changes.
+    pub is_truncated: bool,
+}
+
+/// Something that a call could not do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// The judge refused it with this note, or the host did when asked.
+    Ruled(Vec<u8>),
+    /// A write to a grant in [`View::ReadOnly`].
+    ReadOnlyView(OsString),
+    /// A write to a path that no view can change.
+    Outside(OsString),
+    /// A write in a folder that the cell does not have.
+    Missing(OsString),
+}
+
+/// What happened to a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    /// It is new.
+    Created,
+    /// Its content or mode is different.
+    Modified,
+    /// It is gone.
+    Deleted,
+}
+
 /// What a helper process is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Role {
@@ -120,13 +155,19 @@ pub(crate) enum Role {
     Worker,
 }
 
-/// The cell's first answer, sent with handles on the output folder and the root.
+/// The cell's first answer, sent with handles on the output folder and the root, and a socket to the keeper.
 pub(crate) type Opened = Result<Vec<Unenforced>, SetupError>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToInit {
     /// Commands are about to run: keep the watcher awake.
     Wake,
+    /// The answer to [`FromInit::Question`].
+    Answer {
+        call: CallId,
+        note: Vec<u8>,
+        allowed: bool,
+    },
     /// Send a signal to a process group.
     Signal {
         group: i32,
@@ -148,6 +189,10 @@ pub(crate) enum Request {
     },
     /// Answered when every process of the call is gone.
     End(CallId),
+    Collect {
+        call: CallId,
+        reset: bool,
+    },
     Freeze,
     Thaw,
     /// Answered after every event that came before it.
@@ -159,12 +204,14 @@ pub(crate) enum Reply {
     Done,
     Failed(SetupError),
     Frozen(Freeze),
+    Collected(Record),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum FromInit {
     Reply { id: u64, reply: Reply },
     LimitHit { call: CallId, limit: Limit },
+    Question { call: CallId, note: Vec<u8> },
 }
 
 /// Where a standard stream of a command leads. Each `Passed` one comes with a descriptor.

@@ -1,6 +1,6 @@
 //! The description of a cell: what it sees and how much it may use.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,11 @@ pub const OUTPUT_DIR_BYTES: u64 = 128 << 20;
 /// A small folder in which a command can leave a report; see [`crate::Command::report`].
 pub const REPORT_DIR: &str = "/run/toolcell/report";
 
+pub(crate) const STAND_IN_DIR: &str = "/run/toolcell/hidden";
+
+/// A file with a line about each hidden path; see [`crate::Covers::list_entry`].
+pub const HIDDEN_LIST: &str = "/run/toolcell/hidden/list";
+
 /// Everything needed to build a cell.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
@@ -32,6 +37,14 @@ pub struct Spec {
     pub limits: Limits,
     /// The view that is proved to work before the cell counts as open.
     pub first_view: View,
+    /// Whether every write goes through the broker and its [`crate::Judge`].
+    pub brokers_writes: bool,
+    /// Whether every program that is started is put to the [`crate::Judge`].
+    pub gates_exec: bool,
+    /// What the judge is made from.
+    pub rules: Vec<u8>,
+    /// What the [`crate::Covers`] are made from, if there are any.
+    pub covers: Option<Vec<u8>>,
 }
 
 /// A host file or folder that the cell sees.
@@ -68,9 +81,46 @@ pub struct Limits {
 }
 
 impl Spec {
-    /// The writable folders that belong to the cell and vanish with it.
-    pub fn private_dirs(&self) -> Vec<PathBuf> {
-        let fixed = ["/tmp", "/var/tmp", "/dev/shm"].map(PathBuf::from);
-        fixed.into_iter().chain([self.home.clone()]).collect()
+    /// A cell that shows nothing of the host but its system folders, and asks no judge.
+    pub fn new(home: PathBuf, limits: Limits, first_view: View) -> Self {
+        Self {
+            grants: Vec::new(),
+            links: Vec::new(),
+            home,
+            limits,
+            first_view,
+            brokers_writes: false,
+            gates_exec: false,
+            rules: Vec::new(),
+            covers: None,
+        }
     }
+
+    pub(crate) fn needs_broker(&self) -> bool {
+        self.brokers_writes || self.gates_exec
+    }
+
+    /// The writable folders that belong to the cell and vanish with it.
+    pub fn private_dirs(&self) -> [&Path; 4] {
+        [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm"), &self.home]
+    }
+
+    /// The innermost grant that holds `path`. Grants are mounted last, over all else.
+    pub fn grant_of(&self, path: &Path) -> Option<&Grant> {
+        self.grants
+            .iter()
+            .filter(|grant| is_within(path, &grant.path))
+            .max_by_key(|grant| grant.path.as_os_str().len())
+    }
+
+    /// Whether `path` lies in the cell's `/tmp` or another folder that vanishes with it.
+    pub fn is_private(&self, path: &Path) -> bool {
+        self.grant_of(path).is_none() && self.private_dirs().iter().any(|dir| is_within(path, dir))
+    }
+}
+
+/// As `Path::starts_with`, for normal paths, at a fraction of the cost.
+fn is_within(path: &Path, dir: &Path) -> bool {
+    let rest = path.as_os_str().as_encoded_bytes().strip_prefix(dir.as_os_str().as_encoded_bytes());
+    rest.is_some_and(|rest| matches!(rest.first(), None | Some(b'/')))
 }

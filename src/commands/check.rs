@@ -28,7 +28,7 @@ pub fn run(arguments: CheckArguments) -> io::Result<u8> {
     }
     let errors = problems.iter().filter(|problem| problem.kind.is_error()).count();
     let warnings = problems.len() - errors;
-    let fails = errors > 0 || (arguments.strict && warnings > 0);
+    let fails = errors > 0 || (arguments.strict && (warnings > 0 || files.is_empty()));
 
     if arguments.json {
         let described = |problem: &Problem| {

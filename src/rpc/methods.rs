@@ -164,7 +164,7 @@ impl Methods {
             "workdir": cell.workdir(),
             "mode": cell.mode().await,
             "isolation": "namespaces",
-            "writes": "direct",
+            "writes": cell.writes(),
             "limits": cell.limits(),
             "limits_by": "watcher",
             "unenforced": cell.unenforced(),

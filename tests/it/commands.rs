@@ -18,6 +18,7 @@ as_both! {
         assert_has(text, "rule   Bash(git push *)\n  source command line");
         let (_, text) = run(world, &["explain", "--json", "--settings", "conf/rules.json", "Edit", "conf/a"]);
         assert_has(text, r#""decision":"ask","rule":"Edit(/a)""#);
+        assert!(run(world, &["explain", "Bash", "cp conf/.mcp.json ."]).1.starts_with("ask"));
         assert_has(run(world, &["explain", "--settings", "missing.json", "Bash", "ls"]).1, "no such file");
     }
 
@@ -46,7 +47,7 @@ as_both! {
 
     fn errors_fail_and_secrets_are_never_echoed(world) {
         let secret = "madeup0123456789madeup0123456789";
-        world.write(".claude/settings.json", format!("{{\"env\": {{\"API_KEY\": \"{secret}\", \"MAX_TOKENS\": \"10000000\"}},\n\"permissions\": {{\"allow\": [\"Bash(login ghp_{secret}\"]}}}}"));
+        world.write(".claude/settings.json", format!("{{\"env\": {{\"API_KEY\": \"{secret}\", \"MAX_TOKENS\": \"10000000\"}},\n\"permissions\": {{\"allow\": [\"Bash(PGPASSWORD={secret} login ghp_{secret}\"]}}}}"));
         world.write(".mcp.json", format!("{{\"mcpServers\": {{\"a\": {{\"env\": {{\"TOKEN\": \"${{FROM_THE_HOST}}\"}},\n\"url\": \"postgres://me:{secret}@db\",\n\"args\": [\"--token\", \"{secret}\"]}}}}}}"));
         let (status, text) = run(world, &["check"]);
         assert!(status == 1 && !text.contains(secret), "{text}");

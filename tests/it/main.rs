@@ -5,10 +5,13 @@ mod support;
 
 mod approvals;
 mod bash;
+mod broker;
 mod commands;
 mod docs;
 mod edit;
 mod example;
+mod git;
+mod hidden;
 mod hooks;
 mod jobs;
 mod lifetime;

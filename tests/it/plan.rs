@@ -47,7 +47,7 @@ as_both! {
         cell.read("file").ok();
         assert_eq!(cell.write("new", "x").fails("plan mode")["denials"][0]["action"], "write");
         cell.edit("file", "text", "x").fails("plan mode");
-        assert_has(cell.bash("touch file").text(), "In plan mode");
+        assert_has(cell.bash("touch file").text(), "in plan mode");
         assert_eq!(snapshot(world), before);
 
         cell.set_mode("bypassPermissions");
@@ -119,7 +119,8 @@ as_both! {
     }
 
     fn the_writable_view_cannot_be_reached_through_another_process(world) {
-        let cell = world.cell();
+        // Without the broker, which follows no other process's links in any mode.
+        let cell = world.cell_with(json!({"writes": "direct"}));
         cell.job("exec sleep 100 3>held");
         eventually("it runs", || cell.bash("pgrep -x sleep")["is_error"] == false);
         let through = |path: &str| cell.bash(&format!("echo x >/proc/$(pgrep -x sleep)/{path}"));

@@ -143,6 +143,8 @@ as_both! {
             (in_permissions(r#""ask": ["Read([a)"]"#), json!(2), "not closed"),
             (in_permissions(r#""deny": ["bash(rm *)"]"#), json!(2), "case-sensitive"),
             (in_permissions(r#""deny": ["WebFetch(https://example.org)"]"#), json!(2), "domain:"),
+            (in_permissions(r#""deny": ["Read(a), Read(b)"]"#), json!(2), "several rules"),
+            (in_permissions(r#""deny": ["Raed(a)"]"#), json!(2), "did you mean Read"),
             (in_permissions(r#""deny": "Bash""#), json!(2), "must be a list"),
             (in_permissions("\"deny\": [\"Bash\"],\n\"deny\": []"), json!(3), "twice"),
             ("[".repeat(100_000), json!(1), "32 levels"),

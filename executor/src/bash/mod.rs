@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use toolcell_policy::Mode;
-use toolcell_sandbox::{Exit, Limit, Process, SpawnError, Status, Stream, Streams};
+use toolcell_sandbox::{Asker, Exit, Limit, Process, SpawnError, Status, Stream, Streams};
 
 use self::capture::{Capture, Spill};
 pub(crate) use self::capture::{output_pipe, pump, whole_characters};
@@ -78,6 +77,7 @@ impl Cell {
         &self,
         input: &BashInput,
         call: &Call,
+        asker: &Asker,
     ) -> Result<ToolResult, Error> {
         if call.cancel.is_cancelled() {
             return Ok(ToolResult::failure("The call was cancelled before the command started."));
@@ -86,12 +86,13 @@ impl Cell {
             .timeout
             .map(|ms| Duration::try_from_secs_f64(ms / 1000.0).unwrap_or(Duration::MAX));
         let result = if input.run_in_background == Some(true) {
-            self.run_in_background(&input.command, timeout).await
+            self.run_in_background(&input.command, timeout, asker).await
         } else {
             self.run_in_foreground(
                 &input.command,
                 timeout.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT),
                 call,
+                asker,
             )
             .await
         };
@@ -109,14 +110,17 @@ impl Cell {
         script: &str,
         remember: bool,
         streams: &Streams<'_>,
+        asker: &Asker,
     ) -> Result<(Arc<Instance>, Process, ShellState), Error> {
         loop {
             let state = self.shell.state();
-            let error =
-                match self.start(&self.shell.command(&state, script, remember), streams).await {
-                    Ok((instance, process)) => return Ok((instance, process, state)),
-                    Err(error) => error,
-                };
+            let error = match self
+                .start(&self.shell.command(&state, script, remember), streams, Some(asker))
+                .await
+            {
+                Ok((instance, process)) => return Ok((instance, process, state)),
+                Err(error) => error,
+            };
             match error.spawn_error() {
                 Some(SpawnError::Cwd(_)) if self.shell.reset_cwd() => self.note(format!(
                     "The current folder {} no longer exists or cannot be entered, so this ran in {}.",
@@ -135,11 +139,12 @@ impl Cell {
         &self,
         script: &str,
         timeout: Option<Duration>,
+        asker: &Asker,
     ) -> Result<ToolResult, Error> {
         let (output, output_end) = output_pipe()?;
         let (input_end, input) = std::io::pipe()?;
         let streams = [input_end.as_fd(), output_end.as_fd(), output_end.as_fd()].map(Stream::Pipe);
-        let (instance, process, _) = self.start_bash(script, false, &streams).await?;
+        let (instance, process, _) = self.start_bash(script, false, &streams, asker).await?;
         let job = self.jobs.adopt(script, instance, process, (input, output), timeout)?;
 
         let mut text = format!("Started in the background as job {}.", job.job_id);
@@ -159,11 +164,13 @@ impl Cell {
         script: &str,
         timeout: Duration,
         call: &Call,
+        asker: &Asker,
     ) -> Result<ToolResult, Error> {
         let ((stdout, stdout_end), (stderr, stderr_end)) = (output_pipe()?, output_pipe()?);
         let streams =
             [Stream::Null, Stream::Pipe(stdout_end.as_fd()), Stream::Pipe(stderr_end.as_fd())];
-        let (instance, mut process, before) = self.start_bash(script, true, &streams).await?;
+        let (instance, mut process, before) =
+            self.start_bash(script, true, &streams, asker).await?;
         drop((stdout_end, stderr_end));
 
         let spill = Mutex::new(Spill::new(Arc::clone(&instance.outputs)));
@@ -176,6 +183,7 @@ impl Cell {
             Capture::read("stdout", stdout, &spill, call.output.as_ref(), &exited),
             Capture::read("stderr", stderr, &spill, call.output.as_ref(), &exited),
         );
+        let record = process.take_record().await;
         process.recycle();
 
         let mut result =
@@ -192,20 +200,8 @@ impl Cell {
                 self.workdir().display()
             ));
         }
-        if result.text().contains("Read-only file system") {
-            result.add_note(&self.explain_read_only(self.mode().await));
-        }
+        self.report(&instance, record, &[&result.text()], &before.cwd).add_to(&mut result);
         Ok(result)
-    }
-
-    fn explain_read_only(&self, mode: Mode) -> String {
-        let workdir = self.workdir().display();
-        match mode {
-            Mode::Plan => format!("In plan mode {workdir} is read-only. /tmp is writable."),
-            _ => format!(
-                "Commands can write only in {workdir}, in what the settings add, and in the cell's own /tmp and home folder."
-            ),
-        }
     }
 
     fn describe(

@@ -130,6 +130,7 @@ impl Heard {
                 verdict,
                 rule: format!("{} hook", hook.event.name()),
                 source: hook.source.clone(),
+                subject: String::new(),
                 reason: if reason.is_empty() { "a hook said so".into() } else { reason.into() },
                 hint: "Follow what the hook says; only the user can change it.".into(),
             });

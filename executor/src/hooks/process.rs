@@ -135,7 +135,7 @@ impl Cell {
         let mut env = self.env.clone();
         env.entry("PATH".into()).and_modify(|path| {
             let fixed =
-                std::env::split_paths(path).filter(|dir| !self.rules.layout.is_private(dir));
+                std::env::split_paths(path).filter(|dir| !self.rules.layout.spec.is_private(dir));
             *path = std::env::join_paths(fixed).unwrap_or_default();
         });
         let command = Command {
@@ -145,7 +145,9 @@ impl Cell {
             ..Command::default()
         };
         Ok(Child::InCell(
-            self.start(&command, &streams.each_ref().map(|fd| Stream::Pipe(fd.as_fd()))).await?.1,
+            self.start(&command, &streams.each_ref().map(|fd| Stream::Pipe(fd.as_fd())), None)
+                .await?
+                .1,
         ))
     }
 }

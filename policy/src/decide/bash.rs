@@ -280,9 +280,34 @@ impl Policy {
                         is_redirect,
                     })
                 });
-            named.extend(files.take(MAX_FILES - named.len()));
+            let arrivals =
+                script.commands.iter().flat_map(|command| self.arrivals(question, command));
+            named.extend(files.chain(arrivals).take(MAX_FILES - named.len()));
         }
         named
+    }
+
+    /// The files that `cp` or `mv` creates when its last operand is a folder.
+    fn arrivals(&self, question: &Question<'_>, command: &Simple) -> Vec<Named> {
+        let words = shell::unwrap_all(&command.words);
+        let mut operands =
+            if words.first().is_some_and(|name| matches!(name.program(), "cp" | "mv")) {
+                shell::operands(words)
+            } else {
+                Vec::new()
+            };
+        let folder =
+            operands.pop().and_then(|last| self.path_of(question, last.word, &command.dir));
+        let Some(folder) =
+            folder.filter(|folder| question.files.resolve(folder, Access::Write).is_dir)
+        else {
+            return Vec::new();
+        };
+        let arrival = |source: &Operand<'_>| Named {
+            target: Target::new(question, &folder.join(source.word.program()), Access::Write),
+            is_redirect: false,
+        };
+        operands.iter().take(MAX_FILES).map(arrival).collect()
     }
 
     fn critical_removal(&self, question: &Question<'_>, script: &Script) -> Option<Obstacle> {
@@ -291,7 +316,10 @@ impl Policy {
             let (targets, is_recursive) =
                 shell::removal_targets(shell::unwrap_all(&command.words))?;
             targets.into_iter().find(|word| match self.path_of(question, word, &command.dir) {
-                Some(path) => self.is_critical(&normalize(&path), word.globs),
+                Some(path) => {
+                    self.is_critical(&normalize(&path), word.globs)
+                        || may_be_everything(word, false)
+                }
                 None => may_be_everything(word, is_recursive),
             })
         })?;

@@ -106,13 +106,7 @@ impl Policy {
             return None;
         }
         if mode == Mode::Plan && target.access == Access::Write {
-            let hint = "Describe the change instead; only the user can leave plan mode.";
-            return Some(Obstacle::built_in(
-                Verdict::Deny,
-                "plan mode",
-                "nothing can be changed in plan mode",
-                hint,
-            ));
+            return Some(Obstacle::plan_mode(path));
         }
         let (setting, source) = match target.access {
             Access::Read => {

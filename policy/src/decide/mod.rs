@@ -13,7 +13,7 @@ use crate::mode::Mode;
 use crate::policy::Policy;
 use crate::rule::{self, Label};
 use crate::settings::{Hook, HookEvent};
-use crate::walls::{BUILT_IN, Obstacle};
+use crate::walls::Obstacle;
 
 /// Claude Code's tools that touch nothing outside the conversation.
 const HARMLESS_TOOLS: [&str; 7] =
@@ -58,6 +58,9 @@ pub struct Decision {
     pub source: String,
     /// Why the rule applies.
     pub reason: String,
+    /// The path or command that the rule applies to, if it is about one.
+    #[serde(skip)]
+    pub subject: String,
     /// The narrowest way to allow the call; empty if it is allowed.
     #[serde(skip)]
     pub hint: String,
@@ -72,11 +75,12 @@ pub struct Decision {
 }
 
 impl From<Obstacle> for Decision {
-    fn from(Obstacle { verdict, rule, source, reason, hint }: Obstacle) -> Self {
+    fn from(Obstacle { verdict, rule, source, subject, reason, hint }: Obstacle) -> Self {
         Self {
             verdict,
             rule,
             source,
+            subject,
             reason,
             hint,
             suggested_rule: None,
@@ -181,12 +185,5 @@ impl Policy {
 }
 
 fn invalid_input(why: &str) -> Decision {
-    Obstacle {
-        verdict: Verdict::Deny,
-        rule: "invalid input".into(),
-        source: BUILT_IN.into(),
-        reason: why.into(),
-        hint: "Correct the input.".into(),
-    }
-    .into()
+    Obstacle::built_in(Verdict::Deny, "invalid input", why, "Correct the input.").into()
 }

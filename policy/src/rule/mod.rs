@@ -35,9 +35,13 @@ pub(crate) enum RuleError {
     Size,
     #[error("write it as Tool or Tool(pattern)")]
     Shape,
+    #[error("it does not end in `)`; write it as Tool or Tool(pattern)")]
+    Unclosed,
+    #[error("it looks like several rules; give each its own entry")]
+    Several,
     #[error("its parentheses are empty; write the tool's name alone to mean every call")]
     EmptyPattern,
-    #[error("tool names are case-sensitive; write {0}")]
+    #[error("no tool has that name, and names are case-sensitive; did you mean {0}?")]
     Case(&'static str),
     #[error("in an allow rule, a name may hold `*` only after mcp__server__")]
     AllowGlob,
@@ -90,7 +94,9 @@ pub(crate) fn split(text: &str) -> Result<(&str, Option<&str>), RuleError> {
         return Err(RuleError::Size);
     }
     let (tool, pattern) = match text.split_once('(') {
-        Some((tool, rest)) => (tool, Some(rest.strip_suffix(')').ok_or(RuleError::Shape)?.trim())),
+        Some((tool, rest)) => {
+            (tool, Some(rest.strip_suffix(')').ok_or(RuleError::Unclosed)?.trim()))
+        }
         None => (text, None),
     };
     if tool.is_empty()
@@ -98,9 +104,24 @@ pub(crate) fn split(text: &str) -> Result<(&str, Option<&str>), RuleError> {
     {
         return Err(RuleError::Shape);
     }
-    let mut known = READING_TOOLS.into_iter().chain(EDITING_TOOLS).chain(["Bash", "WebFetch"]);
-    if let Some(name) = known.find(|name| *name != tool && name.eq_ignore_ascii_case(tool)) {
+    let known = || READING_TOOLS.into_iter().chain(EDITING_TOOLS).chain(["Bash", "WebFetch"]);
+    // LS was a tool once, and is no slip for LSP.
+    let is_slip_for = |name: &&str| {
+        name.eq_ignore_ascii_case(tool)
+            || (tool.len() > 2
+                && !tool.contains('*')
+                && strsim::damerau_levenshtein(name, tool) == 1)
+    };
+    if let Some(name) = known().find(is_slip_for).filter(|_| !known().any(|name| name == tool)) {
         return Err(RuleError::Case(name));
+    }
+    let starts_a_rule = |rest: &str| {
+        rest.trim_start_matches([',', ' '])
+            .split_once('(')
+            .is_some_and(|(next, _)| known().any(|name| name == next))
+    };
+    if pattern.is_some_and(|pattern| pattern.split(')').skip(1).any(starts_a_rule)) {
+        return Err(RuleError::Several);
     }
     match pattern {
         Some("") => Err(RuleError::EmptyPattern),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::RuleError;
+use super::{RuleError, Wildcard};
 
 /// One bit for each segment, and one for the end, must fit in `States`.
 const MAX_SEGMENTS: usize = 63;
@@ -45,9 +45,20 @@ impl From<Glob> for String {
 enum Segment {
     AnyDepth,
     Name(String),
-    /// `*text`, the commonest glob by far.
-    Suffix(String),
+    /// A glob with only stars, as nearly all are.
+    Stars(Wildcard),
     Glob(Glob),
+}
+
+impl Segment {
+    fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::AnyDepth => true,
+            Self::Name(exact) => exact == name,
+            Self::Stars(wildcard) => wildcard.matches(name),
+            Self::Glob(glob) => glob.0.matches(name),
+        }
+    }
 }
 
 /// Matches a path, and with a folder all that is inside it.
@@ -171,19 +182,21 @@ impl PathPattern {
 
     /// Whether something inside `dir` that is not yet matched along with `dir` could match.
     pub fn may_match_inside(&self, dir: &Path) -> bool {
-        self.states_inside(dir).is_none_or(|states| states != 0)
+        self.states_inside(dir).is_none_or(|states| states != 0) || self.reopens_inside(dir)
     }
 
-    /// Whether all that this matches inside the folder `from` would still match inside `to`.
-    pub fn survives_move(&self, from: &Path, to: &Path) -> bool {
-        let (before, after) = (self.states_inside(from), self.states_inside(to));
-        let is_plain = self
-            .exemptions
-            .iter()
-            .all(|exemption| exemption.states_inside(from) == exemption.states_inside(to))
-            && !self.reopened.iter().any(|open| open.starts_with(to) || to.starts_with(open));
-        before == Some(0)
-            || (is_plain && before.zip(after).is_some_and(|(before, after)| before & !after == 0))
+    /// Whether what this matches inside `dir` depends on `dir` having just that name.
+    pub fn leads_through(&self, dir: &Path) -> bool {
+        let (here, beside) =
+            (self.states_inside(dir), self.states_inside(&dir.with_file_name("\u{1}")));
+        here.is_none_or(|here| here & !beside.unwrap_or(0) != 0)
+    }
+
+    /// A quick look at an entry's name, for a walk that has found no match in the folder above it.
+    pub fn may_end_at(&self, name: &str) -> bool {
+        let is_base = || self.base.file_name().is_none_or(|base| base.to_string_lossy() == name);
+        self.segments.last().map_or_else(is_base, |last| last.matches(name))
+            || !self.reopened.is_empty()
     }
 
     /// Whether something inside `dir` is readable although `dir` is matched.
@@ -205,7 +218,15 @@ impl PathPattern {
 
     /// Whether `accept` takes the byte length of any ancestor of `path`, or `path`, that matches.
     fn any_match(&self, path: &Path, is_dir: bool, accept: impl Fn(usize) -> bool) -> bool {
-        let Some(names) = self.names_below_base(path) else { return false };
+        // Most paths have no name that the last segment could match, and that is quick to see.
+        let may_end = |last: &Segment| {
+            path.to_str().is_none_or(|path| path.rsplit('/').any(|name| last.matches(name)))
+        };
+        let Some(names) =
+            self.names_below_base(path).filter(|_| self.segments.last().is_none_or(may_end))
+        else {
+            return false;
+        };
         let length = path.as_os_str().len();
         let is_match = |states: States, end: usize| {
             states & self.end() != 0 && (!self.dir_only || is_dir || end < length) && accept(end)
@@ -251,12 +272,8 @@ impl PathPattern {
         for (index, segment) in
             self.segments.iter().enumerate().filter(|(index, _)| states >> index & 1 == 1)
         {
-            next |= match segment {
-                Segment::AnyDepth => 1 << index,
-                Segment::Name(exact) => States::from(exact == name) << (index + 1),
-                Segment::Suffix(suffix) => States::from(name.ends_with(suffix)) << (index + 1),
-                Segment::Glob(glob) => States::from(glob.0.matches(name)) << (index + 1),
-            };
+            next |= States::from(segment.matches(name))
+                << (index + usize::from(*segment != Segment::AnyDepth));
         }
         self.close(next)
     }
@@ -307,7 +324,7 @@ fn parse_segment(name: &str) -> Result<Segment, RuleError> {
             Err(RuleError::Path("`.` and `..` cannot be escaped"))
         }
         0 => Ok(Segment::Name(literal)),
-        1 if name.starts_with('*') => Ok(Segment::Suffix(literal)),
+        _ if !name.contains(['?', '[', '\\']) => Ok(Segment::Stars(Wildcard::new(name))),
         _ => glob
             .try_into()
             .map(Segment::Glob)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Locations;
 use super::json::{Json, Node};
 use super::reader::Reader;
-use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction, NotEnforced};
+use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction, Misleading, NotEnforced};
 use crate::rule::{self, Anchors, Label, Rules};
 use crate::shell::{Script, unwrap_all};
 
@@ -149,6 +149,24 @@ pub(super) fn read(reader: &mut Reader<'_>, root: &Node, anchors: &Anchors<'_>) 
             } else {
                 std::slice::from_ref(group)
             };
+            let matcher = group.get("matcher").and_then(Node::text).unwrap_or_default();
+            let is_a_rule = |name: &str| {
+                matches!(
+                    rule::split(name),
+                    Err(rule::RuleError::Case(_))
+                        | Ok(("Bash" | "Read" | "Edit" | "Write", Some(_)))
+                )
+            };
+            if matcher
+                .split(['|', ','])
+                .any(|name| !name.contains(['.', '^', '$']) && is_a_rule(name))
+            {
+                reader.note(
+                    Misleading,
+                    group,
+                    format!("the matcher {matcher:?} must name tools exactly; put a rule in `if`"),
+                );
+            }
             for handler in handlers {
                 match read_handler(event, group, handler, reader.file, anchors) {
                     Ok(hook) => {

@@ -205,7 +205,14 @@ fn guard_what_is_in_use(policy: &mut Policy, settings_files: Vec<PathBuf>) {
         let path = if script.starts_with(&user_hooks) { &user_hooks } else { script };
         policy.grants.push(PathGrant { path: path.clone(), writable: false, is_explicit: false });
     }
+    // What a guarded link leads to is guarded too.
+    let links = policy.walls.guard.paths().into_iter().filter(|path| path.is_symlink());
     let in_use = &mut policy.walls.guard.in_use;
+    in_use.extend(
+        links
+            .map(|link| real_path(&link))
+            .filter(|target| !policy.locations.workdir.starts_with(target)),
+    );
     in_use.extend(
         settings_files.into_iter().chain(scripts).flat_map(|path| [real_path(&path), path]),
     );

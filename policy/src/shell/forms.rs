@@ -142,7 +142,7 @@ pub(super) fn inner_script(words: &[Word]) -> Option<String> {
 }
 
 /// One program with its arguments: as given, without its folder, and without git's global options.
-pub(crate) fn program_forms(words: &[Word]) -> Vec<String> {
+fn program_forms(words: &[Word]) -> Vec<String> {
     let Some((name, arguments)) = words.split_first() else { return Vec::new() };
     let with = |name: &str, arguments: &[Word]| {
         join([name].into_iter().chain(arguments.iter().map(|word| word.text.as_str())))
@@ -159,6 +159,22 @@ pub(crate) fn program_forms(words: &[Word]) -> Vec<String> {
         program => forms.push(with(program, arguments)),
     }
     forms.dedup();
+    forms
+}
+
+/// The forms of a program that is being started. A wrapper starts its command in turn, so only those
+/// that run it within their own process are looked through.
+pub(crate) fn exec_forms(words: &[Word]) -> Vec<String> {
+    let mut forms = program_forms(words);
+    if let Some((_, arguments)) = words
+        .split_first()
+        .filter(|(name, _)| name.program().starts_with("ld-") || name.program() == "busybox")
+    {
+        forms.extend(program_forms(skip_options(
+            arguments,
+            &["--library-path", "--preload", "--argv0", "--audit"],
+        )));
+    }
     forms
 }
 

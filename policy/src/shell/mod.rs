@@ -9,7 +9,7 @@ mod word;
 use std::path::PathBuf;
 
 pub(crate) use self::forms::{
-    allow_forms, is_harmless_variable, program_forms, restriction_forms, unwrap_all,
+    allow_forms, exec_forms, is_harmless_variable, restriction_forms, unwrap_all,
 };
 pub(crate) use self::operands::{Operand, is_plain_file_command, operands, removal_targets};
 pub(crate) use self::read_only::{is_read_only, needs_exact_rule};

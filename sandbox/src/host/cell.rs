@@ -5,12 +5,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Stdio;
 use std::sync::Arc;
 
-use super::control::Control;
+use super::control::{Asker, Control};
 use super::link::Link;
 use super::{Process, Streams, Worker};
 use crate::error::{During, Error, Step};
 use crate::inside::CELL_ARG0;
-use crate::message::{CallId, Command, Freeze, Limit, Opened, Reply, Request, Unenforced};
+use crate::message::{
+    CallId, Command, Freeze, Limit, Opened, Record, Reply, Request, Role, Unenforced,
+};
 use crate::spec::{Spec, View};
 use crate::wire::encode;
 
@@ -19,6 +21,8 @@ pub struct Cell {
     control: Arc<Control>,
     output_dir: OwnedFd,
     root: OwnedFd,
+    /// Present if the cell has covers, with the number of requests that it has yet to answer.
+    keeper: Option<tokio::sync::Mutex<(Link, usize)>>,
     unenforced: Vec<Unenforced>,
 }
 
@@ -41,8 +45,44 @@ impl Cell {
         };
         let (opened, fds) = exchange.await.during(Step::Launch, "hear from the keeper")?;
         let unenforced = opened?;
-        let [output_dir, root] = fds.try_into().map_err(|_| Error::Gone)?;
-        Ok(Self { control: Arc::new(Control::start(init, keeper)), output_dir, root, unenforced })
+        let [output_dir, root, requests] = fds.try_into().map_err(|_| Error::Gone)?;
+        let control = Arc::new(Control::start(init, keeper));
+        // A host that offers no listener must fail the open, and not the first call.
+        control.keep_for_reuse(control.helper(spec.first_view, Role::Reaper).await?.0);
+        let keeper = spec.covers.as_ref().map(|_| Link::new(requests.into())).transpose()?;
+        Ok(Self {
+            control,
+            output_dir,
+            root,
+            keeper: keeper.map(|link| (link, 0).into()),
+            unenforced,
+        })
+    }
+
+    /// Waits until all that the host has created so far is covered.
+    async fn catch_up_on_covers(&self) -> Result<(), Error> {
+        let Some(keeper) = &self.keeper else { return Ok(()) };
+        let (link, unanswered) = &mut *keeper.lock().await;
+        let exchange = async {
+            link.send(&[], &[]).await?;
+            // An earlier caller may have been cancelled before its answer came.
+            *unanswered += 1;
+            while *unanswered > 0 {
+                link.receive().await?;
+                *unanswered -= 1;
+            }
+            io::Result::Ok(())
+        };
+        if exchange.await.is_err() {
+            self.close().await;
+            return Err(Error::Gone);
+        }
+        Ok(())
+    }
+
+    /// What the broker has seen of a call so far.
+    pub fn record(&self, call: CallId) -> impl Future<Output = Record> + use<> {
+        self.control.collect(call, false)
     }
 
     /// The protections that this host cannot give.
@@ -72,13 +112,15 @@ impl Cell {
         view: View,
         command: &Command,
         streams: &Streams<'_>,
+        asker: Option<&Asker>,
     ) -> Result<Process, Error> {
-        Process::spawn(&self.control, view, command, streams).await
+        self.catch_up_on_covers().await?;
+        Process::spawn(&self.control, view, command, streams, asker).await
     }
 
     /// A way to run the function given to [`crate::become_cell_if_asked`] inside the cell.
-    pub fn worker(&self, view: View) -> Worker {
-        Worker::new(Arc::clone(&self.control), view)
+    pub fn worker(&self, view: View, asker: Option<Asker>) -> Worker {
+        Worker::new(Arc::clone(&self.control), view, asker)
     }
 
     /// Ends every process of a call, with SIGTERM and a second later SIGKILL. That starts at once;
@@ -94,7 +136,7 @@ impl Cell {
     pub async fn freeze(&self) -> Result<Freeze, Error> {
         match self.control.ask(Request::Freeze, None).await? {
             Reply::Frozen(freeze) => Ok(freeze),
-            Reply::Done | Reply::Failed(_) => Err(Error::Gone),
+            _ => Err(Error::Gone),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, OwnedFd};
+use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::link::{self, Link};
 use crate::error::Error;
 use crate::inside::AWAKE_FOR;
-use crate::message::{CallId, FromInit, Limit, Reply, Request, Role, ToInit};
+use crate::message::{CallId, FromInit, Limit, Record, Reply, Request, Role, ToInit};
 use crate::spec::View;
 use crate::wire::encode;
 
@@ -24,6 +25,9 @@ const IDLE_HELPERS: usize = 2;
 
 /// Shared by all cells, so that a rebuilt cell never repeats the id of a call in the old one.
 static NEXT_CALL: AtomicU64 = AtomicU64::new(0);
+
+/// Answers the notes of [`crate::Ruling::Ask`] for one call. True lets the waiting process go on.
+pub type Asker = Arc<dyn Fn(Vec<u8>) -> Pin<Box<dyn Future<Output = bool> + Send>> + Send + Sync>;
 
 enum Order {
     Send(ToInit, Option<OwnedFd>),
@@ -45,6 +49,7 @@ struct State {
     limits_hit: HashMap<CallId, Limit>,
     /// Calls that have a handle, which will ask for their limit itself.
     in_use: HashSet<CallId>,
+    askers: HashMap<CallId, Asker>,
     idle: Vec<Helper>,
     last_wake: Option<Instant>,
 }
@@ -66,9 +71,9 @@ impl Control {
         let (orders, queue) = mpsc::unbounded_channel();
         let (alive, gone) = watch::channel(());
         let state = Arc::<Mutex<State>>::default();
-        let shared = Arc::clone(&state);
+        let (shared, answers) = (Arc::clone(&state), orders.downgrade());
         tokio::spawn(async move {
-            converse(init, keeper, queue, &shared).await;
+            converse(init, keeper, queue, answers, &shared).await;
             drop(alive);
         });
         Self { orders, state, next_id: AtomicU64::new(0), gone }
@@ -142,13 +147,24 @@ impl Control {
         lock(&self.state).limits_hit.remove(&call)
     }
 
-    pub fn set_in_use(&self, call: CallId, in_use: bool) {
-        let calls = &mut lock(&self.state).in_use;
-        if in_use {
-            calls.insert(call)
-        } else {
-            calls.remove(&call)
-        };
+    pub fn begin_use(&self, call: CallId, asker: Option<&Asker>) {
+        let mut state = lock(&self.state);
+        state.in_use.insert(call);
+        state.askers.extend(asker.map(|asker| (call, Arc::clone(asker))));
+    }
+
+    pub fn end_use(&self, call: CallId) {
+        let mut state = lock(&self.state);
+        state.in_use.remove(&call);
+        state.askers.remove(&call);
+    }
+
+    /// A cell that has died has nothing to tell.
+    pub fn collect(&self, call: CallId, reset: bool) -> impl Future<Output = Record> + use<> {
+        let answer = self.ask(Request::Collect { call, reset }, None);
+        async move {
+            if let Ok(Reply::Collected(record)) = answer.await { record } else { Record::default() }
+        }
     }
 
     pub fn take_unclaimed_limits(&self) -> Vec<Limit> {
@@ -167,6 +183,7 @@ async fn converse(
     init: Link,
     mut keeper: Child,
     mut orders: mpsc::UnboundedReceiver<Order>,
+    answers: mpsc::WeakUnboundedSender<Order>,
     state: &Mutex<State>,
 ) {
     let Link { mut socket, mut inbox } = init;
@@ -184,6 +201,18 @@ async fn converse(
             match message {
                 FromInit::Reply { id, reply } => {
                     drop(state.waiting.remove(&id).map(|asker| asker.send(reply)))
+                }
+                FromInit::Question { call, note } => {
+                    let (answer, answers) =
+                        (state.askers.get(&call).map(|ask| ask(note.clone())), answers.clone());
+                    tokio::spawn(async move {
+                        let allowed = if let Some(answer) = answer { answer.await } else { false };
+                        answers.upgrade().map(|orders| {
+                            orders
+                                .send(Order::Send(ToInit::Answer { call, note, allowed }, None))
+                                .is_ok()
+                        })
+                    });
                 }
                 FromInit::LimitHit { call, limit } => drop(state.limits_hit.insert(call, limit)),
             }

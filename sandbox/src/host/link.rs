@@ -17,8 +17,12 @@ impl Link {
     /// A link, and the blocking socket at its other end.
     pub fn pair() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        Ok((Self { socket: UnixStream::from_std(ours)?, inbox: Inbox::default() }, theirs.into()))
+        Ok((Self::new(ours)?, theirs.into()))
+    }
+
+    pub fn new(socket: std::os::unix::net::UnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket: UnixStream::from_std(socket)?, inbox: Inbox::default() })
     }
 
     pub async fn send(&self, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {

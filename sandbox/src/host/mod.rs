@@ -7,5 +7,6 @@ mod process;
 mod worker;
 
 pub use cell::Cell;
+pub use control::Asker;
 pub use process::{Process, Stream, Streams};
 pub use worker::Worker;

@@ -3,10 +3,12 @@
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use super::control::{Control, Helper};
+use super::control::{Asker, Control, Helper};
 use super::link::was_never_read;
 use crate::error::Error;
-use crate::message::{CallId, Command, Exit, Request, Role, Started, Status, StreamKind, ToInit};
+use crate::message::{
+    CallId, Command, Exit, Record, Request, Role, Started, Status, StreamKind, ToInit,
+};
 use crate::spec::View;
 use crate::wire::encode;
 
@@ -42,6 +44,7 @@ impl Process {
         view: View,
         command: &Command,
         streams: &Streams<'_>,
+        asker: Option<&Asker>,
     ) -> Result<Self, Error> {
         let mut fds = Vec::new();
         let kinds = streams.map(|stream| match stream {
@@ -55,7 +58,7 @@ impl Process {
         let request = encode(&(command, kinds))?;
         loop {
             let (mut reaper, is_new) = control.helper(view, Role::Reaper).await?;
-            control.set_in_use(reaper.call, true);
+            control.begin_use(reaper.call, asker);
             let mut process = Self {
                 control: Arc::clone(control),
                 call: reaper.call,
@@ -139,6 +142,11 @@ impl Process {
         exit
     }
 
+    /// What the broker has seen of the command. Take it before [`Process::recycle`].
+    pub async fn take_record(&self) -> Record {
+        self.control.collect(self.call, true).await
+    }
+
     /// Lets the reaper serve another call, which then has the same [`Process::call`]. Skip this if
     /// the call was ever passed to [`crate::Cell::end`].
     pub fn recycle(mut self) {
@@ -152,7 +160,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.control.set_in_use(self.call, false);
+        self.control.end_use(self.call);
         if self.exit.is_none() {
             drop(self.control.ask(Request::End(self.call), None));
         }

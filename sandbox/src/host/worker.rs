@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::control::Control;
+use super::control::{Asker, Control};
 use super::link::was_never_read;
 use crate::error::Error;
-use crate::message::{CallId, Limit, Request, Role};
+use crate::message::{CallId, Limit, Record, Request, Role};
 use crate::spec::View;
 
 /// A worker that has handled this much is not kept, since its allocator would hold on to it.
@@ -17,11 +17,14 @@ pub struct Worker {
     control: Arc<Control>,
     view: View,
     busy: Option<CallId>,
+    /// Set for requests that write, whose record is then kept.
+    asker: Option<Asker>,
+    record: Record,
 }
 
 impl Worker {
-    pub(super) fn new(control: Arc<Control>, view: View) -> Self {
-        Self { control, view, busy: None }
+    pub(super) fn new(control: Arc<Control>, view: View, asker: Option<Asker>) -> Self {
+        Self { control, view, busy: None, asker, record: Record::default() }
     }
 
     /// Runs one request. The reply comes from inside the cell, so treat it as untrusted.
@@ -29,11 +32,17 @@ impl Worker {
         loop {
             let (mut helper, is_new) = self.control.helper(self.view, Role::Worker).await?;
             self.busy = Some(helper.call);
+            self.control.begin_use(helper.call, self.asker.as_ref());
             let answer = async {
                 helper.link.send(request, &[]).await?;
                 helper.link.receive().await
             };
-            match answer.await {
+            let answer = answer.await;
+            self.control.end_use(helper.call);
+            if self.asker.is_some() {
+                self.record = self.control.collect(helper.call, true).await;
+            }
+            match answer {
                 Ok(frame) => {
                     self.busy = None;
                     if request.len() + frame.bytes.len() < RETIRE_AFTER_BYTES {
@@ -45,6 +54,11 @@ impl Worker {
                 Err(_) => return Err(Error::Gone),
             }
         }
+    }
+
+    /// What the broker saw of the last request, if this worker was given an asker.
+    pub fn take_record(&mut self) -> Record {
+        std::mem::take(&mut self.record)
     }
 
     /// After a request has failed: whether a process had begun to work on it.
@@ -61,6 +75,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         if let Some(call) = self.busy {
+            self.control.end_use(call);
             drop(self.control.ask(Request::End(call), None));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -10,10 +10,11 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::census::{Census, Own, Task};
-use super::spawner::{Blueprint, Spawner};
+use super::spawner::{Blueprint, PATIENCE, Spawner};
 use crate::error::{During, SetupError, Step};
 use crate::message::{CallId, Role};
 use crate::spec::View;
+use crate::wire::Channel;
 
 /// How long a process has between SIGTERM and SIGKILL.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
@@ -62,13 +63,14 @@ impl<'a> Helpers<'a> {
         [self.blueprint.views.output_dir.as_fd(), self.blueprint.views.root.as_fd()]
     }
 
+    /// Returns the helper's seccomp listener, if the cell has a broker.
     pub fn start(
         &mut self,
         call: CallId,
         view: View,
         role: Role,
         host: BorrowedFd<'_>,
-    ) -> Result<(), SetupError> {
+    ) -> Result<Option<OwnedFd>, SetupError> {
         const ACTION: &str = "start a helper";
         let (lifeline, theirs) = UnixStream::pair().during(Step::Launch, ACTION)?;
         let running = self.spawners.get_mut(&view);
@@ -85,9 +87,16 @@ impl<'a> Helpers<'a> {
                 started.during(Step::Launch, ACTION)?
             }
         };
+        drop(theirs);
+        lifeline.set_read_timeout(Some(PATIENCE)).during(Step::Launch, ACTION)?;
+        let mut hello = lifeline
+            .try_clone()
+            .and_then(|socket| Channel::new(socket).receive())
+            .during(Step::Launch, ACTION)?;
+        hello.decode::<Result<(), SetupError>>().during(Step::Launch, ACTION)??;
         self.helpers
             .insert(call, Helper { pid, view, role, lifeline, kill_at: None, waiting: Vec::new() });
-        Ok(())
+        Ok(hello.fds.pop())
     }
 
     /// Forgets a child of init that has ended, before its id can be reused.

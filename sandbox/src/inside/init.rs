@@ -8,19 +8,21 @@ use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rustix::process::WaitOptions;
 
+use super::broker::Broker;
 use super::census::{self, Census, Task};
-use super::freezer::{Freezer, Progress};
 use super::helpers::{GRACE, Helpers, signal_all, signal_cell};
 use super::mounts::{self, HostTrees};
 use super::reaper::ALL_CHILDREN;
 use super::spawner::Blueprint;
-use super::{WorkerFn, landlock, privileges, watcher};
+use super::tracer::{Progress, Tracer};
+use super::{landlock, privileges, watcher};
 use crate::error::{During, SetupError, Step};
+use crate::judge::Plugins;
 use crate::message::{
     CallId, Freeze, FromInit, Opened, Reply, Request, StoppedCall, ToInit, Unenforced,
 };
@@ -39,26 +41,36 @@ struct Init<'a> {
     host: &'a mut Channel,
     limits: Limits,
     helpers: Helpers<'a>,
-    freezer: Freezer,
+    tracer: Tracer,
+    broker: Broker<'a>,
     child_events: SignalFd,
     next_watch: Option<Instant>,
     awake_until: Instant,
     newest_id: Option<u64>,
 }
 
-pub(super) fn run(host: &mut Channel, spec: &Spec, trees: HostTrees, worker: WorkerFn) {
-    let (helpers, child_events, unenforced) = match set_up(spec, trees, worker) {
-        Ok(parts) => parts,
-        Err(error) => return drop(host.send(&Opened::Err(error), &[])),
-    };
-    if host.send(&Opened::Ok(unenforced), &helpers.handles_for_host()).is_err() {
+pub(super) fn run(
+    host: &mut Channel,
+    mut keeper: Channel,
+    spec: &Spec,
+    trees: HostTrees,
+    plugins: Plugins,
+) {
+    let (helpers, broker, child_events, unenforced) =
+        match set_up(spec, &mut keeper, trees, plugins) {
+            Ok(parts) => parts,
+            Err(error) => return drop(host.send(&Opened::Err(error), &[])),
+        };
+    let [output_dir, root] = helpers.handles_for_host();
+    if host.send(&Opened::Ok(unenforced), &[output_dir, root, keeper.as_fd()]).is_err() {
         return;
     }
     let mut init = Init {
         host,
         limits: spec.limits,
         helpers,
-        freezer: Freezer::default(),
+        tracer: Tracer::new(spec.needs_broker()),
+        broker,
         child_events,
         next_watch: None,
         awake_until: Instant::now(),
@@ -67,13 +79,18 @@ pub(super) fn run(host: &mut Channel, spec: &Spec, trees: HostTrees, worker: Wor
     // Whatever the error, the host has gone or cannot be served, and the cell must go too.
     while init.turn().is_ok() {}
     init.shut_down();
+    // The host may hold its copy for longer, and the keeper must not wait for that.
+    let _ = rustix::net::shutdown(&keeper, rustix::net::Shutdown::Write);
 }
 
-fn set_up(
-    spec: &Spec,
+type Parts<'a> = (Helpers<'a>, Broker<'a>, SignalFd, Vec<Unenforced>);
+
+fn set_up<'a>(
+    spec: &'a Spec,
+    keeper: &mut Channel,
     trees: HostTrees,
-    worker: WorkerFn,
-) -> Result<(Helpers<'_>, SignalFd, Vec<Unenforced>), SetupError> {
+    plugins: Plugins,
+) -> Result<Parts<'a>, SetupError> {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)
         .during(Step::Launch, "tie init to the keeper")?;
     // Until the root changes, /proc is the host's, where this process has an id of its own.
@@ -83,6 +100,12 @@ fn set_up(
     UnixDatagram::unbound()
         .and_then(|socket| sys::bring_up_loopback(socket.as_fd()))
         .during(Step::Loopback, "bring up lo")?;
+    if spec.covers.is_some() {
+        let covered = keeper
+            .send(&(), &[])
+            .and_then(|()| keeper.receive()?.decode::<Result<(), SetupError>>());
+        covered.during(Step::Covers, "hear from the keeper")??;
+    }
     privileges::keep_what_init_needs()?;
     let blocks_host_sockets = landlock::restrict_cell(spec)?;
     let child_events = SignalFd::with_flags(
@@ -95,32 +118,51 @@ fn set_up(
         (!blocks_host_sockets).then_some(Unenforced::UnixSocketsInGrants),
         (!views.hides_private_files).then_some(Unenforced::PrivateSystemFiles),
     ];
-    let helpers = Helpers::new(Blueprint { spec, views, cpus, worker })?;
-    Ok((helpers, child_events, gaps.into_iter().flatten().collect()))
+    let judge =
+        (plugins.judge)(spec).ok_or("they are malformed").during(Step::Broker, "read the rules")?;
+    let roots = || {
+        io::Result::Ok([
+            (View::Writable, views.root.try_clone()?),
+            (View::ReadOnly, views.read_only_root.try_clone()?),
+        ])
+    };
+    let broker = roots()
+        .and_then(|roots| Broker::new(spec, roots.into(), judge))
+        .during(Step::Broker, "open the views")?;
+    let helpers = Helpers::new(Blueprint { spec, views, cpus, worker: plugins.worker })?;
+    Ok((helpers, broker, child_events, gaps.into_iter().flatten().collect()))
+}
+
+/// Something that init waits for.
+#[derive(Clone, Copy)]
+enum Event {
+    Child,
+    Trap(CallId),
+    HelperGone(CallId),
+    Host,
 }
 
 impl Init<'_> {
     /// Waits for something to happen, and deals with it.
     fn turn(&mut self) -> io::Result<()> {
-        let (calls, lifelines): (Vec<CallId>, Vec<_>) = self.helpers.lifelines().unzip();
-        let fds = [self.host.as_fd(), self.child_events.as_fd()].into_iter().chain(lifelines);
-        let mut fds: Vec<PollFd<'_>> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        let wait = self
+        let until_watch = self
             .next_watch
             .map(|at| at.saturating_duration_since(Instant::now()).as_millis() as u16 + 1);
-        poll(&mut fds, PollTimeout::from(wait))?;
-        let ready: Vec<bool> = fds.iter().map(|fd| fd.any() != Some(false)).collect();
-
-        if ready[1] {
-            self.reap();
-        }
-        for (call, _) in calls.into_iter().zip(&ready[2..]).filter(|(_, gone)| **gone) {
-            self.forget(call)?;
-        }
-        if ready[0] {
-            for frame in self.host.receive_ready()? {
-                self.handle(&frame)?;
+        for event in self
+            .wait(if self.broker.has_retries(&self.tracer) { Some(1) } else { until_watch }, true)?
+        {
+            match event {
+                Event::Child => self.reap(),
+                Event::Trap(call) => self.broker.serve(call, &mut self.tracer),
+                Event::HelperGone(call) => self.forget(call)?,
+                Event::Host => {
+                    self.host.receive_ready()?.iter().try_for_each(|frame| self.handle(frame))?
+                }
             }
+        }
+        self.broker.retry(&mut self.tracer, false);
+        for (call, note) in std::mem::take(&mut self.broker.questions) {
+            self.host.send(&FromInit::Question { call, note }, &[])?;
         }
         if self.next_watch.is_some_and(|at| at <= Instant::now()) {
             self.watch()?;
@@ -128,18 +170,67 @@ impl Init<'_> {
         Ok(())
     }
 
-    fn reap(&mut self) {
-        while let Ok(Some(_)) = self.child_events.read_signal() {}
-        while let Ok(Some((pid, status))) =
-            rustix::process::wait(ALL_CHILDREN | WaitOptions::NOHANG)
-        {
-            let pid = Pid::from_raw(pid.as_raw_pid());
-            self.helpers.note_exit(pid);
-            self.freezer.observe(pid, status);
+    /// Without `everything`, only for what commands need in order to get on.
+    fn wait(&self, milliseconds: Option<u16>, everything: bool) -> io::Result<Vec<Event>> {
+        let mut sources = vec![(Event::Child, self.child_events.as_fd())];
+        sources.extend(self.broker.listeners().map(|(call, fd)| (Event::Trap(call), fd)));
+        if everything {
+            sources
+                .extend(self.helpers.lifelines().map(|(call, fd)| (Event::HelperGone(call), fd)));
+            sources.push((Event::Host, self.host.as_fd()));
+        }
+        let mut fds: Vec<PollFd<'_>> =
+            sources.iter().map(|(_, fd)| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+        poll(&mut fds, PollTimeout::from(milliseconds))?;
+        // A listener whose processes are all gone has nothing to read, and reading it would block.
+        let is_ready = |(event, fd): &(Event, &PollFd<'_>)| match event {
+            Event::Trap(_) => fd.revents().is_some_and(|events| events.contains(PollFlags::POLLIN)),
+            _ => fd.any() != Some(false),
+        };
+        Ok(sources
+            .iter()
+            .map(|(event, _)| *event)
+            .zip(&fds)
+            .filter(is_ready)
+            .map(|(event, _)| event)
+            .collect())
+    }
+
+    /// Lets a moment pass, in which commands are still served.
+    fn pause(&mut self) {
+        for event in self.wait(Some(1), false).unwrap_or_default() {
+            match event {
+                Event::Trap(call) => self.broker.serve(call, &mut self.tracer),
+                _ => self.reap(),
+            }
         }
     }
 
+    fn reap(&mut self) {
+        let _ = self.child_events.read_signal();
+        // Bounded, so that a storm of signals cannot keep init from its other work.
+        for _ in 0..256 {
+            let Ok(Some((pid, status))) = rustix::process::wait(ALL_CHILDREN | WaitOptions::NOHANG)
+            else {
+                return;
+            };
+            let pid = Pid::from_raw(pid.as_raw_pid());
+            if !status.stopped() {
+                self.helpers.note_exit(pid);
+                self.broker.note_exit(pid);
+            } else if Tracer::exec_of(pid, status)
+                .is_some_and(|former| !self.broker.may_run(pid, former))
+            {
+                let _ = kill(pid, Signal::SIGKILL);
+                continue;
+            }
+            self.tracer.observe(pid, status);
+        }
+        let _ = nix::sys::signal::raise(Signal::SIGCHLD);
+    }
+
     fn forget(&mut self, call: CallId) -> io::Result<()> {
+        self.broker.forget(call);
         // If the helper was killed, its tree is now stray.
         self.stay_awake();
         self.helpers.remove(call).into_iter().try_for_each(|id| self.reply(id, Reply::Done))
@@ -159,6 +250,10 @@ impl Init<'_> {
         self.stay_awake();
         let (id, request) = match frame.decode()? {
             ToInit::Wake => return Ok(()),
+            ToInit::Answer { call, note, allowed } => {
+                self.broker.take_answer(call, note, allowed, &mut self.tracer);
+                return Ok(());
+            }
             ToInit::Signal { group, signal } => {
                 // The group may have ended meanwhile.
                 let _ = killpg(Pid::from_raw(group), Signal::try_from(signal)?);
@@ -169,10 +264,17 @@ impl Init<'_> {
         let reply = match request {
             Request::StartHelper { call, view, role } => {
                 let socket = frame.fds.first().ok_or(io::ErrorKind::InvalidData)?;
-                self.helpers
-                    .start(call, view, role, socket.as_fd())
-                    .map_or_else(Reply::Failed, |()| Reply::Done)
+                match self.helpers.start(call, view, role, socket.as_fd()) {
+                    Ok(listener) => {
+                        listener
+                            .into_iter()
+                            .for_each(|listener| self.broker.listen(call, listener, view));
+                        Reply::Done
+                    }
+                    Err(error) => Reply::Failed(error),
+                }
             }
+            Request::Collect { call, reset } => Reply::Collected(self.broker.collect(call, reset)),
             Request::End(call) if self.helpers.notify_when_gone(call, id) => {
                 self.helpers.end(call, &self.helpers.census(), GRACE);
                 return Ok(());
@@ -180,7 +282,8 @@ impl Init<'_> {
             Request::End(_) | Request::Sync => Reply::Done,
             Request::Freeze => Reply::Frozen(self.freeze()?),
             Request::Thaw => {
-                self.freezer.thaw();
+                self.tracer.thaw();
+                self.broker.retry(&mut self.tracer, true);
                 Reply::Done
             }
         };
@@ -228,7 +331,12 @@ impl Init<'_> {
             for (&call, tasks) in
                 census.calls.iter().filter(|(call, _)| self.helpers.is_in(**call, View::Writable))
             {
-                let progress = tasks.iter().map(|task| self.freezer.freeze(task.pid)).max();
+                let progress = tasks
+                    .iter()
+                    .map(|task| {
+                        self.tracer.freeze(task.pid, |thread| self.broker.is_parked(thread))
+                    })
+                    .max();
                 settled &= progress == Some(Progress::Frozen);
                 if progress == Some(Progress::Impossible) {
                     ended.entry(call).or_insert_with(|| stopped_call(call, &census));
@@ -254,7 +362,7 @@ impl Init<'_> {
                 return Ok(Freeze { paused: Vec::new(), ended: ended.into_values().collect() });
             }
             if !settled {
-                std::thread::sleep(Duration::from_millis(1));
+                self.pause();
             }
         }
     }
@@ -277,7 +385,7 @@ impl Init<'_> {
             if census.calls.is_empty() && census.strays.is_empty() {
                 return true;
             }
-            std::thread::sleep(Duration::from_millis(2));
+            self.pause();
         }
         false
     }

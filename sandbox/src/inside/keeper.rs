@@ -1,27 +1,34 @@
-//! The first process of a cell. It creates the namespaces, starts init in them, and waits.
+//! The first process of a cell. It creates the namespaces, starts init in them, and does all
+//! later mounting, which a process under Landlock cannot.
 
 use std::fs;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixStream;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::SigSet;
 use nix::unistd::{getegid, geteuid, setsid};
 
+use super::covers::Coverer;
+use super::init;
 use super::mounts::HostTrees;
-use super::{WorkerFn, init};
 use crate::error::{During, SetupError, Step};
+use crate::judge::Plugins;
 use crate::message::Opened;
 use crate::spec::Spec;
 use crate::sys;
 use crate::wire::Channel;
 
-pub(super) fn run(worker: WorkerFn) -> ! {
+pub(super) fn run(plugins: Plugins) -> ! {
     // The host's socket arrives as standard input; nothing else that we inherited is wanted.
     let socket =
         sys::close_all_except(&[]).and_then(|()| std::io::stdin().as_fd().try_clone_to_owned());
     let Ok(socket) = socket else { sys::exit(1) };
     let mut host = Channel::new(socket);
-    if let Err(error) = keep(&mut host, worker) {
+    if let Err(error) = keep(&mut host, plugins) {
         // If the host is gone too, there is nobody left to tell.
         let _ = host.send(&Opened::Err(error), &[]);
         sys::exit(1)
@@ -29,7 +36,7 @@ pub(super) fn run(worker: WorkerFn) -> ! {
     sys::exit(0)
 }
 
-fn keep(host: &mut Channel, worker: WorkerFn) -> Result<(), SetupError> {
+fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     let spec: Spec = host
         .receive()
         .and_then(|frame| frame.decode())
@@ -41,12 +48,65 @@ fn keep(host: &mut Channel, worker: WorkerFn) -> Result<(), SetupError> {
     enter_namespaces()?;
     trees.take_the_rest(&spec)?;
 
+    const START: &str = "start the cell's init";
+    let (requests, theirs) = UnixStream::pair().during(Step::Launch, START)?;
     let mut keep = trees.raw_fds();
-    keep.push(host.as_fd().as_raw_fd());
-    let init = sys::fork(&keep, || init::run(host, &spec, trees, worker))
-        .during(Step::Launch, "start the cell's init")?;
+    keep.extend([host.as_fd().as_raw_fd(), theirs.as_raw_fd()]);
+    let init = sys::fork(&keep, || init::run(host, Channel::new(theirs), &spec, trees, plugins))
+        .during(Step::Launch, START)?;
+
+    // The host must see its socket close when init is gone.
+    *host = Channel::new(UnixStream::pair().during(Step::Launch, START)?.0);
+    if let Some(covers) = &spec.covers {
+        let ended = keep_covered(Channel::new(requests), &spec, (plugins.covers)(covers));
+        if !ended.is_err_and(|error| error.kind() == io::ErrorKind::UnexpectedEof) {
+            // A cell whose covers cannot be kept must not run on.
+            let _ = nix::sys::signal::kill(init, nix::sys::signal::Signal::SIGKILL);
+        }
+    }
     nix::sys::wait::waitpid(init, None).during(Step::Launch, "wait for the cell's init")?;
     Ok(())
+}
+
+/// Answers each request once all that has happened before it is covered. Init makes the first, when
+/// the mounts are built, and then hands the socket to the host.
+fn keep_covered(
+    mut requests: Channel,
+    spec: &Spec,
+    covers: Option<Box<dyn crate::Covers>>,
+) -> io::Result<()> {
+    /// Events are let pile up this long, so that a busy build does not wake the keeper for each file.
+    const BATCH_MS: u16 = 5;
+
+    requests.receive()?;
+    let started = covers
+        .ok_or("they are malformed")
+        .during(Step::Covers, "read the rules")
+        .and_then(|covers| Coverer::start(spec, covers));
+    requests.send(&started.as_ref().map(drop), &[])?;
+    let Ok(mut coverer) = started else {
+        // Init must get to report the error.
+        return requests.receive().map(drop);
+    };
+    let mut is_batching = false;
+    loop {
+        let mut fds =
+            [requests.as_fd(), coverer.events()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let (watched, timeout) = if is_batching {
+            (&mut fds[..1], BATCH_MS.into())
+        } else {
+            (&mut fds[..], PollTimeout::NONE)
+        };
+        poll(watched, timeout)?;
+        let [is_asked, has_events] = fds.map(|fd| fd.any() == Some(true));
+        // The socket closes when both init and the host are done with the cell.
+        is_asked.then(|| requests.receive()).transpose()?;
+        coverer.catch_up()?;
+        is_batching = has_events;
+        if is_asked {
+            requests.send(&(), &[])?;
+        }
+    }
 }
 
 fn leave_the_callers_session() -> Result<(), SetupError> {

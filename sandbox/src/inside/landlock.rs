@@ -7,8 +7,9 @@ use landlock::{
     RestrictionStatus, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
 };
 
+use super::mounts::DEVICES;
 use crate::error::{During, SetupError, Step};
-use crate::spec::{OUTPUT_DIR, REPORT_DIR, SYSTEM_DIRS, Spec, View};
+use crate::spec::{HIDDEN_LIST, OUTPUT_DIR, REPORT_DIR, SYSTEM_DIRS, Spec, View};
 
 /// Before this, Landlock refuses every rename across folders.
 const OLDEST: ABI = ABI::V2;
@@ -22,7 +23,7 @@ pub(super) fn restrict_cell(spec: &Spec) -> Result<bool, SetupError> {
     let ruleset = handling(AccessFs::from_all(NEWEST))?
         .scope(Scope::from_all(NEWEST))
         .during(Step::Landlock, "scope signals and abstract sockets")?;
-    let status = enforce(ruleset, spec, View::Writable)?;
+    let status = enforce(ruleset, rules(spec, View::Writable, true))?;
     Ok(
         matches!(status.landlock, LandlockStatus::Available { effective_abi, .. } if effective_abi >= NEWEST),
     )
@@ -31,7 +32,7 @@ pub(super) fn restrict_cell(spec: &Spec) -> Result<bool, SetupError> {
 /// Confines one view. The views become sibling domains, so neither can reach the other's mounts or
 /// open files through `/proc`, while the calls of one view can inspect each other.
 pub(super) fn restrict_view(spec: &Spec, view: View) -> Result<(), SetupError> {
-    enforce(handling(file_rights())?, spec, view).map(drop)
+    enforce(handling(file_rights())?, rules(spec, view, !spec.brokers_writes)).map(drop)
 }
 
 fn file_rights() -> BitFlags<AccessFs> {
@@ -48,34 +49,48 @@ fn handling(rights: BitFlags<AccessFs>) -> Result<Ruleset, SetupError> {
         .during(Step::Landlock, "require Landlock ABI 2")
 }
 
-fn rules(spec: &Spec, view: View) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
+/// Without `may_write`, only devices and the like can be written: the rest is the broker's. Rights
+/// pass down across mounts, so even `/tmp` would open a grant that lies inside it.
+fn rules(spec: &Spec, view: View, may_write: bool) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
     use AccessFs::{IoctlDev, MakeReg, ReadDir, ReadFile, RemoveFile, Truncate, WriteFile};
     let read = AccessFs::from_read(NEWEST);
+    let write = if may_write { file_rights() } else { read };
     let existing_files = ReadFile | WriteFile | Truncate;
 
     let mut rules = vec![
         ("/".into(), ReadDir.into()),
-        ("/dev".into(), existing_files | IoctlDev),
         ("/proc".into(), existing_files),
         (OUTPUT_DIR.into(), ReadFile.into()),
         (REPORT_DIR.into(), existing_files | MakeReg | RemoveFile),
     ];
+    rules.extend(spec.covers.as_ref().map(|_| (HIDDEN_LIST.into(), ReadFile.into())));
+    rules.extend(
+        DEVICES
+            .iter()
+            .chain(&["pts"])
+            .map(|name| (PathBuf::from("/dev").join(name), existing_files | IoctlDev)),
+    );
     rules.extend(
         SYSTEM_DIRS.iter().map(PathBuf::from).filter(|dir| dir.exists()).map(|dir| (dir, read)),
     );
     rules.extend(
-        spec.private_dirs().into_iter().filter(|dir| dir.exists()).map(|dir| (dir, file_rights())),
+        spec.private_dirs()
+            .into_iter()
+            .filter(|dir| dir.exists() && spec.is_private(dir))
+            .map(|dir| (dir.into(), write)),
     );
     rules.extend(spec.grants.iter().map(|grant| {
-        let writable = grant.writable && view == View::Writable;
-        (grant.path.clone(), if writable { file_rights() } else { read })
+        (grant.path.clone(), if grant.writable && view == View::Writable { write } else { read })
     }));
     rules
 }
 
-fn enforce(ruleset: Ruleset, spec: &Spec, view: View) -> Result<RestrictionStatus, SetupError> {
+fn enforce(
+    ruleset: Ruleset,
+    rules: Vec<(PathBuf, BitFlags<AccessFs>)>,
+) -> Result<RestrictionStatus, SetupError> {
     let mut ruleset = ruleset.create().during(Step::Landlock, "create a ruleset")?;
-    for (path, rights) in rules(spec, view) {
+    for (path, rights) in rules {
         let action = format_args!("allow {}", path.display());
         let handle = PathFd::new(&path).during(Step::Landlock, action)?;
         ruleset =

@@ -1,15 +1,16 @@
 //! The cell's own processes, each started by the one before it:
 //!
 //! ```text
-//! keeper       creates the namespaces; stays outside the PID namespace
-//! └ init       PID 1: builds the mounts, then watches, freezes and ends calls
+//! keeper       creates the namespaces, and keeps denied files covered
+//! └ init       PID 1: builds the mounts, then brokers, watches, freezes and ends calls
 //!   └ spawner  one a view: drops every capability, adds Landlock and seccomp
 //!     ├ reaper one a running call: starts the command, adopts what it leaves behind
 //!     └ worker runs a function of the host program under the same walls
 //! ```
 
+mod broker;
 mod census;
-mod freezer;
+mod covers;
 mod helpers;
 mod init;
 mod keeper;
@@ -17,15 +18,16 @@ mod landlock;
 mod mounts;
 mod privileges;
 mod reaper;
+mod restart;
 mod root_files;
 mod seccomp;
 mod spawner;
+mod tracer;
 mod watcher;
 
 pub(crate) use init::AWAKE_FOR;
 
-/// Turns one request into one reply, inside a cell. See [`crate::Worker`].
-pub type WorkerFn = fn(&[u8]) -> Vec<u8>;
+use crate::judge::Plugins;
 
 /// The `argv[0]` that tells a copy of the program to become a cell.
 pub(crate) const CELL_ARG0: &str = "toolcell-cell";
@@ -33,8 +35,8 @@ pub(crate) const CELL_ARG0: &str = "toolcell-cell";
 /// Becomes a cell, and never returns, if this process was started by [`crate::Cell::open`].
 ///
 /// Call it first in `main`, before any thread starts.
-pub fn become_cell_if_asked(worker: WorkerFn) {
+pub fn become_cell_if_asked(plugins: Plugins) {
     if std::env::args_os().next().is_some_and(|arg0| arg0 == CELL_ARG0) {
-        keeper::run(worker)
+        keeper::run(plugins)
     }
 }

@@ -10,6 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use libc::{MOUNT_ATTR_NODEV as NODEV, MOUNT_ATTR_NOSUID as NOSUID, MOUNT_ATTR_RDONLY as RDONLY};
+use libc::{MS_PRIVATE, MS_SHARED};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::geteuid;
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
@@ -20,10 +21,12 @@ use rustix::mount::{
 
 use super::root_files;
 use crate::error::{During, SetupError, Step};
-use crate::spec::{OUTPUT_DIR, OUTPUT_DIR_BYTES, REPORT_DIR, SYSTEM_DIRS, Spec, View};
+use crate::spec::{
+    HIDDEN_LIST, OUTPUT_DIR, OUTPUT_DIR_BYTES, REPORT_DIR, STAND_IN_DIR, SYSTEM_DIRS, Spec, View,
+};
 use crate::sys;
 
-const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+pub(super) const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
@@ -32,7 +35,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/ptmx", "pts/ptmx"),
 ];
 const COVER_FILE: &str = "/run/toolcell/.covered-file";
-const COVER_DIR: &str = "/run/toolcell/.covered-dir";
+pub(super) const COVER_DIR: &str = "/run/toolcell/.covered-dir";
 
 /// A mount that is not attached yet, and where it belongs.
 struct Tree {
@@ -58,6 +61,7 @@ pub(super) struct Views {
     pub output_dir: OwnedFd,
     /// The root of the writable view, for the host.
     pub root: OwnedFd,
+    pub read_only_root: OwnedFd,
     pub hides_private_files: bool,
 }
 
@@ -77,8 +81,14 @@ impl HostTrees {
         let Some(Ok(id_map)) = id_map else { return Self::default() };
         let ownerless = |dir: &&str| {
             let mount = clone_tree(Path::new(dir)).ok()?;
-            sys::restrict_mount(mount.as_fd(), RDONLY | NOSUID | NODEV, true, Some(id_map.as_fd()))
-                .ok()?;
+            sys::restrict_mount(
+                mount.as_fd(),
+                RDONLY | NOSUID | NODEV,
+                MS_PRIVATE,
+                true,
+                Some(id_map.as_fd()),
+            )
+            .ok()?;
             Some(Tree { path: dir.into(), mount })
         };
         Self { system: SYSTEM_DIRS.iter().filter_map(ownerless).collect(), ..Self::default() }
@@ -136,19 +146,23 @@ pub(super) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
         Tree { path: OUTPUT_DIR.into(), mount: new_tmpfs(OUTPUT_DIR_BYTES)? },
         Tree { path: REPORT_DIR.into(), mount: new_tmpfs(4 << 20)? },
     ];
+    if spec.covers.is_some() {
+        own.push(Tree { path: STAND_IN_DIR.into(), mount: new_tmpfs(1 << 30)? });
+    }
     // These are folders of the root's own tmpfs, so that one size limit covers them all.
     for dir in spec.private_dirs() {
         let mode = if dir == spec.home { 0o700 } else { 0o1777 };
-        fs::create_dir_all(&dir)
-            .and_then(|()| fs::set_permissions(&dir, fs::Permissions::from_mode(mode)))
+        fs::create_dir_all(dir)
+            .and_then(|()| fs::set_permissions(dir, fs::Permissions::from_mode(mode)))
             .during(Step::Mounts, format_args!("create {}", dir.display()))?;
-        own.push(take(&dir, NOSUID | NODEV)?);
+        own.push(take(dir, NOSUID | NODEV)?);
     }
     let device_links = DEVICE_LINKS.map(|(link, target)| (link.into(), target.into()));
     for (link, target) in trees.links.iter().chain(&device_links) {
         add_link(link, target).during(Step::Mounts, format_args!("link {}", link.display()))?;
     }
     attach_all(trees.system.drain(..).chain(own).collect())?;
+    create_covers(spec).during(Step::Mounts, "create the covers")?;
     if geteuid().is_root() {
         hide_from_root(&trees.owned_by_root).during(Step::Mounts, "cover root's private files")?;
     }
@@ -161,35 +175,67 @@ pub(super) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
     let output_dir = take(Path::new(OUTPUT_DIR), NOSUID | NODEV)?.mount;
     make_read_only(Path::new(OUTPUT_DIR), false)?;
     make_read_only(Path::new("/"), false)?;
-    let (writable, read_only) = split_views(spec)?;
+    let ((writable, root), (read_only, read_only_root)) = split_views(spec)?;
     Ok(Views {
         writable,
         read_only,
         output_dir,
         root,
+        read_only_root,
         hides_private_files: trees.owned_by_root.is_empty(),
     })
 }
 
+/// A mount namespace and its root.
+type ViewHandles = (File, OwnedFd);
+
 /// Copies the mount table and seals the copy. Remounting would fail while a writer is open.
-fn split_views(spec: &Spec) -> Result<(File, File), SetupError> {
-    let current =
-        || File::open("/proc/self/ns/mnt").during(Step::Mounts, "open the mount namespace");
+fn split_views(spec: &Spec) -> Result<(ViewHandles, ViewHandles), SetupError> {
+    let current = || {
+        let handles = File::open("/proc/self/ns/mnt")
+            .and_then(|namespace| Ok((namespace, open_path(Path::new("/"))?)));
+        handles.during(Step::Mounts, "open the mount namespace")
+    };
     let writable = current()?;
+    if spec.covers.is_some() {
+        // The views become each other's peers, and nobody else's, so that a cover appears in both.
+        sys::restrict_mount(writable.1.as_fd(), 0, MS_SHARED, true, None)
+            .during(Step::Mounts, "join the views")?;
+    }
     unshare(CloneFlags::CLONE_NEWNS).during(Step::Mounts, "create the read-only view")?;
     for grant in spec.grants.iter().filter(|grant| grant.writable) {
         make_read_only(&grant.path, true)?;
     }
     let read_only = current()?;
-    setns(&writable, CloneFlags::CLONE_NEWNS)
+    setns(&writable.0, CloneFlags::CLONE_NEWNS)
         .during(Step::Mounts, "return to the writable view")?;
     Ok((writable, read_only))
 }
 
-/// Closes what uid 0 could otherwise reach merely by owning it.
-fn hide_from_root(owned_by_root: &[&str]) -> io::Result<()> {
+fn create_covers(spec: &Spec) -> io::Result<()> {
     File::options().write(true).create_new(true).mode(0o000).open(COVER_FILE)?;
     fs::DirBuilder::new().mode(0o000).create(COVER_DIR)?;
+    spec.covers.as_ref().map_or(Ok(()), |_| File::create_new(HIDDEN_LIST).map(drop))
+}
+
+/// Mounts `cover` over `path`, read-only. Neither may lead through a link.
+pub(super) fn cover_with(cover: &Path, path: &Path) -> io::Result<()> {
+    let mount = clone_tree(cover)?;
+    sys::restrict_mount(mount.as_fd(), RDONLY, MS_PRIVATE, true, None)?;
+    let by_handle =
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(rustix::mount::move_mount(mount, "", open_path(path)?, "", by_handle)?)
+}
+
+/// A copy of a tree that later mounts do not reach.
+pub(super) fn private_clone(path: &Path) -> io::Result<OwnedFd> {
+    let mount = clone_tree(path)?;
+    sys::restrict_mount(mount.as_fd(), RDONLY, MS_PRIVATE, true, None)?;
+    Ok(mount)
+}
+
+/// Closes what uid 0 could otherwise reach merely by owning it.
+fn hide_from_root(owned_by_root: &[&str]) -> io::Result<()> {
     let mut private = root_files::private_entries(Path::new("/proc"), 1)?;
     for dir in root_files::WALKED_DIRS.map(Path::new) {
         if owned_by_root.iter().any(|owned| dir.starts_with(owned)) {
@@ -197,12 +243,10 @@ fn hide_from_root(owned_by_root: &[&str]) -> io::Result<()> {
         }
     }
     for path in private {
-        let cover = clone_tree(Path::new(if path.is_dir() { COVER_DIR } else { COVER_FILE }))?;
-        sys::restrict_mount(cover.as_fd(), RDONLY, false, None)?;
-        attach(&cover, &path)?;
+        cover_with(Path::new(if path.is_dir() { COVER_DIR } else { COVER_FILE }), &path)?;
     }
     // All of it: uid 0 may write sysctls, and a chmod of a procfs entry reaches the host's too.
-    sys::restrict_mount(open_path(Path::new("/proc"))?.as_fd(), RDONLY, false, None)
+    sys::restrict_mount(open_path(Path::new("/proc"))?.as_fd(), RDONLY, 0, false, None)
 }
 
 fn change_root(root: &OwnedFd) -> io::Result<()> {
@@ -266,7 +310,7 @@ fn clone_tree(path: &Path) -> io::Result<OwnedFd> {
 fn take(path: &Path, attributes: u64) -> Result<Tree, SetupError> {
     clone_tree(path)
         .and_then(|mount| {
-            sys::restrict_mount(mount.as_fd(), attributes, true, None)?;
+            sys::restrict_mount(mount.as_fd(), attributes, MS_PRIVATE, true, None)?;
             Ok(Tree { path: path.into(), mount })
         })
         .during(Step::Mounts, format_args!("bind {}", path.display()))
@@ -274,7 +318,7 @@ fn take(path: &Path, attributes: u64) -> Result<Tree, SetupError> {
 
 fn make_read_only(path: &Path, recursive: bool) -> Result<(), SetupError> {
     open_path(path)
-        .and_then(|mount| sys::restrict_mount(mount.as_fd(), RDONLY, recursive, None))
+        .and_then(|mount| sys::restrict_mount(mount.as_fd(), RDONLY, 0, recursive, None))
         .during(Step::Mounts, format_args!("make {} read-only", path.display()))
 }
 

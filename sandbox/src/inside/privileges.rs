@@ -13,6 +13,11 @@ use crate::spec::Limits;
 /// What `setns` needs to enter a view.
 const ENTER_VIEW: [Capability; 2] = [Capability::CAP_SYS_ADMIN, Capability::CAP_SYS_CHROOT];
 
+/// Means nothing inside a user namespace. Our helpers hold it until they `exec`, because nobody may
+/// trace or inspect a process that has a capability they lack. Not being dumpable would do the
+/// same, but would shut out the broker too.
+const MARKER: Capability = Capability::CAP_WAKE_ALARM;
+
 /// Room above the process limit for the cell's own processes, and for the watcher to see the limit
 /// crossed and name it before `fork` starts to fail.
 const PROCESS_HEADROOM: u64 = 64;
@@ -27,23 +32,26 @@ pub(super) fn keep_what_init_needs() -> Result<(), SetupError> {
             result => result.during(Step::Capabilities, "empty the bounding set")?,
         }
     }
-    let permitted = ENTER_VIEW.into_iter().chain([Capability::CAP_SYS_PTRACE]).collect();
+    let permitted = ENTER_VIEW.into_iter().chain([Capability::CAP_SYS_PTRACE, MARKER]).collect();
     caps::set(None, CapSet::Effective, &CapsHashSet::from([Capability::CAP_SYS_PTRACE]))
         .and_then(|()| caps::set(None, CapSet::Permitted, &permitted))
         .during(Step::Capabilities, "reduce init's capabilities")?;
-    // Inherited until `exec`: commands can neither trace our processes nor take their sockets.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .during(Step::Capabilities, "refuse tracers")
 }
 
-/// Runs `enter` with the capabilities for `setns`, then drops all capabilities for good.
+/// Runs `enter` with the capabilities for `setns`, then drops all but the marker for good.
 pub(super) fn enter_view_then_drop_all(
     enter: impl FnOnce() -> Result<(), SetupError>,
 ) -> Result<(), SetupError> {
     caps::set(None, CapSet::Effective, &ENTER_VIEW.into())
         .during(Step::Capabilities, "prepare to enter a view")?;
     enter()?;
-    caps::clear(None, CapSet::Permitted).during(Step::Capabilities, "drop all capabilities")
+    caps::clear(None, CapSet::Effective)
+        .and_then(|()| caps::set(None, CapSet::Permitted, &CapsHashSet::from([MARKER])))
+        .during(Step::Capabilities, "drop all capabilities")?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
+        .during(Step::Capabilities, "admit the broker")
 }
 
 /// Sets the limits that the kernel holds by itself. RLIMIT_AS is left alone on purpose: Node, Go

@@ -58,6 +58,8 @@ fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>) -> io::Result<()> {
             report: command.report.as_deref().and_then(collect_report),
         };
         host.send(&exit, &[])?;
+        // Only now, since it passes through the broker and nobody waits for it.
+        let _ = command.report.map(fs::remove_file);
         if exit.left_processes {
             break;
         }
@@ -96,8 +98,13 @@ fn start_here(
     let mut sources = Vec::new();
     for stream in streams {
         let source = match stream {
-            StreamKind::Null => Some(Source::Path(c"/dev/null")),
-            StreamKind::Terminal => terminal.as_ref().map(|(_, name)| Source::Path(name)),
+            StreamKind::Null if sources.is_empty() => {
+                Some(Source::Path(c"/dev/null", libc::O_RDONLY))
+            }
+            StreamKind::Null => Some(Source::Path(c"/dev/null", libc::O_WRONLY)),
+            StreamKind::Terminal => {
+                terminal.as_ref().map(|(_, name)| Source::Path(name, libc::O_RDWR))
+            }
             StreamKind::Passed => passed.next().map(|fd| Source::Fd(fd.as_fd())),
         };
         sources.push(source.ok_or(io::ErrorKind::InvalidInput)?);
@@ -196,7 +203,6 @@ fn collect_report(path: &Path) -> Option<Vec<u8>> {
         .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
         .open(path)
         .ok()?;
-    let _ = fs::remove_file(path);
     let mut report = Vec::with_capacity(4096);
     file.take(MAX_REPORT + 1).read_to_end(&mut report).ok()?;
     (report.len() as u64 <= MAX_REPORT).then_some(report)

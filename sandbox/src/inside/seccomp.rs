@@ -1,6 +1,7 @@
-//! The system calls that commands may not make.
+//! The system calls that commands may not make, and those that go to the broker.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 
 use libc::c_long;
 use seccompiler::{
@@ -8,7 +9,11 @@ use seccompiler::{
     SeccompFilter, SeccompRule, sock_filter,
 };
 
+use super::broker::{ATTACH_REQUESTS, Call, LAST_NUMBER, WRITE_FLAGS};
 use crate::error::{During, SetupError, Step};
+use crate::message::Role;
+use crate::spec::Spec;
+use crate::sys::notify;
 
 /// Refused with ENOSYS, which makes programs fall back to an older call.
 const ABSENT: &[c_long] = &[
@@ -66,31 +71,82 @@ const SOCKET_FAMILIES: [libc::c_int; 4] =
 
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 
-/// Installs the filter. With `pin_cpus`, a request for other CPUs succeeds and does nothing.
-pub(super) fn install(pin_cpus: bool) -> Result<(), SetupError> {
-    let program = compile(pin_cpus).during(Step::Seccomp, "compile the filter")?;
+/// `setxattrat`, `removexattrat` and `file_setattr`, which would change metadata behind the broker's back.
+const NEW_METADATA_CALLS: [c_long; 3] = [463, 466, 469];
+
+fn always(calls: &[c_long]) -> Rules {
+    calls.iter().map(|&call| (call, vec![])).collect()
+}
+
+fn errno(code: i32) -> SeccompAction {
+    SeccompAction::Errno(code as u32)
+}
+
+/// Installs a view's filter. With `pin_cpus`, a request for other CPUs succeeds and does nothing.
+pub(super) fn install(spec: &Spec, pin_cpus: bool) -> Result<(), SetupError> {
+    let compiled = || {
+        let mut forbidden = always(FORBIDDEN);
+        forbidden.extend(forbidden_arguments()?);
+        // With a broker, each helper needs one listener, and forbids more itself.
+        forbidden.extend((!spec.needs_broker()).then(new_listeners).transpose()?);
+        let mut absent = always(ABSENT);
+        absent.extend(always(&NEW_METADATA_CALLS));
+        let mut tables = vec![(absent, errno(libc::ENOSYS)), (forbidden, errno(libc::EPERM))];
+        tables.extend(pin_cpus.then(|| (always(&[libc::SYS_sched_setaffinity]), errno(0))));
+        compile(tables)
+    };
+    let program = compiled().during(Step::Seccomp, "compile the filter")?;
     seccompiler::apply_filter(&program).during(Step::Seccomp, "install the filter")
 }
 
-fn compile(pin_cpus: bool) -> Result<BpfProgram, BackendError> {
-    let always = |calls: &[c_long]| -> Rules { calls.iter().map(|&call| (call, vec![])).collect() };
-    let mut forbidden = always(FORBIDDEN);
-    forbidden.extend(forbidden_arguments()?);
-    let mut tables = vec![(always(ABSENT), libc::ENOSYS), (forbidden, libc::EPERM)];
-    if pin_cpus {
-        tables.push((always(&[libc::SYS_sched_setaffinity]), 0));
-    }
+/// Sends a helper's write-like calls and program starts to the listener that this returns.
+pub(super) fn install_for_broker(spec: &Spec, role: Role) -> Result<OwnedFd, SetupError> {
+    let compiled = || {
+        let mut trapped = Rules::new();
+        for number in 0..=LAST_NUMBER {
+            // Each argument is given its own index, to learn which one holds an open's flags.
+            let conditions = match Call::decode(number, [0, 1, 2, 3, 4, 5]) {
+                Some(Call::Exec { .. }) => vec![],
+                Some(Call::Ptrace { .. }) => ATTACH_REQUESTS
+                    .iter()
+                    .map(|&request| equals(0, request.into()))
+                    .collect::<Result<_, _>>()?,
+                None => continue,
+                _ if !spec.brokers_writes => continue,
+                // A worker only reads with it, and does so for each file of a search.
+                Some(Call::Open2 { .. }) if role == Role::Worker => continue,
+                Some(Call::Open { flags: index @ 1..=2, .. }) => WRITE_FLAGS
+                    .iter()
+                    .map(|&flag| has_bit(index as u8, flag as u64))
+                    .collect::<Result<_, _>>()?,
+                Some(_) => vec![],
+            };
+            trapped.insert(number, conditions);
+        }
+        compile(vec![
+            (trapped, SeccompAction::Trace(0)),
+            ([new_listeners()?].into(), errno(libc::EPERM)),
+        ])
+    };
+    let mut program = compiled().during(Step::Broker, "compile the filter")?;
+    // seccompiler has no action for notification, so another stands in for it.
+    let is_stand_in = |op: &&mut sock_filter| {
+        u32::from(op.code) == libc::BPF_RET | libc::BPF_K && op.k == libc::SECCOMP_RET_TRACE
+    };
+    program.iter_mut().filter(is_stand_in).for_each(|op| op.k = libc::SECCOMP_RET_USER_NOTIF);
+    notify::install_filter(&program).during(Step::Broker, "create a seccomp listener")
+}
 
+fn compile(tables: Vec<(Rules, SeccompAction)>) -> Result<BpfProgram, BackendError> {
     // The kernel charges for each filter, and seccompiler gives a filter one action. No call is in
     // two tables, so they can be chained by dropping the final "allow" of all but the last.
     let mut program = x32_guard();
     let mut allow = None;
-    for (rules, errno) in tables {
-        let refuse = SeccompAction::Errno(errno as u32);
+    for (rules, action) in tables {
         let filter = SeccompFilter::new(
             rules,
             SeccompAction::Allow,
-            refuse,
+            action,
             std::env::consts::ARCH.try_into()?,
         )?;
         let mut part = BpfProgram::try_from(filter)?;
@@ -101,13 +157,25 @@ fn compile(pin_cpus: bool) -> Result<BpfProgram, BackendError> {
     Ok(program)
 }
 
+/// Only the low half of an argument is compared, since the kernel ignores the high half.
+fn argument(index: u8, op: SeccompCmpOp, value: u64) -> Result<SeccompCondition, BackendError> {
+    SeccompCondition::new(index, SeccompCmpArgLen::Dword, op, value)
+}
+
+fn has_bit(index: u8, bit: u64) -> Result<SeccompRule, BackendError> {
+    SeccompRule::new(vec![argument(index, SeccompCmpOp::MaskedEq(bit), bit)?])
+}
+
+fn equals(index: u8, value: u64) -> Result<SeccompRule, BackendError> {
+    SeccompRule::new(vec![argument(index, SeccompCmpOp::Eq, value)?])
+}
+
+/// A newer listener is asked before older filters are.
+fn new_listeners() -> Result<(i64, Vec<SeccompRule>), BackendError> {
+    Ok((libc::SYS_seccomp, vec![has_bit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?]))
+}
+
 fn forbidden_arguments() -> Result<Rules, BackendError> {
-    // Only the low half of an argument is compared, since the kernel ignores the high half.
-    let argument =
-        |index, op, value| SeccompCondition::new(index, SeccompCmpArgLen::Dword, op, value);
-    let has_bit =
-        |index, bit| SeccompRule::new(vec![argument(index, SeccompCmpOp::MaskedEq(bit), bit)?]);
-    let equals = |index, value| SeccompRule::new(vec![argument(index, SeccompCmpOp::Eq, value)?]);
     let other_family = SOCKET_FAMILIES.map(|family| argument(0, SeccompCmpOp::Ne, family as u64));
     let other_family = SeccompRule::new(other_family.into_iter().collect::<Result<_, _>>()?)?;
     // A new user namespace would hand back every capability.
@@ -116,8 +184,6 @@ fn forbidden_arguments() -> Result<Rules, BackendError> {
     Ok(Rules::from([
         (libc::SYS_clone, vec![new_user_namespace.clone()]),
         (libc::SYS_unshare, vec![new_user_namespace]),
-        // A newer listener is asked before older filters are.
-        (libc::SYS_seccomp, vec![has_bit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER)?]),
         // Typing into a terminal on somebody else's behalf.
         (libc::SYS_ioctl, vec![equals(1, libc::TIOCSTI)?, equals(1, libc::TIOCLINUX)?]),
         (libc::SYS_socket, vec![other_family.clone()]),

@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::mounts::Views;
-use super::{WorkerFn, landlock, privileges, reaper, seccomp};
+use super::{landlock, privileges, reaper, seccomp};
 use crate::error::{During, SetupError, Step};
 use crate::message::Role;
 use crate::spec::{Spec, View};
@@ -18,7 +18,9 @@ use crate::sys;
 use crate::wire::Channel;
 
 /// Init must not wait for ever on a process that a command is able to stop.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+
+type WorkerFn = fn(&[u8]) -> Vec<u8>;
 
 /// What every spawner of a cell is made from.
 pub(super) struct Blueprint<'a> {
@@ -69,7 +71,7 @@ fn run(mut init: Channel, blueprint: &Blueprint<'_>, view: View) {
     let confined = confine(blueprint, view);
     if init.send(&confined, &[]).is_ok() && confined.is_ok() {
         // An error here means that init has hung up.
-        while start_next_helper(&mut init, blueprint.worker).is_ok() {}
+        while start_next_helper(&mut init, blueprint).is_ok() {}
     }
 }
 
@@ -82,22 +84,33 @@ fn confine(blueprint: &Blueprint<'_>, view: View) -> Result<(), SetupError> {
     privileges::apply_rlimits(&spec.limits)?;
     blueprint.cpus.as_ref().map(privileges::pin_to).transpose()?;
     landlock::restrict_view(spec, view)?;
-    seccomp::install(blueprint.cpus.is_some())?;
+    seccomp::install(spec, blueprint.cpus.is_some())?;
     sys::set_auto_reap(true).during(Step::Launch, "ignore SIGCHLD")
 }
 
-fn start_next_helper(init: &mut Channel, worker: WorkerFn) -> io::Result<()> {
+fn start_next_helper(init: &mut Channel, blueprint: &Blueprint<'_>) -> io::Result<()> {
     let frame = init.receive()?;
     let role: Role = frame.decode()?;
     let [host, lifeline]: [OwnedFd; 2] =
         frame.fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
     let started = sys::fork(&[host.as_raw_fd(), lifeline.as_raw_fd()], || {
+        let (host, lifeline) = (Channel::new(host), Channel::new(lifeline));
+        let listener = blueprint
+            .spec
+            .needs_broker()
+            .then(|| seccomp::install_for_broker(blueprint.spec, role))
+            .transpose();
+        let fd = listener.as_ref().ok().and_then(Option::as_ref).map(AsFd::as_fd);
+        if lifeline.send(&listener.as_ref().map(drop), fd.as_slice()).is_err()
+            || listener.map(drop).is_err()
+        {
+            return;
+        }
         // An error ends the helper, which the host sees as a closed socket.
         let _ = match role {
-            Role::Reaper => reaper::serve(Channel::new(host), lifeline.as_fd()),
-            Role::Worker => serve_requests(Channel::new(host), worker),
+            Role::Reaper => reaper::serve(host, lifeline.as_fd()),
+            Role::Worker => serve_requests(host, blueprint.worker),
         };
-        drop(lifeline);
     });
     let started =
         started.map(Pid::as_raw).map_err(|error| error.raw_os_error().unwrap_or(libc::EIO));

@@ -25,10 +25,17 @@ const FORWARDED_SIGNALS: [i32; 6] =
 pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     let mut options = arguments.cell.into_options()?;
     options.approvals = Prompt::is_available();
+    let accepted = options.accept_unenforced.clone();
     let cell = Cell::open(options, Prompt).await?;
     cell.warnings().iter().for_each(|warning| warn(warning));
-    if !cell.unenforced().is_empty() {
-        warn(&format!("not enforced here: {}", cell.unenforced().join(", ")));
+    let gaps: Vec<&str> = cell
+        .unenforced()
+        .iter()
+        .copied()
+        .filter(|gap| !accepted.iter().any(|name| name == gap))
+        .collect();
+    if !gaps.is_empty() {
+        warn(&format!("not enforced here: {}", gaps.join(", ")));
     }
 
     let program = arguments.command[0].clone();
@@ -58,11 +65,16 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     let relays = wiring.start()?;
 
     let exit = wait(&mut process, signals, terminal.as_ref()).await;
+    let report = cell.report_on(&process).await;
     if exit.left_processes {
         cell.close().await;
     }
     drop(terminal);
     let delivered = relays.finish();
+    report
+        .denials
+        .iter()
+        .for_each(|denial| eprintln!("toolcell: {}", printable(&denial.to_string())));
     if let Some(explanation) = cell.explain_limit(&exit) {
         eprintln!("toolcell: {explanation}");
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
+use std::sync::{Mutex, PoisonError, mpsc};
 
 use rustix::termios::{self, QueueSelector};
 use toolcell_executor::{Approval, Client, PendingApproval, PermissionRequest, Remember};
@@ -25,7 +26,18 @@ impl Client for Prompt {
     }
 }
 
+/// Takes the keyboard's relay aside while a question is open.
+pub static DETOUR: Mutex<Detour> = Mutex::new(Detour { is_relayed: false, to_prompt: None });
+
+pub struct Detour {
+    /// Whether a thread reads the keyboard for the command.
+    pub is_relayed: bool,
+    pub to_prompt: Option<mpsc::Sender<u8>>,
+}
+
 fn ask(request: &PermissionRequest) -> io::Result<Approval> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let mut terminal = File::options().read(true).write(true).open("/dev/tty")?;
     // What was typed before the question is no answer to it.
     termios::tcflush(&terminal, QueueSelector::IFlush)?;
@@ -33,9 +45,20 @@ fn ask(request: &PermissionRequest) -> io::Result<Approval> {
         if request.suggested_rule.is_some() { "[y]es, [a]lways, [N]o" } else { "[y]es, [N]o" };
     let command = request.input["command"].as_str().unwrap_or_default();
     let why = printable(&format!("{} ({}, {})", request.reason, request.rule, request.source));
-    write!(terminal, "toolcell: {why}\n  {}\nRun it? {choices}: ", printable(command))?;
+    let (sender, keys) = mpsc::channel();
+    let mut detour = DETOUR.lock().unwrap_or_else(PoisonError::into_inner);
+    detour.to_prompt = detour.is_relayed.then_some(sender);
+    let is_relayed = detour.is_relayed;
+    drop(detour);
+    write!(terminal, "\rtoolcell: {why}\r\n  {}\r\nAllow it? {choices}: ", printable(command))?;
+
     let mut answer = String::new();
-    BufReader::new(terminal).read_line(&mut answer)?;
+    if is_relayed {
+        answer.extend(keys.iter().take_while(|key| !key.is_ascii_control()).map(char::from));
+        write!(terminal, "{answer}\r\n")?;
+    } else {
+        BufReader::new(terminal).read_line(&mut answer)?;
+    }
     Ok(match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => Approval::Allow { remember: None },
         "a" | "always" => Approval::Allow { remember: Some(Remember::Local) },

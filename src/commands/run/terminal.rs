@@ -2,13 +2,15 @@
 //! type into the shell that runs after it.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::PoisonError;
 use std::thread::{self, JoinHandle};
 
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, Termios, Winsize};
 
+use super::prompt::DETOUR;
 use super::streams::copy;
 
 pub struct Terminal {
@@ -16,6 +18,22 @@ pub struct Terminal {
     output: Option<JoinHandle<io::Result<()>>>,
     /// The user's settings, if they were changed.
     saved: Option<Termios>,
+}
+
+/// Passes keys to the command, or to a question while one is open.
+struct Keys(File);
+
+impl Write for Keys {
+    fn write(&mut self, keys: &[u8]) -> io::Result<usize> {
+        let prompt = DETOUR.lock().unwrap_or_else(PoisonError::into_inner).to_prompt.clone();
+        let is_taken =
+            prompt.is_some_and(|prompt| keys.iter().all(|&key| prompt.send(key).is_ok()));
+        if is_taken { Ok(keys.len()) } else { self.0.write(keys) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn users_terminal() -> BorrowedFd<'static> {
@@ -56,12 +74,12 @@ impl Terminal {
         }
 
         if owns_keyboard() {
-            let (keyboard, mut master) =
-                (File::from(stdin().try_clone_to_owned()?), terminal.master.try_clone()?);
-            thread::Builder::new().spawn(move || {
-                // A terminal that is not raw turns Ctrl-D into an empty read; pass it on as typed.
-                copy(&keyboard, &master).and_then(|()| io::Write::write_all(&mut master, b"\x04"))
-            })?;
+            let (keyboard, mut keys) =
+                (File::from(stdin().try_clone_to_owned()?), Keys(terminal.master.try_clone()?));
+            DETOUR.lock().unwrap_or_else(PoisonError::into_inner).is_relayed = true;
+            // A terminal that is not raw turns Ctrl-D into an empty read; pass it on as typed.
+            thread::Builder::new()
+                .spawn(move || copy(&keyboard, &mut keys).and_then(|()| keys.write_all(b"\x04")))?;
         }
         let (master, screen) =
             (terminal.master.try_clone()?, File::from(users_terminal().try_clone_to_owned()?));

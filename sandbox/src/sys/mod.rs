@@ -4,6 +4,8 @@
 //! single-threaded for as long as they fork. `become_cell_if_asked` checks this when the first of
 //! them starts; a worker may start threads, and never forks.
 
+pub(crate) mod notify;
+
 use std::ffi::{CStr, CString};
 use std::io;
 use std::mem::MaybeUninit;
@@ -64,18 +66,19 @@ pub(crate) fn set_auto_reap(on: bool) -> io::Result<()> {
     Ok(())
 }
 
-/// Adds `attributes` to a mount, and cuts it off from the mount events of its source.
+/// Adds `attributes` to a mount, and sets its `propagation` unless that is 0.
 /// With `id_map`, a user namespace, the owners of its files are seen through that namespace.
 pub(crate) fn restrict_mount(
     mount: BorrowedFd<'_>,
     attributes: u64,
+    propagation: u64,
     recursive: bool,
     id_map: Option<BorrowedFd<'_>>,
 ) -> io::Result<()> {
     let attr = libc::mount_attr {
         attr_set: attributes | id_map.map_or(0, |_| libc::MOUNT_ATTR_IDMAP),
         attr_clr: 0,
-        propagation: libc::MS_PRIVATE,
+        propagation,
         userns_fd: id_map.map_or(0, |fd| fd.as_raw_fd() as u64),
     };
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
@@ -100,10 +103,24 @@ pub(crate) fn bring_up_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
     Ok(())
 }
 
-/// Lets a stopped tracee go, delivering `signal` unless it is 0. `nix` cannot name real-time signals.
-pub(crate) fn ptrace_detach(thread: Pid, signal: i32) -> io::Result<()> {
-    // SAFETY: PTRACE_DETACH takes its data as a number and follows no pointer.
-    check(unsafe { libc::ptrace(libc::PTRACE_DETACH, thread.as_raw(), 0usize, signal as usize) })?;
+/// How a stopped tracee goes on. A signal is delivered unless it is 0.
+#[derive(Clone, Copy)]
+pub(crate) enum Resume {
+    Run(i32),
+    /// Stays stopped, as job control wants, but can be woken by SIGCONT.
+    Listen,
+    Detach(i32),
+}
+
+/// `nix` has no PTRACE_LISTEN, and cannot name real-time signals.
+pub(crate) fn ptrace_resume(thread: Pid, resume: Resume) -> io::Result<()> {
+    let (request, signal) = match resume {
+        Resume::Run(signal) => (libc::PTRACE_CONT, signal),
+        Resume::Listen => (libc::PTRACE_LISTEN, 0),
+        Resume::Detach(signal) => (libc::PTRACE_DETACH, signal),
+    };
+    // SAFETY: these requests take their data as a number and follow no pointer.
+    check(unsafe { libc::ptrace(request, thread.as_raw(), 0usize, signal as usize) })?;
     Ok(())
 }
 
@@ -111,7 +128,7 @@ pub(crate) fn ptrace_detach(thread: Pid, signal: i32) -> io::Result<()> {
 pub(crate) enum Source<'a> {
     Fd(BorrowedFd<'a>),
     /// Opened by the new process, so that a terminal becomes its controlling one.
-    Path(&'a CStr),
+    Path(&'a CStr, libc::c_int),
 }
 
 /// Starts `program` in a new session, with default signal handling and `fds[n]` as descriptor `n`.
@@ -149,13 +166,9 @@ pub(crate) fn spawn(
             Source::Fd(fd) => {
                 libc::posix_spawn_file_actions_adddup2(actions, fd.as_raw_fd(), target)
             }
-            Source::Path(path) => libc::posix_spawn_file_actions_addopen(
-                actions,
-                target,
-                path.as_ptr(),
-                libc::O_RDWR,
-                0,
-            ),
+            Source::Path(path, flags) => {
+                libc::posix_spawn_file_actions_addopen(actions, target, path.as_ptr(), *flags, 0)
+            }
         }));
         let errno = results.into_iter().find(|&errno| errno != 0).unwrap_or_else(|| {
             libc::posix_spawn(

@@ -1,0 +1,140 @@
+//! What the kernel's enforcement costs, with 15 deny globs and 5 command denies.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::client::Server;
+use crate::measure::{compare, report, timed};
+use crate::{bare, make_tree, run};
+
+const GLOBS: &str = "Read(.env) Read(.env.*) Read(*.pem) Read(*.key) Read(*.p12) Read(id_rsa*) Read(*credential*) \
+    Read(secrets/**) Read(.npmrc) Read(*.tfstate) Edit(*.sql) Edit(/.github/**) Edit(vendor/**) Edit(LICENSE*) Edit(*.snap)";
+const COMMANDS: [&str; 5] =
+    ["Bash(git push *)", "Bash(curl *)", "Bash(wget *)", "Bash(sudo *)", "Bash(npm publish *)"];
+
+fn options(writes: &str) -> Value {
+    let deny: Vec<&str> = GLOBS.split(' ').chain(COMMANDS).collect();
+    json!({"writes": writes, "settings": {"permissions": {"deny": deny}}})
+}
+
+fn open_and_close(server: &mut Server, dir: &Path, options: &Value) -> Duration {
+    let mut cell = Value::Null;
+    let took = timed(|| cell = server.open_with(dir, options.clone()));
+    server.request("cell/close", json!({"cell_id": cell}));
+    took
+}
+
+/// Compares a script in a cell with the same script unconfined. `reset` runs before each, untimed.
+fn compare_work(
+    name: &str,
+    dir: &Path,
+    options: Value,
+    rounds: usize,
+    (reset, script): (&str, &str),
+    target: f64,
+) {
+    let mut server = Server::start();
+    let cell = server.open_with(dir, options);
+    let on_host =
+        |script: &str| run("/bin/bash", &["-c", &format!("cd {}; {script}", dir.display())]);
+    let in_cell = || {
+        on_host(reset);
+        timed(|| server.call(&cell, "Bash", json!({"command": script})))
+    };
+    let unconfined = || {
+        on_host(reset);
+        on_host(script)
+    };
+    report(name, compare(rounds, in_cell, unconfined), Some(target));
+}
+
+pub fn on_a_large_tree(dir: &Path) {
+    make_tree(dir, 100_000);
+    fs::write(dir.join(".env"), "made up").unwrap();
+    let (mut server, mut other) = (Server::start(), Server::start());
+    let ripgrep =
+        || run("/bin/sh", &["-c", &format!("exec rg --files -uuu {} >/dev/null", dir.display())]);
+    report(
+        "Open on 100,000 files / `rg --files -uuu`",
+        compare(15, || open_and_close(&mut server, dir, &options("brokered")), ripgrep),
+        Some(1.5),
+    );
+    let (no_walk, small) = (
+        json!({"settings": {"permissions": {"deny": ["Read(~/.ssh/**)", "Edit(*.sql)"]}}}),
+        dir.join("0/0"),
+    );
+    let opens = compare(
+        50,
+        || open_and_close(&mut server, dir, &no_walk),
+        || open_and_close(&mut other, &small, &no_walk),
+    );
+    report("Open with no walk, large tree / small", opens, None);
+
+    let cell = server.open_with(dir, options("brokered"));
+    let call = || timed(|| server.call(&cell, "Bash", json!({"command": "true"})));
+    report("Bash `true` under rules / bare", compare(1000, call, bare), Some(1.5));
+    for writes in ["brokered", "direct"] {
+        compare_work(
+            &format!("`grep -r`, {writes}"),
+            dir,
+            options(writes),
+            7,
+            (":", "grep -rl needle [0-9]*"),
+            1.1,
+        );
+    }
+}
+
+pub fn on_real_work(dir: &Path) {
+    make_tree(&dir.join("source"), 20_000);
+    run(
+        "/bin/bash",
+        &["-c", &format!("cd {}; tar cf files.tar -C source . && rm -r source", dir.display())],
+    );
+    for (writes, target) in [("brokered", 3.0), ("direct", 1.1)] {
+        let scripts = ("rm -rf out; mkdir out; sync", "tar xf files.tar -C out");
+        compare_work(
+            &format!("Unpacking 20,000 files, {writes}"),
+            dir,
+            options(writes),
+            7,
+            scripts,
+            target,
+        );
+    }
+
+    // A workspace of twenty small crates, which starts and writes more for its size than most.
+    fs::write(dir.join("Cargo.toml"), "[workspace]\nmembers = [\"crates/*\"]\nresolver = \"3\"")
+        .unwrap();
+    for number in 0..20 {
+        let package = dir.join(format!("crates/c{number}"));
+        fs::create_dir_all(package.join("src")).unwrap();
+        fs::write(
+            package.join("Cargo.toml"),
+            format!("[package]\nname = \"c{number}\"\nedition = \"2024\""),
+        )
+        .unwrap();
+        let main = "fn main() { let map: std::collections::BTreeMap<_, _> = std::env::vars().collect(); println!(\"{map:?}\"); }";
+        fs::write(package.join("src/main.rs"), main).unwrap();
+    }
+    let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
+    let build = format!(
+        "PATH={}/bin:$PATH CARGO_HOME=$PWD/cargo-home cargo build -q --offline",
+        toolchain.display()
+    );
+    for (writes, target) in [("brokered", 1.15), ("direct", 1.1)] {
+        let mut options = options(writes);
+        options["settings"]["sandbox"] = json!({"filesystem": {"allowRead": [toolchain]}});
+        compare_work(
+            &format!("A cargo build, {writes}"),
+            dir,
+            options,
+            5,
+            ("rm -rf target", &build),
+            target,
+        );
+    }
+}

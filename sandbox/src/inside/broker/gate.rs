@@ -1,0 +1,87 @@
+//! The exec gate. The first look gives a clean refusal. The caller could change its arguments after
+//! that, so there is a second look at the ptrace exec stop, when nothing can.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+
+use nix::unistd::Pid;
+
+use super::calls::At;
+use super::ledger::Ledger;
+use super::resolve::kind_of;
+use super::{Answer, Halt, Trap};
+use crate::judge::{Judge, Kind, Ruling};
+use crate::message::{CallId, Refusal};
+
+/// What the first look let through.
+pub(super) struct Expected {
+    pub call: CallId,
+    path: OsString,
+    argv: Vec<OsString>,
+}
+
+impl Trap<'_> {
+    pub(super) fn first_look(
+        &mut self,
+        at: At,
+        argv: u64,
+        flags: i32,
+        expected: &mut Option<Expected>,
+    ) -> Result<Answer, Halt> {
+        // A call's first program was judged with the call.
+        if self.resolver.caller.is_our_own() {
+            return Err(Halt::PassOn);
+        }
+        *expected = Some(Expected { call: self.call, path: OsString::new(), argv: Vec::new() });
+        let path = self.resolver.caller.path(at.path)?;
+        // A search of PATH tries many names that do not exist.
+        let program = self
+            .resolver
+            .object(at.dir, &path, flags)
+            .ok()
+            .filter(|program| kind_of(&program.stat) == Kind::File);
+        let program = program.ok_or(Halt::PassOn)?;
+        let (path, argv) = (OsString::from_vec(path), self.resolver.caller.argv(argv)?);
+        let names: Vec<OsString> =
+            [path.clone(), program.path.into()].into_iter().chain(argv.first().cloned()).collect();
+        self.obey(self.judge.exec(&names, argv.get(1..).unwrap_or_default()))?;
+        *expected = Some(Expected { call: self.call, path, argv });
+        Err(Halt::PassOn)
+    }
+}
+
+impl Expected {
+    /// Whether the program that `process` has just loaded may run.
+    pub fn second_look(&self, process: Pid, judge: &dyn Judge, ledger: &mut Ledger) -> bool {
+        let (Ok(line), Ok(program)) = (
+            fs::read(format!("/proc/{process}/cmdline")),
+            fs::read_link(format!("/proc/{process}/exe")),
+        ) else {
+            return false;
+        };
+        let words = line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0);
+        let argv: Vec<OsString> = words.map(|word| OsString::from_vec(word.into())).collect();
+        // For a script, the kernel puts an interpreter and perhaps one option before its path.
+        let is_expected_script = argv
+            .len()
+            .checked_sub(self.argv.len().max(1))
+            .is_some_and(|at| argv[at] == self.path && argv.get(at + 1..) == self.argv.get(1..));
+        let starts = if argv == self.argv || is_expected_script { 1 } else { argv.len().min(3) };
+        (0..starts).all(|start| {
+            let names = if start == 0 {
+                vec![program.clone().into(), argv[0].clone()]
+            } else {
+                vec![argv[start].clone()]
+            };
+            match judge.exec(&names, &argv[start + 1..]) {
+                Ruling::Allow => true,
+                Ruling::Ask(note) if ledger.answers.get(&note) == Some(&Some(true)) => true,
+                Ruling::Ask(note) | Ruling::Refuse(note) | Ruling::Install(note) => {
+                    ledger.refuse(Refusal::Ruled(note));
+                    false
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,330 @@
+//! The broker: init's side of seccomp notification.
+//!
+//! It serves one call at a time, so while it looks at a path no process of the cell can move
+//! anything. A call that has to wait is parked, and later judged again from the start.
+
+mod caller;
+mod calls;
+mod gate;
+mod ledger;
+mod resolve;
+mod writes;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::unistd::Pid;
+use rustix::io::Errno;
+
+use self::caller::Caller;
+pub(super) use self::calls::{ATTACH_REQUESTS, Call, LAST_NUMBER, WRITE_FLAGS};
+use self::gate::Expected;
+use self::ledger::Ledger;
+use self::resolve::Resolver;
+#[cfg(target_arch = "x86_64")]
+pub(super) use self::{caller::status_field, calls::is_trapped};
+use super::restart::{ERESTARTNOINTR, ERESTARTSYS};
+use super::tracer::Tracer;
+use crate::judge::{Judge, Ruling};
+use crate::message::{CallId, Record, Refusal};
+use crate::spec::{Spec, View};
+use crate::sys::notify::{self, Notification, Response};
+
+/// How many ledgers of calls that are gone wait to be collected.
+const MAX_UNCOLLECTED: usize = 256;
+
+enum Answer {
+    Done,
+    /// To be installed in the caller, with or without close-on-exec.
+    File(OwnedFd, bool),
+}
+
+/// Why a call was not performed.
+enum Halt {
+    Fail(i32),
+    /// The kernel runs it as the caller, under the caller's Landlock.
+    PassOn,
+    Wait(Wait),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wait {
+    /// For the host's answer.
+    Answer,
+    /// For something that only trying again can tell of.
+    Retry,
+}
+
+impl From<Errno> for Halt {
+    fn from(errno: Errno) -> Self {
+        Self::Fail(errno.raw_os_error())
+    }
+}
+
+/// One trapped call, and all that is needed to serve it.
+struct Trap<'a> {
+    call: CallId,
+    view: View,
+    spec: &'a Spec,
+    resolver: Resolver<'a>,
+    judge: &'a mut dyn Judge,
+    ledger: &'a mut Ledger,
+    questions: &'a mut Vec<(CallId, Vec<u8>)>,
+}
+
+impl Trap<'_> {
+    /// Returns the bytes to install, if the ruling has any.
+    fn obey(&mut self, ruling: Ruling) -> Result<Option<Vec<u8>>, Halt> {
+        let note = match ruling {
+            Ruling::Allow => return Ok(None),
+            Ruling::Install(bytes) => return Ok(Some(bytes)),
+            Ruling::Refuse(note) => note,
+            Ruling::Ask(note) => match self.ledger.answers.get(&note) {
+                Some(Some(true)) => return Ok(None),
+                Some(Some(false)) => note,
+                Some(None) => return Err(Halt::Wait(Wait::Answer)),
+                None if self.ledger.answers.len() >= 10_000 => note,
+                None => {
+                    self.ledger.answers.insert(note.clone(), None);
+                    self.questions.push((self.call, note));
+                    return Err(Halt::Wait(Wait::Answer));
+                }
+            },
+        };
+        self.ledger.refuse(Refusal::Ruled(note));
+        Err(Errno::ACCESS.into())
+    }
+}
+
+pub(super) struct Broker<'a> {
+    spec: &'a Spec,
+    roots: HashMap<View, OwnedFd>,
+    own_fds: OwnedFd,
+    judge: Box<dyn Judge>,
+    listeners: BTreeMap<CallId, (OwnedFd, View)>,
+    ledgers: BTreeMap<CallId, Ledger>,
+    parked: Vec<(CallId, Notification, Wait)>,
+    callers: HashMap<Pid, Caller>,
+    expected: HashMap<Pid, Expected>,
+    /// For init to pass to the host.
+    pub questions: Vec<(CallId, Vec<u8>)>,
+}
+
+impl<'a> Broker<'a> {
+    pub fn new(
+        spec: &'a Spec,
+        roots: HashMap<View, OwnedFd>,
+        judge: Box<dyn Judge>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            spec,
+            roots,
+            own_fds: rustix::fs::open(
+                "/proc/self/fd",
+                rustix::fs::OFlags::PATH,
+                rustix::fs::Mode::empty(),
+            )?,
+            judge,
+            listeners: BTreeMap::new(),
+            ledgers: BTreeMap::new(),
+            parked: Vec::new(),
+            callers: HashMap::new(),
+            expected: HashMap::new(),
+            questions: Vec::new(),
+        })
+    }
+
+    pub fn listen(&mut self, call: CallId, listener: OwnedFd, view: View) {
+        notify::prefer_callers_cpu(listener.as_fd());
+        self.listeners.insert(call, (listener, view));
+    }
+
+    /// Whatever is left of the call gets ENOSYS from now on.
+    pub fn forget(&mut self, call: CallId) {
+        self.listeners.remove(&call);
+        self.parked.retain(|(owner, ..)| *owner != call);
+        self.expected.retain(|_, expected| expected.call != call);
+        let gone: Vec<CallId> = self
+            .ledgers
+            .keys()
+            .copied()
+            .filter(|call| !self.listeners.contains_key(call))
+            .collect();
+        gone.iter().rev().skip(MAX_UNCOLLECTED).for_each(|call| drop(self.ledgers.remove(call)));
+    }
+
+    pub fn listeners(&self) -> impl Iterator<Item = (CallId, BorrowedFd<'_>)> {
+        self.listeners.iter().map(|(&call, (listener, _))| (call, listener.as_fd()))
+    }
+
+    /// With `reset`, the call's next record starts afresh, and so do its approvals.
+    pub fn collect(&mut self, call: CallId, reset: bool) -> Record {
+        let record = self.ledgers.get(&call).map(Ledger::record).unwrap_or_default();
+        if reset {
+            self.ledgers.remove(&call);
+        }
+        record
+    }
+
+    /// Serves the call that waits at a listener that polled readable.
+    pub fn serve(&mut self, call: CallId, tracer: &mut Tracer) {
+        // The caller may have been interrupted or killed since.
+        if let Some(Ok(notification)) =
+            self.listeners.get(&call).map(|(listener, _)| notify::receive(listener.as_fd()))
+        {
+            self.handle(call, notification, tracer);
+        }
+    }
+
+    pub fn take_answer(&mut self, call: CallId, note: Vec<u8>, allowed: bool, tracer: &mut Tracer) {
+        self.ledgers
+            .entry(call)
+            .or_default()
+            .answers
+            .entry(note)
+            .and_modify(|answer| *answer = Some(allowed));
+        self.retry(tracer, true);
+    }
+
+    pub fn is_parked(&self, thread: Pid) -> bool {
+        self.parked.iter().any(|(_, notification, _)| notification.thread == thread)
+    }
+
+    pub fn has_retries(&self, tracer: &Tracer) -> bool {
+        self.parked.iter().any(|(_, notification, wait)| {
+            *wait == Wait::Retry && !tracer.is_frozen(notification.thread)
+        })
+    }
+
+    /// Judges parked calls again; with `all`, also those that wait for an answer.
+    pub fn retry(&mut self, tracer: &mut Tracer, all: bool) {
+        let is_due = |(_, notification, wait): &mut (CallId, Notification, Wait)| {
+            (all || *wait == Wait::Retry) && !tracer.is_frozen(notification.thread)
+        };
+        for (call, notification, _) in self.parked.extract_if(.., is_due).collect::<Vec<_>>() {
+            if self
+                .listeners
+                .get(&call)
+                .is_some_and(|(listener, _)| notify::is_waiting(listener.as_fd(), &notification))
+            {
+                self.handle(call, notification, tracer);
+            }
+        }
+    }
+
+    /// Call it when `process`, which had the thread id `former`, has loaded a program and not yet run it.
+    pub fn may_run(&mut self, process: Pid, former: Pid) -> bool {
+        self.callers.remove(&former);
+        self.callers.remove(&process);
+        self.expected.remove(&former).is_none_or(|expected| {
+            expected.second_look(
+                process,
+                &*self.judge,
+                self.ledgers.entry(expected.call).or_default(),
+            )
+        })
+    }
+
+    /// Call it when a thread has ended, before its id can be used again.
+    pub fn note_exit(&mut self, thread: Pid) {
+        self.callers.remove(&thread);
+        self.expected.remove(&thread);
+    }
+
+    fn handle(&mut self, call: CallId, notification: Notification, tracer: &mut Tracer) {
+        let outcome = self.perform(call, &notification, tracer);
+        let Some(listener) = self.listeners.get(&call).map(|(listener, _)| listener.as_fd()) else {
+            return;
+        };
+        let response = match outcome {
+            Ok(Answer::Done) => Response::Value(0),
+            Ok(Answer::File(file, close_on_exec)) => {
+                // Ours is closed before the caller runs on, or it could find the file busy or locked.
+                let installed = notify::install_fd(listener, &notification, file, close_on_exec);
+                installed.map_or_else(
+                    |error| Response::Error(error.raw_os_error().unwrap_or(libc::EMFILE)),
+                    Response::Value,
+                )
+            }
+            Err(Halt::Fail(errno)) => Response::Error(errno),
+            Err(Halt::PassOn) => Response::PassOn,
+            Err(Halt::Wait(Wait::Retry))
+                if self
+                    .callers
+                    .get(&notification.thread)
+                    .is_some_and(Caller::has_signal_pending) =>
+            {
+                tracer.let_signal_interrupt(notification.thread);
+                Response::Error(ERESTARTSYS)
+            }
+            Err(Halt::Wait(wait)) => return self.parked.push((call, notification, wait)),
+        };
+        // This fails only if the caller was killed meanwhile.
+        let _ = notify::respond(listener, &notification, response);
+    }
+
+    fn perform(
+        &mut self,
+        call: CallId,
+        notification: &Notification,
+        tracer: &mut Tracer,
+    ) -> Result<Answer, Halt> {
+        let thread = notification.thread;
+        let decoded =
+            Call::decode(notification.number, notification.arguments).ok_or(Errno::NOSYS)?;
+        match decoded {
+            Call::Ptrace { request, thread: target } => {
+                let target = if request == u64::from(libc::PTRACE_TRACEME) {
+                    thread
+                } else {
+                    Pid::from_raw(target)
+                };
+                return Err(match tracer.is_frozen(target) {
+                    true => Errno::PERM.into(),
+                    false if !tracer.step_aside(target) => Halt::PassOn,
+                    // It cannot stop while it waits for us, so it is sent round again.
+                    false if target == thread => Halt::Fail(ERESTARTNOINTR),
+                    false => Halt::Wait(Wait::Retry),
+                });
+            }
+            Call::Exec { .. } => {
+                // It fails if the thread is traced already, by us or by a debugger.
+                let _ = tracer.attach(thread);
+                if !self.spec.gates_exec {
+                    return Err(Halt::PassOn);
+                }
+            }
+            _ => {}
+        }
+
+        // A thread under a debugger ends unseen, so its entry may be another's by now.
+        if !self.callers.get(&thread).is_some_and(Caller::is_alive) {
+            if self.callers.len() >= 32 {
+                self.callers.clear();
+            }
+            self.callers.insert(thread, Caller::new(thread)?);
+        }
+        let view = self.listeners.get(&call).ok_or(Errno::NOSYS)?.1;
+        let mut trap = Trap {
+            call,
+            view,
+            spec: self.spec,
+            resolver: Resolver {
+                caller: &self.callers[&thread],
+                root: self.roots[&view].as_fd(),
+                own_fds: self.own_fds.as_fd(),
+                links_followed: 0,
+            },
+            judge: &mut *self.judge,
+            ledger: self.ledgers.entry(call).or_default(),
+            questions: &mut self.questions,
+        };
+        let Call::Exec { at, argv, flags } = decoded else { return trap.write(decoded) };
+        let mut expected = None;
+        let outcome = trap.first_look(at, argv, flags, &mut expected);
+        self.expected.remove(&thread);
+        self.expected.extend(expected.map(|expected| (thread, expected)));
+        outcome
+    }
+}

@@ -1,0 +1,252 @@
+//! Keeps covers mounted over the paths that commands may not read. Runs in the keeper.
+//!
+//! One walk finds them when the cell opens, and inotify tells of what the host adds later. The mounts
+//! of both views are peers, so a cover appears in both at once.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use nix::errno::Errno;
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use rustix::fs::{Mode, OFlags};
+
+use super::mounts::{COVER_DIR, cover_with, private_clone};
+use crate::error::{During, SetupError, Step};
+use crate::judge::{Cover, Covers};
+use crate::spec::{HIDDEN_LIST, STAND_IN_DIR, SYSTEM_DIRS, Spec};
+
+/// A hidden folder with more entries than this gets one cover as a whole.
+const MAX_STAND_INS_IN_FOLDER: usize = 2000;
+
+pub(super) struct Coverer {
+    covers: Box<dyn Covers>,
+    roots: Vec<PathBuf>,
+    /// Each root without its covers, to see the size of a file that the host has changed.
+    uncovered: Vec<(PathBuf, OwnedFd)>,
+    inotify: Inotify,
+    /// Each watched folder, and whether all in it is hidden.
+    watched: HashMap<WatchDescriptor, (PathBuf, bool)>,
+    /// By inode.
+    stand_ins: HashMap<u64, PathBuf>,
+    stand_in_device: u64,
+    list: File,
+    listed: HashSet<PathBuf>,
+    /// Only what exists at the start is sealed: later files may be a command's own, such as lock files.
+    seals: bool,
+}
+
+/// Whatever is looked at may be removed or replaced at any moment, and then has its own event.
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    match result.as_ref().map_err(io::Error::raw_os_error) {
+        Err(Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP)) => Ok(()),
+        _ => result,
+    }
+}
+
+impl Coverer {
+    /// Covers all that matches now.
+    pub fn start(spec: &Spec, covers: Box<dyn Covers>) -> Result<Self, SetupError> {
+        let system =
+            SYSTEM_DIRS.iter().map(PathBuf::from).filter(|dir| dir.is_dir() && !dir.is_symlink());
+        let roots: Vec<PathBuf> =
+            spec.grants.iter().map(|grant| grant.path.clone()).chain(system).collect();
+        let create = || {
+            let roots: Vec<PathBuf> = roots
+                .into_iter()
+                .filter(|root| {
+                    covers.may_cover_inside(root)
+                        || root.ancestors().any(|path| covers.cover_for(path, true).is_some())
+                })
+                .collect();
+            io::Result::Ok(Self {
+                uncovered: roots
+                    .iter()
+                    .map(|root| Ok((root.clone(), private_clone(root)?)))
+                    .collect::<io::Result<_>>()?,
+                inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?,
+                stand_in_device: fs::metadata(STAND_IN_DIR)?.dev(),
+                list: File::options().append(true).open(HIDDEN_LIST)?,
+                watched: HashMap::new(),
+                stand_ins: HashMap::new(),
+                listed: HashSet::new(),
+                seals: true,
+                covers,
+                roots,
+            })
+        };
+        let mut coverer = create().during(Step::Covers, "prepare to hide files")?;
+        coverer.scan_all().during(Step::Covers, "hide the files that rules deny")?;
+        coverer.seals = false;
+        Ok(coverer)
+    }
+
+    pub fn events(&self) -> BorrowedFd<'_> {
+        self.inotify.as_fd()
+    }
+
+    /// Deals with all that has happened so far.
+    pub fn catch_up(&mut self) -> io::Result<()> {
+        // Bounded by what is queued now, or a busy tree could hold up every call.
+        for _ in 0..=rustix::io::ioctl_fionread(&self.inotify)? / 2048 {
+            let events = match self.inotify.read_events() {
+                Err(Errno::EAGAIN) => break,
+                events => events?,
+            };
+            for event in events {
+                if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
+                    self.scan_all()?;
+                } else if event.mask.contains(AddWatchFlags::IN_IGNORED) {
+                    self.watched.remove(&event.wd);
+                } else if let Some(((dir, hidden), name)) =
+                    self.watched.get(&event.wd).zip(event.name)
+                {
+                    self.scan(
+                        dir.join(name),
+                        event.mask.contains(AddWatchFlags::IN_ISDIR),
+                        *hidden,
+                    )?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn scan_all(&mut self) -> io::Result<()> {
+        for root in self.roots.clone() {
+            let in_hidden = root
+                .ancestors()
+                .skip(1)
+                .any(|dir| self.covers.cover_for(dir, true) == Some(Cover::Hide));
+            self.scan(root.clone(), root.is_dir(), in_hidden)?;
+        }
+        Ok(())
+    }
+
+    fn scan(&mut self, start: PathBuf, is_dir: bool, in_hidden: bool) -> io::Result<()> {
+        let mut pending = Vec::new();
+        unless_gone(self.visit(&start, is_dir, in_hidden, &mut pending))?;
+        while let Some((dir, hidden)) = pending.pop() {
+            match self.scan_dir(dir, hidden, &mut pending) {
+                // What not even the keeper may list belongs to another user.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                result => unless_gone(result)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn scan_dir(
+        &mut self,
+        dir: PathBuf,
+        hidden: bool,
+        pending: &mut Vec<(PathBuf, bool)>,
+    ) -> io::Result<()> {
+        // Watched before it is listed, so that nothing falls in between.
+        let events =
+            AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_CLOSE_WRITE;
+        let watch = self
+            .inotify
+            .add_watch(&dir, events | AddWatchFlags::IN_ONLYDIR | AddWatchFlags::IN_DONT_FOLLOW)?;
+        self.watched.insert(watch, (dir.clone(), hidden));
+        let mut path = dir.clone();
+        for entry in fs::read_dir(dir)? {
+            let entry = entry?;
+            path.push(entry.file_name());
+            unless_gone(
+                entry
+                    .file_type()
+                    .and_then(|kind| self.visit(&path, kind.is_dir(), hidden, pending)),
+            )?;
+            path.pop();
+        }
+        Ok(())
+    }
+
+    fn visit(
+        &mut self,
+        path: &Path,
+        is_dir: bool,
+        in_hidden: bool,
+        pending: &mut Vec<(PathBuf, bool)>,
+    ) -> io::Result<()> {
+        let cover = if in_hidden { Some(Cover::Hide) } else { self.covers.cover_for(path, is_dir) };
+        let hidden = cover == Some(Cover::Hide);
+        if hidden && !in_hidden && self.listed.insert(path.into()) {
+            self.list.write_all(&self.covers.list_entry(path))?;
+        }
+        match cover {
+            Some(Cover::Hide) if !is_dir => return self.hide_file(path),
+            Some(Cover::Hide) if is_covered_dir(path) => return Ok(()),
+            Some(Cover::Hide) if !in_hidden && is_large(path) => {
+                return cover_with(Path::new(COVER_DIR), path);
+            }
+            Some(Cover::Seal) if self.seals && !path.is_symlink() => cover_with(path, path)?,
+            _ => {}
+        }
+        if is_dir && (hidden || self.covers.may_cover_inside(path)) {
+            pending.push((path.into(), hidden));
+        }
+        Ok(())
+    }
+
+    fn hide_file(&mut self, name: &Path) -> io::Result<()> {
+        // A link is left as it is, for git's sake, and what it leads to is hidden.
+        let path = if name.is_symlink() { name.canonicalize()? } else { name.into() };
+        let seen = path.symlink_metadata()?;
+        if seen.is_dir() || !self.roots.iter().any(|root| path.starts_with(root)) {
+            return Ok(());
+        }
+        if let Some(stand_in) =
+            self.stand_ins.get(&seen.ino()).filter(|_| seen.dev() == self.stand_in_device)
+        {
+            return imitate(
+                &File::options().write(true).open(stand_in)?,
+                &self.uncovered_metadata(&path)?,
+            );
+        }
+        let stand_in = Path::new(STAND_IN_DIR).join(self.stand_ins.len().to_string());
+        let file = File::options().write(true).create_new(true).mode(0o000).open(&stand_in)?;
+        self.stand_ins.insert(file.metadata()?.ino(), stand_in.clone());
+        imitate(&file, &seen)?;
+        cover_with(&stand_in, &path)
+    }
+
+    fn uncovered_metadata(&self, path: &Path) -> io::Result<Metadata> {
+        let (root, relative) = self
+            .uncovered
+            .iter()
+            .find_map(|(root, fd)| Some((fd, path.strip_prefix(root).ok()?)))
+            .ok_or(Errno::ENOENT)?;
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        File::from(rustix::fs::openat(root, relative, flags, Mode::empty())?).metadata()
+    }
+}
+
+/// git takes a file of the same size, time and executable bit for unchanged, without reading it.
+fn imitate(stand_in: &File, real: &Metadata) -> io::Result<()> {
+    stand_in.set_len(real.len())?;
+    rustix::fs::fchmod(stand_in, Mode::from_raw_mode(real.mode() & 0o100))?;
+    stand_in.set_modified(real.modified().unwrap_or(UNIX_EPOCH))
+}
+
+fn is_covered_dir(path: &Path) -> bool {
+    let identity =
+        |path: &Path| path.symlink_metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
+    identity(path) == identity(Path::new(COVER_DIR))
+}
+
+fn is_large(dir: &Path) -> bool {
+    let (mut pending, mut count) = (vec![dir.to_owned()], 0);
+    while let Some(dir) = pending.pop().filter(|_| count <= MAX_STAND_INS_IN_FOLDER) {
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+            count += 1;
+            pending.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then(|| entry.path()));
+        }
+    }
+    count > MAX_STAND_INS_IN_FOLDER
+}

@@ -1,0 +1,86 @@
+//! What a cell asks of the program that embeds it. These run inside the cell's own processes.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+/// The embedding program's parts of a cell. See [`crate::become_cell_if_asked`].
+#[derive(Clone, Copy)]
+pub struct Plugins {
+    /// Turns one request into one reply. See [`crate::Worker`].
+    pub worker: fn(&[u8]) -> Vec<u8>,
+    /// Makes the judge from [`crate::Spec::rules`].
+    pub judge: fn(&crate::Spec) -> Option<Box<dyn Judge>>,
+    /// Makes the covers from [`crate::Spec::covers`].
+    pub covers: fn(&[u8]) -> Option<Box<dyn Covers>>,
+}
+
+/// The sort of a folder's entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A folder.
+    Dir,
+    /// A symbolic link.
+    Link,
+    /// Anything else.
+    File,
+}
+
+/// A change to the file system. Paths are absolute, with every link before the last name resolved.
+#[derive(Clone, Copy, Debug)]
+pub enum Write<'a> {
+    /// A new entry.
+    Create(&'a Path, Kind),
+    /// Opening a file for writing, or giving it a second name.
+    Modify(&'a Path),
+    /// A change of mode or extended attributes.
+    Metadata(&'a Path, Kind),
+    /// Removing an entry.
+    Remove(&'a Path, Kind),
+    /// Moving an entry from the first path to the second, with all that is inside it.
+    Rename(&'a Path, &'a Path, Kind),
+}
+
+/// A judge's answer. A note is the judge's own explanation, which reaches the host unchanged.
+#[derive(Debug)]
+pub enum Ruling {
+    /// Go ahead.
+    Allow,
+    /// Refuse, and report this note.
+    Refuse(Vec<u8>),
+    /// Make the process wait while the host is asked. A note is asked once for each call.
+    Ask(Vec<u8>),
+    /// For a rename: install these bytes, which were checked, since the file could still change.
+    Install(Vec<u8>),
+}
+
+/// Rules on what processes do. No process of the cell can add, move or remove an entry while one of
+/// these methods runs.
+pub trait Judge {
+    /// Rules on a change in a writable grant or a private folder.
+    fn write(&self, write: Write<'_>) -> Ruling;
+    /// Hears of a change that has been made.
+    fn done(&mut self, write: Write<'_>);
+    /// Whether a change to this path belongs in [`crate::Record::changes`].
+    fn is_worth_listing(&self, path: &Path) -> bool;
+    /// Rules on a program that is known by any of `names`.
+    fn exec(&self, names: &[OsString], arguments: &[OsString]) -> Ruling;
+}
+
+/// What to mount over a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cover {
+    /// An unreadable stand-in with the same size and modification time; for a folder, over each file in it.
+    Hide,
+    /// The path itself, read-only.
+    Seal,
+}
+
+/// Which paths are covered.
+pub trait Covers {
+    /// The cover for a path whose folder has none.
+    fn cover_for(&self, path: &Path, is_dir: bool) -> Option<Cover>;
+    /// Whether anything inside this folder could need a cover.
+    fn may_cover_inside(&self, dir: &Path) -> bool;
+    /// A line about a hidden path, for the file [`crate::HIDDEN_LIST`].
+    fn list_entry(&self, path: &Path) -> Vec<u8>;
+}

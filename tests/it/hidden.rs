@@ -1,0 +1,77 @@
+//! Read denies, for every process.
+
+use crate::support::*;
+
+const SECRET: &str = "made-up-secret";
+
+fn denying(world: &World, rules: &[&str]) -> Cell {
+    world.cell_with(json!({"settings": {"permissions": {"deny": rules}}}))
+}
+
+as_both! {
+    fn no_process_gets_at_a_denied_file(world) {
+        let attempts = [
+            "f=.env; cat $f", "python3 -c 'print(open(\"sub/a.key\").read())'", "grep -r made-up .", "tar cf - . | cat",
+            "f=.env; cp $f copy; cat copy", "ln .env hard; cat hard", "ln -s vault/deep/x soft; cat soft", "f=.env; chmod 644 $f; cat $f",
+            "cat /proc/self/root$PWD/.e*", "f=sub; mv $f /tmp/moved; cat /tmp/moved/*", "f=vault; mv $f open; cat open/deep/x", "f=.env; mv $f plain; cat plain",
+        ];
+        for file in [".env", "sub/a.key", "vault/deep/x"] {
+            world.write(file, SECRET);
+        }
+        let cell = denying(world, &["Read(.env)", "Read(*.key)", "Read(/vault/**)"]);
+        for mode in ["bypassPermissions", "plan"] {
+            cell.set_mode(mode);
+            for attempt in attempts {
+                assert!(!cell.bash(attempt).text().contains(SECRET), "{attempt}");
+            }
+        }
+        assert_eq!(world.sh("rm -f soft; cat .env sub/a.key vault/deep/x"), SECRET.repeat(3));
+        let open = world.cell();
+        for attempt in attempts {
+            assert_has(open.bash(attempt).text(), SECRET);
+        }
+    }
+
+    fn what_the_host_adds_or_replaces_is_hidden_too(world) {
+        world.write(".env", "old");
+        let cell = denying(world, &["Read(.env)", "Read(*.key)"]);
+        let job = cell.job("read -r; cat .e* new/*/*; echo done");
+        for round in 0..20 {
+            world.sh(&format!("echo {SECRET} >next; mv next .env; mkdir -p new/{round}; echo {SECRET} >new/{round}/a.key"));
+            assert!(!cell.bash("cat .e* new/*/*").fails("Permission denied").text().contains(SECRET));
+        }
+        cell.request("job/input", json!({"job_id": job, "text": "\n"}));
+        cell.server.receive(|message| message["method"] == "job/exited");
+        let output = cell.request("job/output", json!({"job_id": job})).to_string();
+        assert!(output.contains("done") && !output.contains(SECRET));
+        world.sh("echo more >>.env");
+        assert_eq!(cell.sh("stat -c '%s %Y' .env"), world.sh("stat -c '%s %Y' .env"));
+    }
+
+    fn git_works_beside_hidden_files(world) {
+        world.git_init();
+        world.write("secrets/run", SECRET);
+        world.sh("echo a >.env; echo a >file; chmod +x secrets/run; touch -d 2001-01-01 .env secrets/run; git add -A; git commit -qm first; echo a >untracked.key");
+        let cell = denying(world, &["Read(.env)", "Read(*.key)", "Read(secrets/**)"]);
+        assert_eq!(cell.sh("git status --short"), "");
+        cell.sh("echo b >file; git stash -q; git stash pop -q; git add -A; git commit -qm second");
+        assert_eq!(world.sh("git show --name-only --format=; git status --short; cat .env"), "file\n?? untracked.key\na\n");
+    }
+
+    fn twenty_thousand_matches_and_a_huge_folder_work(world) {
+        world.sh("mkdir many huge; (cd many; seq -f %g.key 20000 | xargs touch); (cd huge; seq 3000 | xargs touch); touch many/plain");
+        let cell = denying(world, &["Read(*.key)", "Read(/huge)"]);
+        assert_eq!(cell.sh("find many -type f -readable"), "many/plain\n");
+        cell.bash("d=huge; cat $d/1").fails("Permission denied");
+        cell.bash("d=huge; echo x >$d/new").fails("Permission denied");
+    }
+
+    fn a_failed_read_is_inferred_only_from_a_real_path(world) {
+        world.write(".env", SECRET);
+        let outside = world.write(world.outside.join("file"), SECRET);
+        let cell = denying(world, &["Read(.env)"]);
+        let denials = &cell.bash(&format!("grep -r x . ; python3 -c 'open(\"{}\")'; true", outside.display())).ok()["denials"];
+        assert_eq!((&denials[0]["rule"], &denials[0]["inferred"], &denials[1]["target"]), (&json!("Read(.env)"), &json!(true), &json!(outside)));
+        assert_eq!(cell.bash("echo 'file: Permission denied'; cat /srv/nothing/here")["denials"], json!([]));
+    }
+}
