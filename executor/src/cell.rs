@@ -230,7 +230,7 @@ impl Cell {
     /// What a command of [`Cell::spawn`] was refused, and what it changed.
     pub async fn report_on(&self, process: &Process) -> Report {
         let instance = Arc::clone(&*self.instance.lock().await);
-        self.report(&instance, process.take_record().await, &[], self.workdir())
+        self.report(&instance, process.take_record().await, &[], &[])
     }
 
     /// How writes reach the working directories.
@@ -360,7 +360,7 @@ impl Cell {
                 &instance,
                 instance.sandbox.record(job.call).await,
                 &[&output.output],
-                self.workdir(),
+                &[self.workdir()],
             );
             (output.denials, output.changes) = (report.denials, report.changes);
         }

@@ -90,7 +90,7 @@ impl Cell {
             worker = self.instance().await?.sandbox.worker(view, asker);
             answer = worker.request(request).await;
         }
-        *report = self.report(&instance, worker.take_record(), &[], self.workdir());
+        *report = self.report(&instance, worker.take_record(), &[], &[]);
         self.decode(answer, &worker).await
     }
 

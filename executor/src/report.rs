@@ -53,13 +53,14 @@ fn is_optional(path: &OsString) -> bool {
 }
 
 impl Cell {
-    /// `output` is searched for reads that failed, which do not pass the broker.
+    /// `output` is searched for reads that failed, which do not pass the broker. Relative paths
+    /// in it are tried from each of `cwds`.
     pub(crate) fn report(
         &self,
         instance: &Instance,
         record: Record,
         output: &[&str],
-        cwd: &Path,
+        cwds: &[&Path],
     ) -> Report {
         let files =
             Locator { layout: &self.rules.layout, cell_root: Some(instance.sandbox.root()) };
@@ -90,8 +91,11 @@ impl Cell {
         });
         let mut denials: Vec<Denial> = refused.collect();
 
-        for path in named_in_errors(output).take(MAX_GUESSES) {
-            let file = files.resolve(&cwd.join(path), Access::Read);
+        for path in named_in_errors(output)
+            .take(MAX_GUESSES)
+            .flat_map(|path| cwds.iter().map(move |cwd| cwd.join(&path)))
+        {
+            let file = files.resolve(&path, Access::Read);
             let is_hidden = || self.rules.policy.walls().deny_on_read(&file.path, file.is_dir);
             let obstacle = is_hidden().or_else(|| {
                 (file.place == Place::Outside)

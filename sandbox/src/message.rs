@@ -25,7 +25,8 @@ pub struct Command {
     pub terminal: Option<(u16, u16)>,
     /// Text to offer on descriptor 3, as a sealed file.
     pub script: Option<String>,
-    /// A file to collect into [`Exit::report`] and remove when the program has ended.
+    /// Asks for [`Exit::report`]: what the program writes to the descriptor after the script's, or
+    /// failing that to this file, which is slower since it passes the broker.
     pub report: Option<PathBuf>,
 }
 
@@ -83,6 +84,8 @@ pub struct Exit {
     pub left_processes: bool,
     /// The content of [`Command::report`], if the command wrote it.
     pub report: Option<Vec<u8>>,
+    /// False if the broker is known to have nothing on record.
+    pub(crate) has_record: bool,
 }
 
 /// A protection that this host cannot give.
@@ -155,7 +158,8 @@ pub(crate) enum Role {
     Worker,
 }
 
-/// The cell's first answer, sent with handles on the output folder and the root, and a socket to the keeper.
+/// The cell's first answer, sent with handles on the output folder and the root, a socket to the keeper, and
+/// if it has covers, the two descriptors that tell whether it has work left.
 pub(crate) type Opened = Result<Vec<Unenforced>, SetupError>;
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 /// Four bytes of length, then one of descriptor count.
 const HEADER: usize = 5;
-const MAX_FDS: usize = 4;
+const MAX_FDS: usize = 5;
 const MAX_FRAME: usize = 160 << 20;
 const SMALL_READ: usize = 4096;
 const LARGE_READ: usize = 256 << 10;

@@ -31,6 +31,7 @@ static void *relink(void *unused) {
 
 int main(void) {
     argument = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    strcpy((char *)argument, "good");
     pthread_t thread;
     pthread_create(&thread, NULL, rewrite, NULL);
     pthread_create(&thread, NULL, relink, NULL);

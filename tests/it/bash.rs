@@ -46,7 +46,8 @@ as_both! {
             "exec >&- 2>&-",
             "echo exit >/tmp/rc; export BASH_ENV=/tmp/rc SHELLOPTS",
             "export BIG=$(head -c 200000 /dev/zero | tr '\\0' x)",
-            "mkfifo /run/toolcell/report/{1..99}",
+            "exec 4>/dev/null 53>/dev/null 54>&-; ulimit -n 20",
+ "mkfifo /run/toolcell/report/{1..99}",
         ] {
             cell.bash(script);
             assert_eq!(cell.sh("echo ok"), "ok\n", "after {script}");

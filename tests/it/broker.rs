@@ -69,7 +69,12 @@ as_both! {
         let yes = || json!({"decision": "allow"});
         cell.call_answering("Bash", json!({"command": "uname; uname -s"}), yes()).ok();
         cell.call_answering("Write", json!({"file_path": ".vscode/a/b.json", "content": "x"}), yes()).ok();
-        assert_eq!(cell.server.passed_over("permission/request"), [json!(0); 0]);
+        assert!(cell.server.passed_over("permission/request").is_empty());
+    }
+
+    fn a_process_that_waits_for_an_answer_can_still_be_signalled(world) {
+        let cell = world.cell_with(json!({"approvals": true}));
+        assert_eq!(cell.sh(&unseen("timeout 0.2 touch .envrc; echo $?")), "124\n");
     }
 
     fn refusals_are_reported_even_at_exit_zero(world) {
@@ -88,7 +93,7 @@ as_both! {
     fn changes_are_the_net_effect_and_bounded(world) {
         world.sh("echo x | tee edited removed moved opened");
         let cell = world.cell();
-        let reply = cell.bash("echo y >>edited; rm removed; mv moved arrived; : >>opened; touch passing /tmp/private; rm passing; mkdir d; touch d/new").ok();
+        let reply = cell.bash("echo y >>edited; rm removed; mv moved arrived; : >>opened; touch passing /tmp/private; rm passing; mkdir c; touch c/new; mv c d").ok();
         let change = |name: &str, kind: &str| json!({"path": world.work.join(name), "kind": kind});
         let expected = [("arrived", "created"), ("d/new", "created"), ("edited", "modified"), ("moved", "deleted"), ("removed", "deleted")];
         assert_eq!(reply["changes"], json!(expected.map(|(name, kind)| change(name, kind))));

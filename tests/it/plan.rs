@@ -119,20 +119,20 @@ as_both! {
     }
 
     fn the_writable_view_cannot_be_reached_through_another_process(world) {
-        // Without the broker, which follows no other process's links in any mode.
-        let cell = world.cell_with(json!({"writes": "direct"}));
-        cell.job("exec sleep 100 3>held");
-        eventually("it runs", || cell.bash("pgrep -x sleep")["is_error"] == false);
-        let through = |path: &str| cell.bash(&format!("echo x >/proc/$(pgrep -x sleep)/{path}"));
-        let paths = ["cwd/new".to_owned(), "fd/3".to_owned(), format!("root{}/new", world.work.display())];
-        cell.set_mode("plan");
-        for path in &paths {
-            through(path).fails("Permission denied");
-        }
-        cell.bash("mount -o remount,rw . || unshare -rm true || nsenter -t 1 -m true").fails("Exit code");
-        cell.set_mode("bypassPermissions");
-        for path in &paths {
-            through(path).ok();
+        for writes in ["brokered", "direct"] {
+            let cell = world.cell_with(json!({"writes": writes}));
+            cell.job("exec sleep 100 3>held");
+            eventually("it runs", || cell.bash("pgrep -x sleep")["is_error"] == false);
+            let through = |path: &str| cell.bash(&format!("echo x >/proc/$(pgrep -x sleep)/{path}"));
+            let paths = ["cwd/new".to_owned(), "fd/3".to_owned(), format!("root{}/new", world.work.display())];
+            cell.set_mode("plan");
+            for path in &paths {
+                through(path).fails("Permission denied");
+            }
+            cell.bash("mount -o remount,rw . || unshare -rm true || nsenter -t 1 -m true").fails("Exit code");
+            cell.set_mode("bypassPermissions");
+            // The broker follows no other process's links in any mode.
+            assert!(paths.iter().all(|path| through(path)["is_error"] == (writes == "brokered")));
         }
     }
 }

@@ -200,7 +200,8 @@ impl Cell {
                 self.workdir().display()
             ));
         }
-        self.report(&instance, record, &[&result.text()], &before.cwd).add_to(&mut result);
+        self.report(&instance, record, &[&result.text()], &[&before.cwd, &self.shell.state().cwd])
+            .add_to(&mut result);
         Ok(result)
     }
 

@@ -68,13 +68,12 @@ impl Shell {
             // Saved after the script, which may replace the trap, or else by the trap, since the
             // script may call `exit`. Tracing is turned off where nobody hears it.
             Some(report) => {
-                let save = format!(
-                    "builtin set +xv; [[ -e {report} ]] || \
-                     {{ builtin pwd; builtin printf \"\\0\"; builtin export -p; builtin printf \"\\0\"; }} >{report} || :"
-                );
+                let save = "{ builtin pwd; builtin printf \"\\0\"; builtin export -p; builtin printf \"\\0\"; }";
+                // Descriptor 4 is moved up and closed around the script, which therefore never sees it.
+                // The trap runs with it closed, and has to use the file.
                 format!(
-                    "{READ_SCRIPT}; trap '{{ {save}; }} 2>&-' EXIT; {RUN_SCRIPT}; \
-                     {{ builtin set -- $?; {save}; }} 2>&-; builtin exit \"$1\""
+                    "{READ_SCRIPT} 53>&4 4>&-; trap '{{ builtin set +xv; [[ -v _W ]] || {save} >|{report} || :; }} 2>&-' EXIT; \
+                     {RUN_SCRIPT} 53>&-; {{ builtin set +axv -- $?; {save} >&53 && _W=; }} 2>&-; builtin exit \"$1\""
                 )
             }
         };

@@ -48,7 +48,9 @@ fn is_git_dir(dir: &Path, added: &str) -> bool {
 /// What a path is to git, and of which repository.
 fn role_of(path: &Path) -> Option<(Role, &Path)> {
     let name = name_of(path);
-    let hooks_dirs = path.ancestors().filter(|dir| name_of(dir) == "hooks");
+    let has_hooks = path.to_string_lossy().contains("/hooks");
+    let hooks_dirs =
+        path.ancestors().take_while(|_| has_hooks).filter(|dir| name_of(dir) == "hooks");
     if let Some(hooks) =
         hooks_dirs.filter(|hooks| hooks.parent().is_some_and(|dir| is_git_dir(dir, ""))).last()
     {
@@ -70,7 +72,7 @@ fn read_config(path: &Path) -> io::Result<Vec<u8>> {
     match path.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         Ok(metadata) if metadata.is_file() && metadata.len() < MAX_CONFIG_BYTES => {
-            drop(File::open(path)?.take(MAX_CONFIG_BYTES).read_to_end(&mut bytes)?)
+            File::open(path)?.take(MAX_CONFIG_BYTES).read_to_end(&mut bytes)?;
         }
         _ => return Err(io::ErrorKind::InvalidData.into()),
     }
@@ -184,9 +186,11 @@ impl Repositories {
         self.made.extend(self.pending.take());
         match write {
             Write::Create(path, _) if name_of(path) == ".git" => {
-                drop(self.made.insert(path.into()))
+                self.made.insert(path.into());
             }
-            Write::Remove(path, _) => drop(self.made.remove(path)),
+            Write::Remove(path, _) => {
+                self.made.remove(path);
+            }
             Write::Rename(from, to, _) => {
                 let moved: Vec<PathBuf> =
                     self.made.extract_if(.., |path| path.starts_with(from)).collect();

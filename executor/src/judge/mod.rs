@@ -158,7 +158,7 @@ impl Judge for CellJudge {
     }
 
     fn is_worth_listing(&self, path: &Path) -> bool {
-        !path.parent().is_some_and(|dir| dir.iter().any(|name| name == ".git"))
+        !path.to_string_lossy().contains("/.git/")
     }
 
     fn exec(&self, names: &[OsString], arguments: &[OsString]) -> Ruling {

@@ -36,6 +36,10 @@ impl Wildcard {
     pub fn matches(&self, text: &str) -> bool {
         let Some(rest) = text.strip_prefix(&self.start) else { return false };
         let Some((end, middle)) = self.after_stars.split_last() else { return rest.is_empty() };
+        // Comparing one byte is much cheaper than calling out to compare all.
+        if end.as_bytes().last().is_some_and(|last| Some(last) != rest.as_bytes().last()) {
+            return false;
+        }
         let rest = rest.strip_suffix(end);
         rest.and_then(|rest| {
             middle.iter().try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))

@@ -23,6 +23,8 @@ pub struct Cell {
     root: OwnedFd,
     /// Present if the cell has covers, with the number of requests that it has yet to answer.
     keeper: Option<tokio::sync::Mutex<(Link, usize)>>,
+    /// The keeper has nothing left to cover if each of these, in turn, has nothing to read.
+    keepers_signs: Vec<OwnedFd>,
     unenforced: Vec<Unenforced>,
 }
 
@@ -43,8 +45,9 @@ impl Cell {
             let frame = init.receive().await?;
             io::Result::Ok((frame.decode::<Opened>()?, frame.fds))
         };
-        let (opened, fds) = exchange.await.during(Step::Launch, "hear from the keeper")?;
+        let (opened, mut fds) = exchange.await.during(Step::Launch, "hear from the keeper")?;
         let unenforced = opened?;
+        let keepers_signs = fds.split_off(fds.len().min(3));
         let [output_dir, root, requests] = fds.try_into().map_err(|_| Error::Gone)?;
         let control = Arc::new(Control::start(init, keeper));
         // A host that offers no listener must fail the open, and not the first call.
@@ -55,13 +58,16 @@ impl Cell {
             output_dir,
             root,
             keeper: keeper.map(|link| (link, 0).into()),
+            keepers_signs,
             unenforced,
         })
     }
 
     /// Waits until all that the host has created so far is covered.
     async fn catch_up_on_covers(&self) -> Result<(), Error> {
-        let Some(keeper) = &self.keeper else { return Ok(()) };
+        let has_work =
+            || self.keepers_signs.iter().any(|sign| rustix::io::ioctl_fionread(sign) != Ok(0));
+        let Some(keeper) = self.keeper.as_ref().filter(|_| has_work()) else { return Ok(()) };
         let (link, unanswered) = &mut *keeper.lock().await;
         let exchange = async {
             link.send(&[], &[]).await?;

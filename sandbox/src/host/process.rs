@@ -121,6 +121,7 @@ impl Process {
                     limit: None,
                     left_processes: true,
                     report: None,
+                    has_record: true,
                 }))
             }
         };
@@ -144,7 +145,10 @@ impl Process {
 
     /// What the broker has seen of the command. Take it before [`Process::recycle`].
     pub async fn take_record(&self) -> Record {
-        self.control.collect(self.call, true).await
+        match &self.exit {
+            Some(exit) if !exit.has_record && !exit.left_processes => Record::default(),
+            _ => self.control.collect(self.call, true).await,
+        }
     }
 
     /// Lets the reaper serve another call, which then has the same [`Process::call`]. Skip this if

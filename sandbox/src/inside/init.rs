@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
 
@@ -56,13 +56,18 @@ pub(super) fn run(
     trees: HostTrees,
     plugins: Plugins,
 ) {
+    let mut keepers_signs = Vec::new();
     let (helpers, broker, child_events, unenforced) =
-        match set_up(spec, &mut keeper, trees, plugins) {
+        match set_up(spec, &mut keeper, &mut keepers_signs, trees, plugins) {
             Ok(parts) => parts,
             Err(error) => return drop(host.send(&Opened::Err(error), &[])),
         };
-    let [output_dir, root] = helpers.handles_for_host();
-    if host.send(&Opened::Ok(unenforced), &[output_dir, root, keeper.as_fd()]).is_err() {
+    let handles = helpers
+        .handles_for_host()
+        .into_iter()
+        .chain([keeper.as_fd()])
+        .chain(keepers_signs.iter().map(AsFd::as_fd));
+    if host.send(&Opened::Ok(unenforced), &handles.collect::<Vec<_>>()).is_err() {
         return;
     }
     let mut init = Init {
@@ -88,6 +93,7 @@ type Parts<'a> = (Helpers<'a>, Broker<'a>, SignalFd, Vec<Unenforced>);
 fn set_up<'a>(
     spec: &'a Spec,
     keeper: &mut Channel,
+    keepers_signs: &mut Vec<OwnedFd>,
     trees: HostTrees,
     plugins: Plugins,
 ) -> Result<Parts<'a>, SetupError> {
@@ -101,10 +107,11 @@ fn set_up<'a>(
         .and_then(|socket| sys::bring_up_loopback(socket.as_fd()))
         .during(Step::Loopback, "bring up lo")?;
     if spec.covers.is_some() {
-        let covered = keeper
-            .send(&(), &[])
-            .and_then(|()| keeper.receive()?.decode::<Result<(), SetupError>>());
-        covered.during(Step::Covers, "hear from the keeper")??;
+        const ACTION: &str = "hear from the keeper";
+        let answer =
+            keeper.send(&(), &[]).and_then(|()| keeper.receive()).during(Step::Covers, ACTION)?;
+        answer.decode::<Result<(), SetupError>>().during(Step::Covers, ACTION)??;
+        *keepers_signs = answer.fds;
     }
     privileges::keep_what_init_needs()?;
     let blocks_host_sockets = landlock::restrict_cell(spec)?;
@@ -145,12 +152,9 @@ enum Event {
 impl Init<'_> {
     /// Waits for something to happen, and deals with it.
     fn turn(&mut self) -> io::Result<()> {
-        let until_watch = self
-            .next_watch
-            .map(|at| at.saturating_duration_since(Instant::now()).as_millis() as u16 + 1);
-        for event in self
-            .wait(if self.broker.has_retries(&self.tracer) { Some(1) } else { until_watch }, true)?
-        {
+        let until_watch = self.next_watch.map(|at| at.saturating_duration_since(Instant::now()));
+        let patience = until_watch.into_iter().chain(self.broker.next_retry(&self.tracer)).min();
+        for event in self.wait(patience.map(|time| time.as_millis() as u16 + 1), true)? {
             match event {
                 Event::Child => self.reap(),
                 Event::Trap(call) => self.broker.serve(call, &mut self.tracer),

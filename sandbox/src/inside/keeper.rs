@@ -2,7 +2,7 @@
 //! later mounting, which a process under Landlock cannot.
 
 use std::fs;
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 
@@ -83,7 +83,11 @@ fn keep_covered(
         .ok_or("they are malformed")
         .during(Step::Covers, "read the rules")
         .and_then(|covers| Coverer::start(spec, covers));
-    requests.send(&started.as_ref().map(drop), &[])?;
+    // It holds a byte from before events are read until they are dealt with. So if the host finds no
+    // events and then no byte, it need not ask.
+    let (mut is_busy, mut busy) = io::pipe()?;
+    let signs = started.iter().flat_map(|coverer| [coverer.events(), is_busy.as_fd()]);
+    requests.send(&started.as_ref().map(drop), &signs.collect::<Vec<_>>())?;
     let Ok(mut coverer) = started else {
         // Init must get to report the error.
         return requests.receive().map(drop);
@@ -101,7 +105,9 @@ fn keep_covered(
         let [is_asked, has_events] = fds.map(|fd| fd.any() == Some(true));
         // The socket closes when both init and the host are done with the cell.
         is_asked.then(|| requests.receive()).transpose()?;
+        busy.write_all(&[0])?;
         coverer.catch_up()?;
+        is_busy.read_exact(&mut [0])?;
         is_batching = has_events;
         if is_asked {
             requests.send(&(), &[])?;

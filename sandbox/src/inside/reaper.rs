@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 use rustix::fs::{Access, MemfdFlags, SealFlags};
+use rustix::net::RecvFlags;
 use rustix::process::{WaitOptions, WaitStatus};
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
@@ -40,7 +41,9 @@ fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>) -> io::Result<()> {
     while !is_dismissed(host, lifeline)? {
         let frame = host.receive()?;
         let (command, streams): (Command, [StreamKind; 3]) = frame.decode()?;
-        let (pid, terminal) = match start(&command, streams, frame.fds) {
+        let report =
+            command.report.as_ref().map(|_| memory_file(MemfdFlags::empty())).transpose()?;
+        let (pid, terminal) = match start(&command, streams, frame.fds, report.as_ref()) {
             Ok(started) => started,
             Err(error) => {
                 host.send(&Started::Err(error), &[])?;
@@ -51,15 +54,18 @@ fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>) -> io::Result<()> {
         drop(terminal);
 
         let status = wait_for(pid)?;
+        let mut announcements = [0; 8];
         let exit = Exit {
             status,
             limit: limit_behind(status),
             left_processes: has_children(),
-            report: command.report.as_deref().and_then(collect_report),
+            report: report
+                .and_then(read_report)
+                .or_else(|| collect_report(command.report.as_ref()?)),
+            has_record: rustix::net::recv(lifeline, &mut announcements, RecvFlags::DONTWAIT)
+                .is_ok(),
         };
         host.send(&exit, &[])?;
-        // Only now, since it passes through the broker and nobody waits for it.
-        let _ = command.report.map(fs::remove_file);
         if exit.left_processes {
             break;
         }
@@ -78,10 +84,11 @@ fn start(
     command: &Command,
     streams: [StreamKind; 3],
     passed: Vec<OwnedFd>,
+    report: Option<&File>,
 ) -> Result<(Pid, Option<OwnedFd>), SpawnError> {
     let errno = |error: io::Error| error.raw_os_error().unwrap_or(libc::EINVAL);
     std::env::set_current_dir(&command.cwd).map_err(|error| SpawnError::Cwd(errno(error)))?;
-    let started = start_here(command, streams, &passed);
+    let started = start_here(command, streams, &passed, report);
     // Otherwise this process would show as a user of the folder.
     let _ = std::env::set_current_dir("/");
     started.map_err(|error| SpawnError::Exec(errno(error)))
@@ -91,6 +98,7 @@ fn start_here(
     command: &Command,
     streams: [StreamKind; 3],
     passed: &[OwnedFd],
+    report: Option<&File>,
 ) -> io::Result<(Pid, Option<OwnedFd>)> {
     let terminal = command.terminal.map(open_terminal).transpose()?;
     let script = command.script.as_deref().map(sealed_file).transpose()?;
@@ -109,7 +117,7 @@ fn start_here(
         };
         sources.push(source.ok_or(io::ErrorKind::InvalidInput)?);
     }
-    sources.extend(script.as_ref().map(|file| Source::Fd(file.as_fd())));
+    sources.extend(script.iter().chain(report).map(|file| Source::Fd(file.as_fd())));
 
     let argv = command.argv.iter().map(|arg| CString::new(arg.as_bytes()));
     let env = command
@@ -147,12 +155,15 @@ fn open_terminal((rows, columns): (u16, u16)) -> io::Result<(OwnedFd, CString)> 
     Ok((master, name))
 }
 
+/// Numbered above the descriptors that a new program is given, so that none of those replaces it.
+fn memory_file(flags: MemfdFlags) -> io::Result<File> {
+    let file = rustix::fs::memfd_create("toolcell", MemfdFlags::CLOEXEC | flags)?;
+    Ok(rustix::io::fcntl_dupfd_cloexec(file, 5)?.into())
+}
+
 /// Sealed, so that no other process of the cell can change a script before it is read.
 fn sealed_file(text: &str) -> io::Result<File> {
-    let mut file = File::from(rustix::fs::memfd_create(
-        "script",
-        MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
-    )?);
+    let mut file = memory_file(MemfdFlags::ALLOW_SEALING)?;
     file.write_all(text.as_bytes())?;
     file.rewind()?;
     rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
@@ -203,7 +214,12 @@ fn collect_report(path: &Path) -> Option<Vec<u8>> {
         .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
         .open(path)
         .ok()?;
+    let _ = fs::remove_file(path);
+    read_report(file)
+}
+
+fn read_report(mut file: File) -> Option<Vec<u8>> {
     let mut report = Vec::with_capacity(4096);
-    file.take(MAX_REPORT + 1).read_to_end(&mut report).ok()?;
-    (report.len() as u64 <= MAX_REPORT).then_some(report)
+    file.rewind().and_then(|()| file.take(MAX_REPORT + 1).read_to_end(&mut report)).ok()?;
+    (1..=MAX_REPORT).contains(&(report.len() as u64)).then_some(report)
 }

@@ -91,11 +91,18 @@ pub(super) fn install(spec: &Spec, pin_cpus: bool) -> Result<(), SetupError> {
         forbidden.extend((!spec.needs_broker()).then(new_listeners).transpose()?);
         let mut absent = always(ABSENT);
         absent.extend(always(&NEW_METADATA_CALLS));
-        let mut tables = vec![(absent, errno(libc::ENOSYS)), (forbidden, errno(libc::EPERM))];
+        // The kernel skips the filters for a call that all of them always allow. The broker's looks at
+        // each `openat`, so this one is run too, and should be done with it at once.
+        let mut tables = vec![
+            (always(&[libc::SYS_openat]), SeccompAction::Trace(0)),
+            (absent, errno(libc::ENOSYS)),
+            (forbidden, errno(libc::EPERM)),
+        ];
         tables.extend(pin_cpus.then(|| (always(&[libc::SYS_sched_setaffinity]), errno(0))));
         compile(tables)
     };
-    let program = compiled().during(Step::Seccomp, "compile the filter")?;
+    let mut program = compiled().during(Step::Seccomp, "compile the filter")?;
+    replace_action(&mut program, libc::SECCOMP_RET_TRACE, libc::SECCOMP_RET_ALLOW);
     seccompiler::apply_filter(&program).during(Step::Seccomp, "install the filter")
 }
 
@@ -123,18 +130,28 @@ pub(super) fn install_for_broker(spec: &Spec, role: Role) -> Result<OwnedFd, Set
             };
             trapped.insert(number, conditions);
         }
-        compile(vec![
-            (trapped, SeccompAction::Trace(0)),
-            ([new_listeners()?].into(), errno(libc::EPERM)),
-        ])
+        let opens = trapped
+            .remove_entry(&libc::SYS_openat)
+            .map(|opens| ([opens].into(), SeccompAction::Trace(0)));
+        compile(
+            opens
+                .into_iter()
+                .chain([
+                    (trapped, SeccompAction::Trace(0)),
+                    ([new_listeners()?].into(), errno(libc::EPERM)),
+                ])
+                .collect(),
+        )
     };
     let mut program = compiled().during(Step::Broker, "compile the filter")?;
     // seccompiler has no action for notification, so another stands in for it.
-    let is_stand_in = |op: &&mut sock_filter| {
-        u32::from(op.code) == libc::BPF_RET | libc::BPF_K && op.k == libc::SECCOMP_RET_TRACE
-    };
-    program.iter_mut().filter(is_stand_in).for_each(|op| op.k = libc::SECCOMP_RET_USER_NOTIF);
+    replace_action(&mut program, libc::SECCOMP_RET_TRACE, libc::SECCOMP_RET_USER_NOTIF);
     notify::install_filter(&program).during(Step::Broker, "create a seccomp listener")
+}
+
+fn replace_action(program: &mut BpfProgram, stand_in: u32, action: u32) {
+    let returns = program.iter_mut().filter(|op| u32::from(op.code) == libc::BPF_RET | libc::BPF_K);
+    returns.filter(|op| op.k == stand_in).for_each(|op| op.k = action);
 }
 
 fn compile(tables: Vec<(Rules, SeccompAction)>) -> Result<BpfProgram, BackendError> {

@@ -28,7 +28,8 @@ impl Write for Keys {
         let prompt = DETOUR.lock().unwrap_or_else(PoisonError::into_inner).to_prompt.clone();
         let is_taken =
             prompt.is_some_and(|prompt| keys.iter().all(|&key| prompt.send(key).is_ok()));
-        if is_taken { Ok(keys.len()) } else { self.0.write(keys) }
+        // Ctrl-C refuses the question, and is meant for the command as well.
+        if is_taken && !keys.contains(&0x03) { Ok(keys.len()) } else { self.0.write(keys) }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! What one call was refused, was granted by the host, and has changed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Stat;
@@ -22,12 +22,24 @@ pub(super) struct Ledger {
     refusals: Vec<Refusal>,
     /// With a stamp, the file was only opened for writing, and counts if it has changed since.
     changes: BTreeMap<PathBuf, (Change, Option<Stamp>)>,
+    /// Folders that did not exist before the call, so that moving one is no deletion.
+    new_dirs: HashSet<PathBuf>,
     is_truncated: bool,
+    is_announced: bool,
     /// The host's answer to each note that was put to it; `None` while it has not answered.
     pub answers: HashMap<Vec<u8>, Option<bool>>,
 }
 
 impl Ledger {
+    /// True once, when the ledger first has something in it.
+    pub fn needs_announcing(&mut self) -> bool {
+        let is_empty = self.refusals.is_empty()
+            && self.changes.is_empty()
+            && self.answers.is_empty()
+            && self.new_dirs.is_empty();
+        !is_empty && !std::mem::replace(&mut self.is_announced, true)
+    }
+
     pub fn refuse(&mut self, refusal: Refusal) {
         // What a rule refused comes first, so a flood of the others cannot push it out.
         let is_ruled = |refusal: &Refusal| matches!(refusal, Refusal::Ruled(_));
@@ -62,8 +74,24 @@ impl Ledger {
         }
     }
 
-    /// What was listed inside a folder moves along with it.
-    pub fn moved_dir(&mut self, from: &Path, to: &Path) {
+    pub fn made_dir(&mut self, path: &Path) {
+        if self.new_dirs.len() < MAX_CHANGES {
+            self.new_dirs.insert(path.into());
+        }
+    }
+
+    /// A folder that was moved here and then removed has left nothing but its absence elsewhere.
+    pub fn removed_dir(&mut self, path: &Path) {
+        self.new_dirs.remove(path);
+        if matches!(self.changes.get(path), Some((Change::Created, _))) {
+            self.changes.retain(|listed, _| !listed.starts_with(path));
+        }
+    }
+
+    /// What was listed inside a folder moves along with it. Returns whether the folder is a new one.
+    pub fn moved_dir(&mut self, from: &Path, to: &Path) -> bool {
+        let is_new = self.new_dirs.remove(from);
+        self.new_dirs.extend(is_new.then(|| to.into()));
         let inside = self.changes.extract_if(.., |path, (change, _)| {
             path.starts_with(from) && *change != Change::Deleted
         });
@@ -73,6 +101,7 @@ impl Ledger {
                 change,
             );
         }
+        is_new
     }
 
     pub fn record(&self) -> Record {

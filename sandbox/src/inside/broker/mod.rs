@@ -13,6 +13,7 @@ mod writes;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use rustix::io::Errno;
@@ -103,8 +104,10 @@ pub(super) struct Broker<'a> {
     own_fds: OwnedFd,
     judge: Box<dyn Judge>,
     listeners: BTreeMap<CallId, (OwnedFd, View)>,
+    /// A reaper's lifeline. A byte on it says that its call has a record, which spares most calls the asking.
+    announcements: HashMap<CallId, OwnedFd>,
     ledgers: BTreeMap<CallId, Ledger>,
-    parked: Vec<(CallId, Notification, Wait)>,
+    parked: Vec<(CallId, Notification, Instant)>,
     callers: HashMap<Pid, Caller>,
     expected: HashMap<Pid, Expected>,
     /// For init to pass to the host.
@@ -127,6 +130,7 @@ impl<'a> Broker<'a> {
             )?,
             judge,
             listeners: BTreeMap::new(),
+            announcements: HashMap::new(),
             ledgers: BTreeMap::new(),
             parked: Vec::new(),
             callers: HashMap::new(),
@@ -135,7 +139,13 @@ impl<'a> Broker<'a> {
         })
     }
 
-    pub fn listen(&mut self, call: CallId, listener: OwnedFd, view: View) {
+    pub fn listen(
+        &mut self,
+        call: CallId,
+        (listener, lifeline): (OwnedFd, Option<OwnedFd>),
+        view: View,
+    ) {
+        self.announcements.extend(lifeline.map(|lifeline| (call, lifeline)));
         notify::prefer_callers_cpu(listener.as_fd());
         self.listeners.insert(call, (listener, view));
     }
@@ -143,6 +153,7 @@ impl<'a> Broker<'a> {
     /// Whatever is left of the call gets ENOSYS from now on.
     pub fn forget(&mut self, call: CallId) {
         self.listeners.remove(&call);
+        self.announcements.remove(&call);
         self.parked.retain(|(owner, ..)| *owner != call);
         self.expected.retain(|_, expected| expected.call != call);
         let gone: Vec<CallId> = self
@@ -191,16 +202,19 @@ impl<'a> Broker<'a> {
         self.parked.iter().any(|(_, notification, _)| notification.thread == thread)
     }
 
-    pub fn has_retries(&self, tracer: &Tracer) -> bool {
-        self.parked.iter().any(|(_, notification, wait)| {
-            *wait == Wait::Retry && !tracer.is_frozen(notification.thread)
-        })
+    /// How soon a parked call is due to be looked at again.
+    pub fn next_retry(&self, tracer: &Tracer) -> Option<Duration> {
+        let awake = self
+            .parked
+            .iter()
+            .filter(|(_, notification, _)| !tracer.is_frozen(notification.thread));
+        awake.map(|(.., due)| due.saturating_duration_since(Instant::now())).min()
     }
 
-    /// Judges parked calls again; with `all`, also those that wait for an answer.
+    /// Judges the parked calls that are due again; with `all`, the others too.
     pub fn retry(&mut self, tracer: &mut Tracer, all: bool) {
-        let is_due = |(_, notification, wait): &mut (CallId, Notification, Wait)| {
-            (all || *wait == Wait::Retry) && !tracer.is_frozen(notification.thread)
+        let is_due = |(_, notification, due): &mut (CallId, Notification, Instant)| {
+            (all || *due <= Instant::now()) && !tracer.is_frozen(notification.thread)
         };
         for (call, notification, _) in self.parked.extract_if(.., is_due).collect::<Vec<_>>() {
             if self
@@ -217,13 +231,27 @@ impl<'a> Broker<'a> {
     pub fn may_run(&mut self, process: Pid, former: Pid) -> bool {
         self.callers.remove(&former);
         self.callers.remove(&process);
-        self.expected.remove(&former).is_none_or(|expected| {
-            expected.second_look(
-                process,
-                &*self.judge,
-                self.ledgers.entry(expected.call).or_default(),
-            )
-        })
+        let Some(expected) = self.expected.remove(&former) else { return true };
+        let may_run = expected.second_look(
+            process,
+            &*self.judge,
+            self.ledgers.entry(expected.call).or_default(),
+        );
+        self.announce(expected.call);
+        may_run
+    }
+
+    fn announce(&mut self, call: CallId) {
+        if self.ledgers.get_mut(&call).is_some_and(Ledger::needs_announcing)
+            && let Some(lifeline) = self.announcements.get(&call)
+        {
+            // If the call is being ended, the closed lifeline says as much.
+            let _ = rustix::net::send(
+                lifeline,
+                &[0],
+                rustix::net::SendFlags::DONTWAIT | rustix::net::SendFlags::NOSIGNAL,
+            );
+        }
     }
 
     /// Call it when a thread has ended, before its id can be used again.
@@ -234,6 +262,7 @@ impl<'a> Broker<'a> {
 
     fn handle(&mut self, call: CallId, notification: Notification, tracer: &mut Tracer) {
         let outcome = self.perform(call, &notification, tracer);
+        self.announce(call);
         let Some(listener) = self.listeners.get(&call).map(|(listener, _)| listener.as_fd()) else {
             return;
         };
@@ -249,16 +278,23 @@ impl<'a> Broker<'a> {
             }
             Err(Halt::Fail(errno)) => Response::Error(errno),
             Err(Halt::PassOn) => Response::PassOn,
-            Err(Halt::Wait(Wait::Retry))
+            // Until we answer, a traced thread cannot take a signal, not even one that would end it.
+            Err(Halt::Wait(wait))
                 if self
                     .callers
                     .get(&notification.thread)
                     .is_some_and(Caller::has_signal_pending) =>
             {
-                tracer.let_signal_interrupt(notification.thread);
+                // Waiting for a FIFO can be interrupted anywhere; a question must not show as EINTR.
+                if wait == Wait::Retry {
+                    tracer.let_signal_interrupt(notification.thread);
+                }
                 Response::Error(ERESTARTSYS)
             }
-            Err(Halt::Wait(wait)) => return self.parked.push((call, notification, wait)),
+            Err(Halt::Wait(wait)) => {
+                let pause = Duration::from_millis(if wait == Wait::Retry { 1 } else { 25 });
+                return self.parked.push((call, notification, Instant::now() + pause));
+            }
         };
         // This fails only if the caller was killed meanwhile.
         let _ = notify::respond(listener, &notification, response);

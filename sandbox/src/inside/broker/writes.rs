@@ -261,8 +261,9 @@ impl Trap<'_> {
         }
         make(entry)?;
         self.judge.done(write);
-        if kind != Kind::Dir {
-            self.list(&entry.path, Change::Created);
+        match kind {
+            Kind::Dir if self.is_listed(&entry.path) => self.ledger.made_dir(&entry.path),
+            _ => self.list(&entry.path, Change::Created),
         }
         Ok(())
     }
@@ -308,8 +309,9 @@ impl Trap<'_> {
         self.permit(&entry.path, write)?;
         rustix::fs::unlinkat(&entry.dir, &entry.name[..], AtFlags::from_bits_retain(flags as u32))?;
         self.judge.done(write);
-        if kind != Kind::Dir {
-            self.list(&entry.path, Change::Deleted);
+        match kind {
+            Kind::Dir => self.ledger.removed_dir(&entry.path),
+            _ => self.list(&entry.path, Change::Deleted),
         }
         Ok(())
     }
@@ -340,10 +342,8 @@ impl Trap<'_> {
         }
 
         [forth].into_iter().chain(back).for_each(|write| self.judge.done(write));
-        if from.path != to.path {
-            if kind == Kind::Dir {
-                self.ledger.moved_dir(&from.path, &to.path);
-            }
+        let is_new_dir = kind == Kind::Dir && self.ledger.moved_dir(&from.path, &to.path);
+        if from.path != to.path && !is_new_dir {
             self.list(&from.path, if back.is_some() { Change::Modified } else { Change::Deleted });
             self.list(&to.path, if to.stat.is_some() { Change::Modified } else { Change::Created });
         }
