@@ -3,31 +3,26 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixDatagram;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 use rustix::process::WaitOptions;
 
 use super::broker::Broker;
 use super::census::{self, Census, Task};
 use super::helpers::{GRACE, Helpers, signal_all, signal_cell};
-use super::mounts::{self, HostTrees};
+use super::mounts::HostTrees;
 use super::reaper::ALL_CHILDREN;
-use super::spawner::Blueprint;
+use super::setup::set_up;
 use super::tracer::{Progress, Tracer};
-use super::{landlock, privileges, watcher};
-use crate::error::{During, SetupError, Step};
+use super::watcher;
 use crate::judge::Plugins;
-use crate::message::{
-    CallId, Freeze, FromInit, Opened, Reply, Request, StoppedCall, ToInit, Unenforced,
-};
+use crate::message::{CallId, Freeze, FromInit, Opened, Reply, Request, StoppedCall, ToInit};
 use crate::spec::{Limits, Spec, View};
-use crate::sys;
 use crate::wire::{Channel, Frame};
 
 /// How often the watcher looks while commands run. An idle cell does not wake at all.
@@ -74,7 +69,7 @@ pub(super) fn run(
         host,
         limits: spec.limits,
         helpers,
-        tracer: Tracer::new(spec.needs_broker()),
+        tracer: Tracer::new(spec),
         broker,
         child_events,
         next_watch: None,
@@ -86,58 +81,6 @@ pub(super) fn run(
     init.shut_down();
     // The host may hold its copy for longer, and the keeper must not wait for that.
     let _ = rustix::net::shutdown(&keeper, rustix::net::Shutdown::Write);
-}
-
-type Parts<'a> = (Helpers<'a>, Broker<'a>, SignalFd, Vec<Unenforced>);
-
-fn set_up<'a>(
-    spec: &'a Spec,
-    keeper: &mut Channel,
-    keepers_signs: &mut Vec<OwnedFd>,
-    trees: HostTrees,
-    plugins: Plugins,
-) -> Result<Parts<'a>, SetupError> {
-    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)
-        .during(Step::Launch, "tie init to the keeper")?;
-    // Until the root changes, /proc is the host's, where this process has an id of its own.
-    let host_pid = std::fs::read_link("/proc/self").ok().and_then(|pid| pid.to_str()?.parse().ok());
-    let cpus = privileges::choose_cpus(spec.limits.cpus, host_pid.unwrap_or(0))?;
-    let views = mounts::build(spec, trees)?;
-    UnixDatagram::unbound()
-        .and_then(|socket| sys::bring_up_loopback(socket.as_fd()))
-        .during(Step::Loopback, "bring up lo")?;
-    if spec.covers.is_some() {
-        const ACTION: &str = "hear from the keeper";
-        let answer =
-            keeper.send(&(), &[]).and_then(|()| keeper.receive()).during(Step::Covers, ACTION)?;
-        answer.decode::<Result<(), SetupError>>().during(Step::Covers, ACTION)??;
-        *keepers_signs = answer.fds;
-    }
-    privileges::keep_what_init_needs()?;
-    let blocks_host_sockets = landlock::restrict_cell(spec)?;
-    let child_events = SignalFd::with_flags(
-        &Signal::SIGCHLD.into(),
-        SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
-    )
-    .during(Step::Launch, "watch for SIGCHLD")?;
-
-    let gaps = [
-        (!blocks_host_sockets).then_some(Unenforced::UnixSocketsInGrants),
-        (!views.hides_private_files).then_some(Unenforced::PrivateSystemFiles),
-    ];
-    let judge =
-        (plugins.judge)(spec).ok_or("they are malformed").during(Step::Broker, "read the rules")?;
-    let roots = || {
-        io::Result::Ok([
-            (View::Writable, views.root.try_clone()?),
-            (View::ReadOnly, views.read_only_root.try_clone()?),
-        ])
-    };
-    let broker = roots()
-        .and_then(|roots| Broker::new(spec, roots.into(), judge))
-        .during(Step::Broker, "open the views")?;
-    let helpers = Helpers::new(Blueprint { spec, views, cpus, worker: plugins.worker })?;
-    Ok((helpers, broker, child_events, gaps.into_iter().flatten().collect()))
 }
 
 /// Something that init waits for.

@@ -21,6 +21,7 @@ mod reaper;
 mod restart;
 mod root_files;
 mod seccomp;
+mod setup;
 mod spawner;
 mod tracer;
 mod watcher;

@@ -11,6 +11,7 @@ use rustix::process::WaitStatus;
 
 use super::census::{Task, threads_of};
 use super::restart;
+use crate::spec::Spec;
 use crate::sys::{self, Resume};
 
 enum Hold {
@@ -33,6 +34,7 @@ pub(super) enum Progress {
 pub(super) struct Tracer {
     /// Whether threads stay traced when they are not frozen.
     stays_attached: bool,
+    stops_at_exec: bool,
     frozen: HashMap<Pid, Hold>,
     /// Threads to let go of at their next stop, for a debugger.
     leaving: HashSet<Pid>,
@@ -41,8 +43,12 @@ pub(super) struct Tracer {
 }
 
 impl Tracer {
-    pub fn new(stays_attached: bool) -> Self {
-        Self { stays_attached, ..Self::default() }
+    pub fn new(spec: &Spec) -> Self {
+        Self {
+            stays_attached: spec.needs_broker(),
+            stops_at_exec: spec.gates_exec,
+            ..Self::default()
+        }
     }
 
     /// Follows a thread and all that it starts. Fails if it has a tracer already, this one included.
@@ -52,9 +58,9 @@ impl Tracer {
         if self.stays_attached {
             options |= Options::PTRACE_O_TRACEFORK
                 | Options::PTRACE_O_TRACEVFORK
-                | Options::PTRACE_O_TRACECLONE
-                | Options::PTRACE_O_TRACEEXEC;
+                | Options::PTRACE_O_TRACECLONE;
         }
+        options.set(Options::PTRACE_O_TRACEEXEC, self.stops_at_exec);
         ptrace::seize(thread, options)
     }
 

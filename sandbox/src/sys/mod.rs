@@ -66,6 +66,23 @@ pub(crate) fn set_auto_reap(on: bool) -> io::Result<()> {
     Ok(())
 }
 
+/// Asks for the shortest time slice, which since Linux 6.12 lets this process get ahead of a busy
+/// build when it wakes. It gains no greater share of the CPU, and its children are as usual.
+pub(crate) fn ask_for_prompt_wakeups() {
+    let attr = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_OTHER as u32,
+        sched_flags: libc::SCHED_FLAG_RESET_ON_FORK as u64,
+        sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
+        sched_priority: 0,
+        sched_runtime: 100_000,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the kernel only reads `attr.size` bytes of `attr`. A refusal costs nothing but speed.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
+}
+
 /// Adds `attributes` to a mount, and sets its `propagation` unless that is 0.
 /// With `id_map`, a user namespace, the owners of its files are seen through that namespace.
 pub(crate) fn restrict_mount(

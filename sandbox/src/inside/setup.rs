@@ -1,0 +1,78 @@
+//! Init's first steps, in order: each wall of the cell as a whole goes up before anything can run.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use super::broker::Broker;
+use super::helpers::Helpers;
+use super::mounts::{self, HostTrees};
+use super::spawner::Blueprint;
+use super::{landlock, privileges};
+use crate::error::{During, SetupError, Step};
+use crate::judge::Plugins;
+use crate::message::Unenforced;
+use crate::spec::{Spec, View};
+use crate::sys;
+use crate::wire::Channel;
+
+pub(super) type Parts<'a> = (Helpers<'a>, Broker<'a>, SignalFd, Vec<Unenforced>);
+
+pub(super) fn set_up<'a>(
+    spec: &'a Spec,
+    keeper: &mut Channel,
+    keepers_signs: &mut Vec<OwnedFd>,
+    trees: HostTrees,
+    plugins: Plugins,
+) -> Result<Parts<'a>, SetupError> {
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)
+        .during(Step::Launch, "tie init to the keeper")?;
+    // Until the root changes, /proc is the host's, where this process has an id of its own.
+    let host_pid = std::fs::read_link("/proc/self").ok().and_then(|pid| pid.to_str()?.parse().ok());
+    let cpus = privileges::choose_cpus(spec.limits.cpus, host_pid.unwrap_or(0))?;
+    let views = mounts::build(spec, trees)?;
+    UnixDatagram::unbound()
+        .and_then(|socket| sys::bring_up_loopback(socket.as_fd()))
+        .during(Step::Loopback, "bring up lo")?;
+    if spec.covers.is_some() {
+        keeper.send(&(), &[]).during(Step::Covers, "ask the keeper")?;
+        *keepers_signs = hear_from(keeper)?;
+    }
+    sys::ask_for_prompt_wakeups();
+    privileges::keep_what_init_needs()?;
+    let blocks_host_sockets = landlock::restrict_cell(spec)?;
+    let child_events = SignalFd::with_flags(
+        &Signal::SIGCHLD.into(),
+        SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
+    )
+    .during(Step::Launch, "watch for SIGCHLD")?;
+
+    let gaps = [
+        (!blocks_host_sockets).then_some(Unenforced::UnixSocketsInGrants),
+        (!views.hides_private_files).then_some(Unenforced::PrivateSystemFiles),
+    ];
+    let judge =
+        (plugins.judge)(spec).ok_or("they are malformed").during(Step::Broker, "read the rules")?;
+    let roots = || {
+        io::Result::Ok([
+            (View::Writable, views.root.try_clone()?),
+            (View::ReadOnly, views.read_only_root.try_clone()?),
+        ])
+    };
+    let broker = roots()
+        .and_then(|roots| Broker::new(spec, roots.into(), judge))
+        .during(Step::Broker, "open the views")?;
+    let helpers = Helpers::new(Blueprint { spec, views, cpus, worker: plugins.worker })?;
+    Ok((helpers, broker, child_events, gaps.into_iter().flatten().collect()))
+}
+
+/// The descriptors that the keeper answers with, or its error.
+fn hear_from(keeper: &mut Channel) -> Result<Vec<OwnedFd>, SetupError> {
+    const ACTION: &str = "hear from the keeper";
+    let answer = keeper.receive().during(Step::Launch, ACTION)?;
+    answer.decode::<Result<(), SetupError>>().during(Step::Launch, ACTION)??;
+    Ok(answer.fds)
+}
