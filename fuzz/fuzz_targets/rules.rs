@@ -12,8 +12,16 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for tool in ["Bash", "Read", "Edit", "WebFetch"] {
         for rule in [pattern.to_owned(), format!("{tool}({pattern})")] {
             let settings = json!({ "permissions": { "allow": [rule], "deny": [rule] } });
-            let Ok(policy) = Policy::load(&locations, &Sources::given("fuzz", settings)) else { continue };
-            let question = Question { tool, input: &input, mode: Mode::Default, cwd: &locations.workdir, files: &Literal };
+            let Ok(policy) = Policy::load(&locations, &Sources::given("fuzz", settings)) else {
+                continue;
+            };
+            let question = Question {
+                tool,
+                input: &input,
+                mode: Mode::Default,
+                cwd: &locations.workdir,
+                files: &Literal,
+            };
             let decision = policy.decide(&question);
             // What an Edit rule allows may also be read, which its deny does not forbid.
             let may_read = tool == "Read" && rule.trim().starts_with("Edit(");

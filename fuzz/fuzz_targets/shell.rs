@@ -12,12 +12,24 @@ static POLICY: LazyLock<Policy> = LazyLock::new(|| {
         "permissions": { "allow": ["Bash(make *)"], "deny": ["Bash(curl *)", "Read(.env)"] },
         "sandbox": { "autoAllowBashIfSandboxed": false },
     });
-    Policy::load(&Locations::new("/srv/repo".into(), "/home/user".into()), &Sources::given("fuzz", settings)).unwrap()
+    Policy::load(
+        &Locations::new("/srv/repo".into(), "/home/user".into()),
+        &Sources::given("fuzz", settings),
+    )
+    .unwrap()
 });
 
 fn decide(command: &str) -> Verdict {
     let input = json!({ "command": command });
-    POLICY.decide(&Question { tool: "Bash", input: &input, mode: Mode::AcceptEdits, cwd: "/srv/repo".as_ref(), files: &Literal }).verdict
+    POLICY
+        .decide(&Question {
+            tool: "Bash",
+            input: &input,
+            mode: Mode::AcceptEdits,
+            cwd: "/srv/repo".as_ref(),
+            files: &Literal,
+        })
+        .verdict
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

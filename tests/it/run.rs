@@ -29,7 +29,8 @@ as_both! {
     }
 
     fn pipes_and_files_pass_through(world) {
-        let run = format!("{} run --", world.installed_binary());
+        let quiet = "--accept-unenforced private_system_files --accept-unenforced unix_sockets_in_workdir";
+        let run = format!("{} run {quiet} --", world.installed_binary());
         assert_eq!(world.sh(&format!("printf 'a\\0b' | {run} cat")), "a\0b");
         world.sh(&format!("{run} sh -c 'echo 1; echo 2 >/dev/stderr; echo 3' >../outside/log 2>&1"));
         assert_eq!(world.read("../outside/log"), "1\n2\n3\n");
