@@ -25,6 +25,7 @@ use self::ledger::Ledger;
 use self::resolve::Resolver;
 #[cfg(target_arch = "x86_64")]
 pub(super) use self::{caller::status_field, calls::is_trapped};
+use super::census::Task;
 use super::restart::{ERESTARTNOINTR, ERESTARTSYS};
 use super::tracer::Tracer;
 use crate::judge::{Judge, Ruling};
@@ -155,7 +156,9 @@ impl<'a> Broker<'a> {
         self.listeners.remove(&call);
         self.announcements.remove(&call);
         self.parked.retain(|(owner, ..)| *owner != call);
-        self.expected.retain(|_, expected| expected.call != call);
+        // A program that is being loaded still gets its second look, or killing the reaper would spare it.
+        self.expected
+            .retain(|&thread, expected| expected.call != call || Task::read(thread).is_some());
         let gone: Vec<CallId> = self
             .ledgers
             .keys()
