@@ -66,6 +66,15 @@ as_both! {
         cell.bash("d=huge; echo x >$d/new").fails("Permission denied");
     }
 
+    fn a_cover_that_cannot_be_made_fails_the_open(world) {
+        world.write("sub/a.key", SECRET);
+        // Of all that opens a cell, only the making of a stand-in calls this.
+        let server = refusing(libc::SYS_ftruncate, libc::EPERM, || world.server());
+        let error = server.error("cell/open", server.open_params(json!({"settings": {"permissions": {"deny": ["Read(*.key)"]}}})));
+        assert_eq!(error["data"]["step"], "covers");
+        assert_eq!(server.open(json!({})).sh("cat sub/*"), SECRET);
+    }
+
     fn a_failed_read_is_inferred_only_from_a_real_path(world) {
         world.write(".env", SECRET);
         let outside = world.write(world.outside.join("file"), SECRET);

@@ -48,6 +48,15 @@ fn unless_gone(result: io::Result<()>) -> io::Result<()> {
     }
 }
 
+/// For looking only. What not even the keeper may look at belongs to another user, and is passed over
+/// as if it were gone. A cover that is refused must never be.
+fn if_permitted<T>(looked: Result<T, impl Into<io::Error>>) -> io::Result<T> {
+    looked.map_err(|error| match error.into() {
+        error if error.kind() == io::ErrorKind::PermissionDenied => Errno::ENOENT.into(),
+        error => error,
+    })
+}
+
 impl Coverer {
     /// Covers all that matches now.
     pub fn start(spec: &Spec, covers: Box<dyn Covers>) -> Result<Self, SetupError> {
@@ -131,11 +140,7 @@ impl Coverer {
         let mut pending = Vec::new();
         unless_gone(self.visit(&start, is_dir, in_hidden, &mut pending))?;
         while let Some((dir, hidden)) = pending.pop() {
-            match self.scan_dir(dir, hidden, &mut pending) {
-                // What not even the keeper may list belongs to another user.
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
-                result => unless_gone(result)?,
-            }
+            unless_gone(self.scan_dir(dir, hidden, &mut pending))?;
         }
         Ok(())
     }
@@ -149,12 +154,14 @@ impl Coverer {
         // Watched before it is listed, so that nothing falls in between.
         let events =
             AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_CLOSE_WRITE;
-        let watch = self
-            .inotify
-            .add_watch(&dir, events | AddWatchFlags::IN_ONLYDIR | AddWatchFlags::IN_DONT_FOLLOW)?;
+        let watch =
+            if_permitted(self.inotify.add_watch(
+                &dir,
+                events | AddWatchFlags::IN_ONLYDIR | AddWatchFlags::IN_DONT_FOLLOW,
+            ))?;
         self.watched.insert(watch, (dir.clone(), hidden));
         let mut path = dir.clone();
-        for entry in fs::read_dir(dir)? {
+        for entry in if_permitted(fs::read_dir(dir))? {
             let entry = entry?;
             path.push(entry.file_name());
             unless_gone(
@@ -196,8 +203,8 @@ impl Coverer {
 
     fn hide_file(&mut self, name: &Path) -> io::Result<()> {
         // A link is left as it is, for git's sake, and what it leads to is hidden.
-        let path = if name.is_symlink() { name.canonicalize()? } else { name.into() };
-        let seen = path.symlink_metadata()?;
+        let path = if name.is_symlink() { if_permitted(name.canonicalize())? } else { name.into() };
+        let seen = if_permitted(path.symlink_metadata())?;
         if seen.is_dir() || !self.roots.iter().any(|root| path.starts_with(root)) {
             return Ok(());
         }
