@@ -66,3 +66,18 @@ fn the_managed_only_switches_count_only_there() {
         (Verdict::Allow, 1, 1)
     );
 }
+
+#[test]
+fn a_drop_in_folder_that_cannot_be_listed_stops_the_load() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut locations = Locations::new("/work/project".into(), "/home/user".into());
+    locations.managed_dir = dir.path().into();
+    assert!(Policy::load(&locations, &Sources::default()).is_ok());
+
+    // A link to itself, which root cannot list either.
+    let drop_ins = dir.path().join("managed-settings.d");
+    std::os::unix::fs::symlink(&drop_ins, &drop_ins).unwrap();
+    let problem = Policy::load(&locations, &Sources::default()).map(drop).unwrap_err();
+    assert_eq!(problem.file, drop_ins.display().to_string());
+    assert!(problem.message.contains("cannot list it"), "{problem}");
+}

@@ -120,11 +120,7 @@ pub fn read_settings_file(path: &Path) -> Result<Option<String>, Problem> {
         Ok(bytes)
     };
     match read() {
-        Err(error)
-            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
-        {
-            Ok(None)
-        }
+        Err(error) if is_absence(&error) => Ok(None),
         Err(error) => Err(broken(None, &format!("cannot read it: {error}"))),
         Ok(bytes) if bytes.len() > MAX_FILE_BYTES => {
             Err(broken(None, "a settings file may be at most 1 MiB"))
@@ -137,6 +133,11 @@ pub fn read_settings_file(path: &Path) -> Result<Option<String>, Problem> {
             )
         }),
     }
+}
+
+/// Whether the error shows that nothing is there, and so that no setting is being missed.
+pub(super) fn is_absence(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
 /// An empty file is an empty object.

@@ -6,6 +6,7 @@ mod layer;
 mod merge;
 mod reader;
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -96,15 +97,19 @@ impl Locations {
             .join(".claude/settings.local.json")
     }
 
-    fn managed_files(&self) -> Vec<PathBuf> {
-        let drop_ins = std::fs::read_dir(self.managed_dir.join("managed-settings.d"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let mut files: Vec<PathBuf> = drop_ins
-            .map(|entry| entry.path())
-            .filter(|path| path.extension().is_some_and(|end| end == "json"))
-            .collect();
+    /// A drop-in folder that cannot be listed is a problem, as it may hold restrictions.
+    fn managed_files(&self, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
+        let dir = self.managed_dir.join("managed-settings.d");
+        let listed: io::Result<Vec<PathBuf>> = std::fs::read_dir(&dir)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut files = listed.unwrap_or_else(|error| {
+            if !json::is_absence(&error) {
+                let (name, cause) = (dir.display().to_string(), format!("cannot list it: {error}"));
+                problems.push(Problem::new(ProblemKind::BrokenFile, &name, None, &cause));
+            }
+            Vec::new()
+        });
+        files.retain(|path| path.extension().is_some_and(|end| end == "json"));
         files.sort_by(|a, b| b.cmp(a));
         files.push(self.managed_dir.join("managed-settings.json"));
         files
@@ -134,6 +139,7 @@ impl Locations {
 
 pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
     let (mut layers, mut problems, mut in_use) = (Vec::new(), Vec::new(), Vec::new());
+    let managed_files = locations.managed_files(&mut problems);
     let mut add_file = |scope, path: &Path, layers: &mut Vec<Layer>| {
         let origin = Origin::of_file(scope, path, locations);
         let text = read_settings_file(path).and_then(|text| match text {
@@ -152,7 +158,7 @@ pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
         in_use.push(path.to_owned());
     };
 
-    for file in locations.managed_files() {
+    for file in managed_files {
         add_file(Scope::Managed, &file, &mut layers);
     }
     for given in &sources.given {
