@@ -220,8 +220,7 @@ fn create_covers(spec: &Spec) -> io::Result<()> {
 
 /// Mounts `cover` over `path`, read-only. Neither may lead through a link.
 pub(super) fn cover_with(cover: &Path, path: &Path) -> io::Result<()> {
-    let mount = clone_tree(cover)?;
-    sys::restrict_mount(mount.as_fd(), RDONLY, MS_PRIVATE, true, None)?;
+    let mount = private_clone(cover)?;
     let by_handle =
         MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(rustix::mount::move_mount(mount, "", open_path(path)?, "", by_handle)?)
