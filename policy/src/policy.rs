@@ -94,7 +94,7 @@ impl Policy {
         self.walls.guard.in_use.extend(paths);
     }
 
-    /// The hooks, without duplicates.
+    /// The hooks of every settings source.
     pub fn hooks(&self) -> &[Hook] {
         &self.hooks
     }

@@ -3,7 +3,7 @@
 //! ```text
 //! keeper       creates the namespaces, and keeps denied files covered
 //! └ init       PID 1: builds the mounts, then brokers, watches, freezes and ends calls
-//!   └ spawner  one a view: drops every capability, adds Landlock and seccomp
+//!   └ spawner  one a view: drops all capabilities but a marker, adds Landlock and seccomp
 //!     ├ reaper one a running call: starts the command, adopts what it leaves behind
 //!     └ worker runs a function of the host program under the same walls
 //! ```
