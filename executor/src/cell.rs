@@ -20,6 +20,7 @@ use crate::environment::{self, Environment};
 use crate::error::Error;
 use crate::file_calls::FileMemory;
 use crate::gate::Admitted;
+use crate::hidden_tracked::Indexes;
 use crate::jobs::{JobOutput, JobStatus, Jobs};
 use crate::layout::{Layout, real_workdir, view_of};
 use crate::options::{CellOptions, Writes};
@@ -39,6 +40,7 @@ pub struct Cell {
     pub(crate) shell: Shell,
     pub(crate) files: FileMemory,
     pub(crate) jobs: Jobs,
+    indexes: Indexes,
     /// Held for reading from the choice of a view until the work is where a freeze finds it, so
     /// that nothing slips into the writable view while plan mode begins.
     pub(crate) mode: RwLock<Mode>,
@@ -123,6 +125,7 @@ impl Cell {
         Ok(Self {
             shell: Shell::new(bash, layout.workdir.clone(), environment::unattended(&env)),
             files: FileMemory::default(),
+            indexes: Indexes::of(&rules),
             jobs: Jobs::new(client.clone()),
             approver: Arc::new(Approver {
                 client,
@@ -259,6 +262,9 @@ impl Cell {
         asker: Option<&Asker>,
     ) -> Result<(Arc<Instance>, Process), Error> {
         let mode = self.mode.read().await;
+        if *mode != Mode::Plan {
+            self.indexes.prepare().await;
+        }
         let mut instance = self.instance().await?;
         let mut started = instance.sandbox.spawn(view_of(*mode), command, streams, asker).await;
         if matches!(started, Err(sandbox::Error::Gone)) {

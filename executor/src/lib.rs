@@ -29,6 +29,8 @@ mod error;
 mod file_calls;
 mod files;
 mod gate;
+mod git_index;
+mod hidden_tracked;
 mod hooks;
 mod jobs;
 mod judge;

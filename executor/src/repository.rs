@@ -13,6 +13,8 @@ pub(crate) struct Repository {
     pub guarded: Vec<PathBuf>,
     /// The root of a repository that the folder is only a part of.
     pub above: Option<PathBuf>,
+    /// Its config, if that cannot be read, so that what it names is not among `guarded`.
+    pub unread_config: Option<PathBuf>,
 }
 
 fn read(path: &Path) -> Option<String> {
@@ -27,13 +29,20 @@ fn follow_pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
         .ok()
 }
 
-fn settings_of(git_dir: &Path) -> Vec<GitSetting> {
-    read(&git_dir.join("config"))
-        .and_then(|text| parse_git_config(text.as_bytes()))
-        .unwrap_or_default()
+fn settings_of(git_dir: &Path) -> Option<Vec<GitSetting>> {
+    parse_git_config(
+        read_settings_file(&git_dir.join("config")).ok()?.unwrap_or_default().as_bytes(),
+    )
 }
 
 impl Repository {
+    /// Where the index of the work tree at `root` would be, if its `.git` is to be believed.
+    pub fn index_of(root: &Path) -> Option<PathBuf> {
+        let dot_git = root.join(".git");
+        let is_dir = dot_git.symlink_metadata().ok()?.is_dir();
+        Some(if is_dir { dot_git } else { follow_pointer(&dot_git, "gitdir: ")? }.join("index"))
+    }
+
     pub fn at(workdir: &Path) -> Self {
         let dot_git = workdir.join(".git");
         let elsewhere = follow_pointer(&dot_git, "gitdir: ")
@@ -44,7 +53,9 @@ impl Repository {
             return Self { above: above.map(PathBuf::from), ..Self::default() };
         }
 
-        let named = settings_of(&git_dir).into_iter().filter_map(|setting| {
+        let settings = settings_of(&git_dir);
+        let unread_config = settings.is_none().then(|| git_dir.join("config"));
+        let named = settings.into_iter().flatten().filter_map(|setting| {
             match (setting.section.as_str(), setting.key.as_str()) {
                 ("core", "hookspath") => Some(workdir.join(setting.value)),
                 ("include" | "includeif", "path") => Some(git_dir.join(setting.value)),
@@ -66,6 +77,7 @@ impl Repository {
             guarded: guarded.filter(|path| !workdir.starts_with(path)).collect(),
             elsewhere,
             above: None,
+            unread_config,
         }
     }
 }
@@ -78,7 +90,7 @@ fn history_if_it_points_back(git_dir: &Path, workdir: &Path) -> Option<PathBuf> 
             && follow_pointer(&git_dir.join("gitdir"), "")? == workdir.join(".git"))
         .then_some(common);
     }
-    let work_tree = settings_of(git_dir)
+    let work_tree = settings_of(git_dir)?
         .into_iter()
         .rfind(|setting| setting.section == "core" && setting.key == "worktree")?;
     (git_dir.join(work_tree.value).canonicalize().ok()? == workdir

@@ -66,6 +66,10 @@ impl Rulebook {
         {
             layout.warnings.push(format!("git will not find the repository at {}, which is outside the cell; add it to additionalDirectories", root.display()));
         }
+        layout.warnings.extend(repositories.iter().filter_map(|repository| {
+            let config = repository.unread_config.as_ref()?.display();
+            Some(format!("cannot read {config} as git would, so a core.hooksPath or include that it names is not guarded; add an Edit deny rule for those"))
+        }));
         layout.spec.brokers_writes = options.writes != Some(Writes::Direct);
         layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
         layout.spec.rules = serde_json::to_vec(policy.walls()).map_err(std::io::Error::from)?;

@@ -1,7 +1,8 @@
 //! What a cell asks of the program that embeds it. These run inside the cell's own processes.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// The embedding program's parts of a cell. See [`crate::become_cell_if_asked`].
 #[derive(Clone, Copy)]
@@ -75,6 +76,17 @@ pub enum Cover {
     Seal,
 }
 
+/// What a stand-in shows of the file that it hides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Look {
+    /// Its length.
+    pub size: u64,
+    /// When it was last changed.
+    pub modified: SystemTime,
+    /// Whether its owner may run it.
+    pub is_executable: bool,
+}
+
 /// Which paths are covered.
 pub trait Covers {
     /// The cover for a path whose folder has none.
@@ -83,4 +95,14 @@ pub trait Covers {
     fn may_cover_inside(&self, dir: &Path) -> bool;
     /// A line about a hidden path, for the file [`crate::HIDDEN_LIST`].
     fn list_entry(&self, path: &Path) -> Vec<u8>;
+
+    /// A file that may say how the stand-in for `path` should look. It is watched for changes.
+    fn record_of(&self, _path: &Path) -> Option<PathBuf> {
+        None
+    }
+
+    /// What `record` says of each of `paths`, in order. Without an answer, a stand-in looks like its file.
+    fn recorded_looks(&self, _record: &Path, _paths: &[&Path]) -> Vec<Option<Look>> {
+        Vec::new()
+    }
 }

@@ -30,7 +30,7 @@ mod wire;
 pub use error::{Error, SetupError, Step};
 pub use host::{Asker, Cell, Process, Stream, Streams, Worker};
 pub use inside::become_cell_if_asked;
-pub use judge::{Cover, Covers, Judge, Kind, Plugins, Ruling, Write};
+pub use judge::{Cover, Covers, Judge, Kind, Look, Plugins, Ruling, Write};
 pub use message::{
     CallId, Change, Command, Exit, Freeze, Limit, Record, Refusal, SpawnError, Status, StoppedCall,
     Unenforced,

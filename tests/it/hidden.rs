@@ -58,6 +58,32 @@ as_both! {
         assert_eq!(world.sh("git show --name-only --format=; git status --short; cat .env"), "file\n?? untracked.key\na\n");
     }
 
+    fn git_passes_over_hidden_files_that_are_fresh_or_changed(world) {
+        for (name, options, version) in [("a", "", 2), ("b", "--object-format=sha256", 2), ("c", "", 4)] {
+            let dir = world.work.join(name);
+            let on_host = |script: &str| world.sh(&format!("cd {name}; {script}"));
+            world.sh(&format!("git init -q {options} {name}"));
+            on_host(&format!(
+                "git config user.name T; git config user.email t@example.invalid; mkdir sub; echo a | tee .env sub/.env >file; \
+                 git add -A; git commit -qm first; git update-index --index-version {version}; touch -r .env .git/index"
+            ));
+            let index = world.bytes(dir.join(".git/index"));
+            let cell = world.cell_with(json!({"workdir": dir, "mode": "plan", "settings": {"permissions": {"deny": ["Read(.env)"]}}}));
+            cell.sh("git status");
+            assert_eq!(world.bytes(dir.join(".git/index")), index);
+            cell.set_mode("bypassPermissions");
+            assert_eq!(cell.sh("git --no-optional-locks status --short"), "");
+            assert_eq!(on_host("git fsck; git --no-optional-locks status --short"), "");
+            for change in ["touch .env", "echo longer >.env", "echo b >sub/.env; git commit -qm own sub", "git status"] {
+                on_host(change);
+                assert_eq!(cell.sh("git status --short"), "", "{change}");
+                cell.sh("echo b >>file; git stash -q; git stash pop -q; git add -A; git commit -qm next");
+                assert_eq!(on_host("git show --name-only --format="), "file\n");
+            }
+            assert_eq!(on_host("git status --short; cat .env"), " M .env\nlonger\n");
+        }
+    }
+
     fn twenty_thousand_matches_and_a_huge_folder_work(world) {
         world.sh("mkdir many huge; (cd many; seq -f %g.key 20000 | xargs touch); (cd huge; seq 3000 | xargs touch); touch many/plain");
         let cell = denying(world, &["Read(*.key)", "Read(/huge)"]);

@@ -160,7 +160,7 @@ pub(crate) fn save_allow_rule(path: &Path, rule: &str) -> Result<(), String> {
 }
 
 /// Refuses symbolic links: the server has resolved them, so one that is met now was swapped in.
-fn open_exactly(path: &Path, flags: OFlags) -> io::Result<File> {
+pub(crate) fn open_exactly(path: &Path, flags: OFlags) -> io::Result<File> {
     Ok(rustix::fs::openat2(
         CWD,
         path,
@@ -173,7 +173,7 @@ fn open_exactly(path: &Path, flags: OFlags) -> io::Result<File> {
 
 /// Opens a regular file for reading. A FIFO or a device is refused without being opened, since
 /// opening one can block or disturb whoever is at its other end.
-fn open_regular(path: &Path) -> io::Result<File> {
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
     let check = |file: File| match file.metadata()? {
         metadata if metadata.is_file() => Ok(file),
         metadata if metadata.is_dir() => {

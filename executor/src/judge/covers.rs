@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use toolcell_policy::{Access, Walls};
-use toolcell_sandbox::{Cover, Covers, SYSTEM_DIRS, Spec};
+use toolcell_sandbox::{Cover, Covers, Look, SYSTEM_DIRS, Spec};
+
+use crate::git_index::Index;
+use crate::repository::Repository;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CoverRules {
@@ -42,6 +45,10 @@ impl CoverRules {
     }
 }
 
+fn work_tree_of(path: &Path) -> Option<&Path> {
+    path.ancestors().skip(1).find(|dir| dir.join(".git").exists())
+}
+
 impl Covers for CoverRules {
     fn cover_for(&self, path: &Path, is_dir: bool) -> Option<Cover> {
         if self.walls.denies_from_here(Access::Read, path, is_dir) {
@@ -61,10 +68,24 @@ impl Covers for CoverRules {
         self.walls.may_deny_inside(Access::Read, dir) || self.sealed.as_ref().is_some_and(seals)
     }
 
+    fn record_of(&self, path: &Path) -> Option<PathBuf> {
+        Repository::index_of(work_tree_of(path)?)
+    }
+
+    /// A tracked file looks as git last saw it, so that git has no cause to read it.
+    fn recorded_looks(&self, record: &Path, paths: &[&Path]) -> Vec<Option<Look>> {
+        let looks = || {
+            let root = work_tree_of(paths.first()?)?;
+            let names: Vec<&Path> =
+                paths.iter().map(|path| path.strip_prefix(root).unwrap_or(path)).collect();
+            Some(Index::read(record)?.looks_of(&names))
+        };
+        looks().unwrap_or_default()
+    }
+
     /// A line of a gitignore file, so that `git add -A` passes over what it could not read.
     fn list_entry(&self, path: &Path) -> Vec<u8> {
-        let repository = path.ancestors().skip(1).find(|dir| dir.join(".git").exists());
-        let (start, name) = match repository.and_then(|root| path.strip_prefix(root).ok()) {
+        let (start, name) = match work_tree_of(path).and_then(|root| path.strip_prefix(root).ok()) {
             Some(relative) => (&b"/"[..], relative.as_os_str()),
             // For a repository that is yet to be made.
             None => (&b"**/"[..], path.file_name().unwrap_or_default()),

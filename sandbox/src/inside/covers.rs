@@ -17,7 +17,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::mounts::{COVER_DIR, cover_with, private_clone};
 use crate::error::{During, SetupError, Step};
-use crate::judge::{Cover, Covers};
+use crate::judge::{Cover, Covers, Look};
 use crate::spec::{HIDDEN_LIST, STAND_IN_DIR, SYSTEM_DIRS, Spec};
 
 /// A hidden folder with more entries than this gets one cover as a whole.
@@ -34,6 +34,10 @@ pub(super) struct Coverer {
     /// By inode.
     stand_ins: HashMap<u64, PathBuf>,
     stand_in_device: u64,
+    /// For each of [`Covers::record_of`], the hidden paths that it may speak of, with their stand-ins.
+    records: HashMap<PathBuf, HashMap<PathBuf, PathBuf>>,
+    /// The records whose stand-ins may look wrong.
+    stale_records: HashSet<PathBuf>,
     list: File,
     listed: HashSet<PathBuf>,
     /// Only what exists at the start is sealed: later files may be a command's own, such as lock files.
@@ -82,6 +86,8 @@ impl Coverer {
                 list: File::options().append(true).open(HIDDEN_LIST)?,
                 watched: HashMap::new(),
                 stand_ins: HashMap::new(),
+                records: HashMap::new(),
+                stale_records: HashSet::new(),
                 listed: HashSet::new(),
                 seals: true,
                 covers,
@@ -89,7 +95,10 @@ impl Coverer {
             })
         };
         let mut coverer = create().during(Step::Covers, "prepare to hide files")?;
-        coverer.scan_all().during(Step::Covers, "hide the files that rules deny")?;
+        coverer
+            .scan_all()
+            .and_then(|()| coverer.follow_records())
+            .during(Step::Covers, "hide the files that rules deny")?;
         coverer.seals = false;
         Ok(coverer)
     }
@@ -114,18 +123,44 @@ impl Coverer {
                 } else if let Some(((dir, hidden), name)) =
                     self.watched.get(&event.wd).zip(event.name)
                 {
-                    self.scan(
-                        dir.join(name),
-                        event.mask.contains(AddWatchFlags::IN_ISDIR),
-                        *hidden,
-                    )?;
+                    let (path, hidden) = (dir.join(name), *hidden);
+                    self.stale_records
+                        .extend(self.records.contains_key(&path).then(|| path.clone()));
+                    self.scan(path, event.mask.contains(AddWatchFlags::IN_ISDIR), hidden)?;
                 }
+            }
+        }
+        self.follow_records()
+    }
+
+    fn follow_records(&mut self) -> io::Result<()> {
+        for record in std::mem::take(&mut self.stale_records) {
+            if let Some(dir) = record.parent() {
+                let watched = self.watch(dir).map(|watch| {
+                    self.watched.entry(watch).or_insert((dir.into(), false));
+                });
+                unless_gone(watched)?;
+            }
+            let stand_ins = &self.records[&record];
+            let paths: Vec<&Path> = stand_ins.keys().map(PathBuf::as_path).collect();
+            let mut looks = self.covers.recorded_looks(&record, &paths).into_iter();
+            for path in paths {
+                let look = looks.next().flatten().map_or_else(|| self.uncovered_look(path), Ok);
+                unless_gone(look.and_then(|look| imitate(&stand_ins[path], look)))?;
             }
         }
         Ok(())
     }
 
+    fn watch(&self, dir: &Path) -> io::Result<WatchDescriptor> {
+        let events =
+            AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_CLOSE_WRITE;
+        let flags = events | AddWatchFlags::IN_ONLYDIR | AddWatchFlags::IN_DONT_FOLLOW;
+        if_permitted(self.inotify.add_watch(dir, flags))
+    }
+
     fn scan_all(&mut self) -> io::Result<()> {
+        self.stale_records.extend(self.records.keys().cloned());
         for root in self.roots.clone() {
             let in_hidden = root
                 .ancestors()
@@ -152,14 +187,7 @@ impl Coverer {
         pending: &mut Vec<(PathBuf, bool)>,
     ) -> io::Result<()> {
         // Watched before it is listed, so that nothing falls in between.
-        let events =
-            AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_CLOSE_WRITE;
-        let watch =
-            if_permitted(self.inotify.add_watch(
-                &dir,
-                events | AddWatchFlags::IN_ONLYDIR | AddWatchFlags::IN_DONT_FOLLOW,
-            ))?;
-        self.watched.insert(watch, (dir.clone(), hidden));
+        self.watched.insert(self.watch(&dir)?, (dir.clone(), hidden));
         let mut path = dir.clone();
         for entry in if_permitted(fs::read_dir(dir))? {
             let entry = entry?;
@@ -208,37 +236,56 @@ impl Coverer {
         if seen.is_dir() || !self.roots.iter().any(|root| path.starts_with(root)) {
             return Ok(());
         }
-        if let Some(stand_in) =
-            self.stand_ins.get(&seen.ino()).filter(|_| seen.dev() == self.stand_in_device)
-        {
-            return imitate(
-                &File::options().write(true).open(stand_in)?,
-                &self.uncovered_metadata(&path)?,
-            );
+        let known = self.stand_ins.get(&seen.ino()).filter(|_| seen.dev() == self.stand_in_device);
+        let (stand_in, is_new) = match known {
+            Some(stand_in) => (stand_in.clone(), false),
+            None => (self.create_stand_in()?, true),
+        };
+        let record = self.covers.record_of(&path);
+        if is_new {
+            imitate(&stand_in, look_of(&seen))?;
+            cover_with(&stand_in, &path)?;
+        } else if record.is_none() {
+            imitate(&stand_in, self.uncovered_look(&path)?)?;
         }
+        if let Some(record) = record {
+            self.records.entry(record.clone()).or_default().insert(path, stand_in);
+            self.stale_records.insert(record);
+        }
+        Ok(())
+    }
+
+    fn create_stand_in(&mut self) -> io::Result<PathBuf> {
         let stand_in = Path::new(STAND_IN_DIR).join(self.stand_ins.len().to_string());
         let file = File::options().write(true).create_new(true).mode(0o000).open(&stand_in)?;
         self.stand_ins.insert(file.metadata()?.ino(), stand_in.clone());
-        imitate(&file, &seen)?;
-        cover_with(&stand_in, &path)
+        Ok(stand_in)
     }
 
-    fn uncovered_metadata(&self, path: &Path) -> io::Result<Metadata> {
+    fn uncovered_look(&self, path: &Path) -> io::Result<Look> {
         let (root, relative) = self
             .uncovered
             .iter()
             .find_map(|(root, fd)| Some((fd, path.strip_prefix(root).ok()?)))
             .ok_or(Errno::ENOENT)?;
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        File::from(rustix::fs::openat(root, relative, flags, Mode::empty())?).metadata()
+        Ok(look_of(
+            &File::from(rustix::fs::openat(root, relative, flags, Mode::empty())?).metadata()?,
+        ))
     }
 }
 
+fn look_of(file: &Metadata) -> Look {
+    let modified = file.modified().unwrap_or(UNIX_EPOCH);
+    Look { size: file.len(), modified, is_executable: file.mode() & 0o100 != 0 }
+}
+
 /// git takes a file of the same size, time and executable bit for unchanged, without reading it.
-fn imitate(stand_in: &File, real: &Metadata) -> io::Result<()> {
-    stand_in.set_len(real.len())?;
-    rustix::fs::fchmod(stand_in, Mode::from_raw_mode(real.mode() & 0o100))?;
-    stand_in.set_modified(real.modified().unwrap_or(UNIX_EPOCH))
+fn imitate(stand_in: &Path, look: Look) -> io::Result<()> {
+    let stand_in = File::options().write(true).open(stand_in)?;
+    stand_in.set_len(look.size)?;
+    rustix::fs::fchmod(&stand_in, if look.is_executable { Mode::XUSR } else { Mode::empty() })?;
+    stand_in.set_modified(look.modified)
 }
 
 fn is_covered_dir(path: &Path) -> bool {

@@ -1,0 +1,184 @@
+//! git's index, as far as hidden files need it.
+//!
+//! git reads a tracked file unless its size and time equal those in the index, and that time is older
+//! than the index itself. Reading a hidden file fails, so both must be made to hold.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+use sha1::{Digest, Sha1};
+use sha2::Sha256;
+use toolcell_sandbox::Look;
+
+use crate::files::{open_exactly, open_regular};
+
+const MAX_INDEX_BYTES: u64 = 256 << 20;
+const HASH_LENGTHS: [usize; 2] = [20, 32];
+/// Offsets in an entry.
+const MTIME: usize = 8;
+const MODE: usize = 24;
+const SIZE: usize = 36;
+const HASH: usize = 40;
+const SUBMODULE_MODE: u32 = 0o160_000;
+
+pub(crate) struct Index {
+    path: PathBuf,
+    metadata: Metadata,
+    bytes: Vec<u8>,
+    hash_length: usize,
+}
+
+/// Differs whenever the file has been written or replaced.
+pub(crate) type Stamp = (u64, i64, i64);
+
+pub(crate) fn stamp(metadata: &Metadata) -> Stamp {
+    (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+}
+
+impl Index {
+    /// `None` if there is none, or it is in a form that this does not know.
+    pub fn read(path: &Path) -> Option<Self> {
+        let (file, mut bytes) = (open_regular(path).ok()?, Vec::new());
+        let metadata = file.metadata().ok().filter(|metadata| metadata.len() < MAX_INDEX_BYTES)?;
+        file.take(MAX_INDEX_BYTES).read_to_end(&mut bytes).ok()?;
+        let fits = |&length: &usize| for_each_entry(&bytes, length, |_, _| {}).is_some();
+        let hash_length = HASH_LENGTHS.into_iter().find(fits)?;
+        Some(Self { path: path.into(), metadata, bytes, hash_length })
+    }
+
+    fn field(&self, entry: usize, offset: usize) -> u32 {
+        number_at(&self.bytes, entry + offset).unwrap_or_default()
+    }
+
+    fn entries(&self, mut visit: impl FnMut(&Path, usize)) {
+        for_each_entry(&self.bytes, self.hash_length, |name, entry| {
+            visit(Path::new(OsStr::from_bytes(name)), entry);
+        });
+    }
+
+    /// What is recorded of each of `names`, which are relative to the work tree.
+    pub fn looks_of(&self, names: &[&Path]) -> Vec<Option<Look>> {
+        let positions: HashMap<&OsStr, usize> =
+            names.iter().map(|name| name.as_os_str()).zip(0..).collect();
+        let mut looks = vec![None; names.len()];
+        self.entries(|name, entry| {
+            if let Some(&position) = positions.get(name.as_os_str()) {
+                let (seconds, nanoseconds) =
+                    (self.field(entry, MTIME), self.field(entry, MTIME + 4));
+                looks[position] = Some(Look {
+                    size: self.field(entry, SIZE).into(),
+                    modified: UNIX_EPOCH + Duration::new(seconds.into(), nanoseconds),
+                    is_executable: self.field(entry, MODE) & 0o100 != 0,
+                });
+            }
+        });
+        looks
+    }
+
+    pub fn submodules(&self) -> Vec<PathBuf> {
+        let mut names = Vec::new();
+        self.entries(|name, entry| {
+            names.extend((self.field(entry, MODE) == SUBMODULE_MODE).then(|| name.into()));
+        });
+        names
+    }
+
+    /// Makes the recorded time of each hidden file older than the index. That time is only a cache:
+    /// the host's git finds that it differs, reads the file, and records it anew.
+    pub fn backdate(mut self, is_hidden: impl Fn(&Path) -> bool) -> io::Result<()> {
+        let written = self.metadata.mtime() as u32;
+        let mut too_new = Vec::new();
+        self.entries(|name, entry| {
+            too_new
+                .extend((self.field(entry, MTIME) >= written && is_hidden(name)).then_some(entry));
+        });
+        if too_new.is_empty() {
+            return Ok(());
+        }
+        for entry in too_new {
+            self.bytes[entry + MTIME..][..4]
+                .copy_from_slice(&written.saturating_sub(2).to_be_bytes());
+        }
+        let content_length = self.bytes.len() - self.hash_length;
+        let (content, checksum) = self.bytes.split_at_mut(content_length);
+        match checksum.len() {
+            20 => checksum.copy_from_slice(&Sha1::digest(content)),
+            _ => checksum.copy_from_slice(&Sha256::digest(content)),
+        }
+        self.store()
+    }
+
+    /// Under git's own lock, and with the old time, by which git judges the other entries.
+    fn store(&self) -> io::Result<()> {
+        const LOCK: &str = "index.lock";
+        let dir = open_exactly(self.path.parent().unwrap_or(&self.path), OFlags::PATH)?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mut lock = File::from(rustix::fs::openat(&dir, LOCK, flags, Mode::RUSR)?);
+        let mut replace = || {
+            if stamp(&self.path.symlink_metadata()?) != stamp(&self.metadata) {
+                return Err(io::ErrorKind::ResourceBusy.into());
+            }
+            lock.write_all(&self.bytes)?;
+            std::os::unix::fs::fchown(&lock, Some(self.metadata.uid()), Some(self.metadata.gid()))?;
+            rustix::fs::fchmod(&lock, Mode::from_raw_mode(self.metadata.mode() & 0o666))?;
+            lock.set_modified(self.metadata.modified()?)?;
+            lock.sync_all()?;
+            Ok(rustix::fs::renameat(&dir, LOCK, &dir, "index")?)
+        };
+        replace().inspect_err(|_| {
+            let _ = rustix::fs::unlinkat(&dir, LOCK, AtFlags::empty());
+        })
+    }
+}
+
+fn number_at(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+/// Visits each entry's name and offset. `None` if the bytes are no index with hashes of this length.
+fn for_each_entry(
+    bytes: &[u8],
+    hash_length: usize,
+    mut visit: impl FnMut(&[u8], usize),
+) -> Option<()> {
+    const EXTENDED: u32 = 0x4000;
+    const LONG_NAME: usize = 0xfff;
+    let bytes = bytes.get(..bytes.len().checked_sub(hash_length)?)?;
+    let version = number_at(bytes, 4).filter(|version| (2..=4).contains(version))?;
+    let (mut entry, mut name) = (12, Vec::new());
+    for _ in 0..number_at(bytes, 8).filter(|_| bytes.starts_with(b"DIRC"))? {
+        let flags = number_at(bytes, entry + HASH + hash_length - 2)? & 0xffff;
+        let mut rest =
+            bytes.get(entry + HASH + hash_length + if flags & EXTENDED == 0 { 2 } else { 4 }..)?;
+        // Version 4 gives a name as what to drop from the one before, and what to add.
+        let dropped = if version == 4 { take_varint(&mut rest)? } else { name.len() };
+        name.truncate(name.len().checked_sub(dropped)?);
+        name.extend(rest.split_off(..rest.iter().position(|&byte| byte == 0)?)?);
+        if name.len() > LONG_NAME || name.len() != flags as usize & LONG_NAME {
+            return None;
+        }
+        visit(&name, entry);
+        let length = bytes.len() - rest.len() + 1 - entry;
+        entry += if version == 4 { length } else { length.next_multiple_of(8) };
+    }
+    Some(())
+}
+
+fn take_varint(rest: &mut &[u8]) -> Option<usize> {
+    let mut value = 0usize;
+    loop {
+        let byte = *rest.split_off_first()?;
+        value = value.checked_mul(128)? | usize::from(byte & 0x7f);
+        if byte & 0x80 == 0 {
+            return Some(value);
+        }
+        value = value.checked_add(1)?;
+    }
+}
