@@ -236,6 +236,12 @@ impl Cell {
         self.report(&instance, process.take_record().await, &[], &[])
     }
 
+    /// Adds the reads that `output`, from a command of [`Cell::spawn`], says have failed.
+    pub async fn infer_refused_reads(&self, output: &str, report: &mut Report) {
+        let instance = Arc::clone(&*self.instance.lock().await);
+        self.infer_reads(&instance, &[output], &[self.workdir()], &mut report.denials);
+    }
+
     /// How writes reach the working directories.
     pub fn writes(&self) -> Writes {
         if self.rules.layout.spec.brokers_writes { Writes::Brokered } else { Writes::Direct }

@@ -91,6 +91,27 @@ impl Cell {
         });
         let mut denials: Vec<Denial> = refused.collect();
 
+        self.infer_reads(instance, output, cwds, &mut denials);
+        let changes = record.changes.into_iter().map(|(path, change)| Change {
+            path: path.display().to_string(),
+            kind: match change {
+                sandbox::Change::Created => ChangeKind::Created,
+                sandbox::Change::Modified => ChangeKind::Modified,
+                sandbox::Change::Deleted => ChangeKind::Deleted,
+            },
+        });
+        Report { denials, changes: changes.collect(), changes_truncated: record.is_truncated }
+    }
+
+    pub(crate) fn infer_reads(
+        &self,
+        instance: &Instance,
+        output: &[&str],
+        cwds: &[&Path],
+        denials: &mut Vec<Denial>,
+    ) {
+        let files =
+            Locator { layout: &self.rules.layout, cell_root: Some(instance.sandbox.root()) };
         for path in named_in_errors(output)
             .take(MAX_GUESSES)
             .flat_map(|path| cwds.iter().map(move |cwd| cwd.join(&path)))
@@ -108,16 +129,6 @@ impl Cell {
                 denials.push(Denial { inferred: true, ..Denial::new(Action::Read, obstacle) });
             }
         }
-
-        let changes = record.changes.into_iter().map(|(path, change)| Change {
-            path: path.display().to_string(),
-            kind: match change {
-                sandbox::Change::Created => ChangeKind::Created,
-                sandbox::Change::Modified => ChangeKind::Modified,
-                sandbox::Change::Deleted => ChangeKind::Deleted,
-            },
-        });
-        Report { denials, changes: changes.collect(), changes_truncated: record.is_truncated }
     }
 }
 

@@ -34,6 +34,17 @@ as_both! {
         }
         git_cell(world, "forged").bash("git log").fails("not a git repository");
         assert_has(git_cell(world, "main/folder").opened["warnings"].to_string(), "additionalDirectories");
+        let settings = json!({"permissions": {"additionalDirectories": [".."]}});
+        let env = json!({"GIT_AUTHOR_NAME": "T", "GIT_COMMITTER_NAME": "T", "EMAIL": "t@example.invalid"});
+        let in_folder = world.cell_with(json!({"env": env, "workdir": world.work.join("main/folder"), "settings": settings}));
+        assert_eq!(in_folder.bash(EVERYDAY).ok()["denials"], json!([]));
+    }
+
+    fn a_config_that_cannot_be_parsed_is_warned_of(world) {
+        world.git_init();
+        assert_eq!(world.cell().opened["warnings"], json!([]));
+        world.sh("echo '[core.old] hooksPath = x' >>.git/config");
+        assert_has(world.cell().opened["warnings"].to_string(), "is not guarded");
     }
 
     fn nothing_can_be_planted_for_the_hosts_git(world) {

@@ -39,6 +39,15 @@ as_both! {
         assert!(!world.on_host(&format!("{run} echo lost >/dev/full")).status.success());
     }
 
+    fn refused_reads_and_writes_are_explained_on_standard_error(world) {
+        world.write(".env", "made up");
+        let run = format!("{} run --deny 'Read(.env)' --", world.installed_binary());
+        let errors = world.sh(&format!("{run} python3 -c 'import os; os.system(\"cat .env; touch .envrc\")' 2>&1 | cat"));
+        assert_has(&errors, "Probably refused to read");
+        assert_has(&errors, "Rule: guarded path");
+        assert_eq!(world.sh(&format!("{run} yes 2>&1 | grep -m1 -x y; echo ${{PIPESTATUS[0]}}")), "y\n141\n");
+    }
+
     fn a_redirected_host_file_is_not_handed_over(world) {
         world.write("../outside/input", "text");
         let mode_after = |runner: &str| world.sh(&format!("{runner} chmod 600 /dev/stdin <../outside/input; stat -c %a ../outside/input"));

@@ -2,6 +2,7 @@
 
 mod prompt;
 mod streams;
+mod tap;
 mod terminal;
 
 use std::io;
@@ -12,6 +13,7 @@ use toolcell_executor::{Cell, Error, Exit, Process, SpawnError, Status};
 
 use self::prompt::Prompt;
 use self::streams::Wiring;
+use self::tap::Tap;
 use self::terminal::Terminal;
 use super::{printable, warn};
 use crate::cli::RunArguments;
@@ -61,16 +63,19 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
             return Ok(if errno == libc::ENOENT { NOT_FOUND } else { CANNOT_RUN });
         }
     };
-    let terminal = process.take_terminal().map(Terminal::attach).transpose()?;
-    let relays = wiring.start()?;
+    let tap = Tap::default();
+    let terminal =
+        process.take_terminal().map(|master| Terminal::attach(master, tap.clone())).transpose()?;
+    let relays = wiring.start(&tap)?;
 
     let exit = wait(&mut process, signals, terminal.as_ref()).await;
-    let report = cell.report_on(&process).await;
+    let mut report = cell.report_on(&process).await;
     if exit.left_processes {
         cell.close().await;
     }
     drop(terminal);
     let delivered = relays.finish();
+    cell.infer_refused_reads(&tap.newest(), &mut report).await;
     report
         .denials
         .iter()

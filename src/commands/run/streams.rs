@@ -15,6 +15,7 @@ use rustix::fs::FileType;
 use rustix::stdio::{stderr, stdin, stdout};
 use toolcell_executor::{Stream, Streams};
 
+use super::tap::Tap;
 use super::terminal;
 
 const PIPEFS_MAGIC: rustix::fs::FsWord = 0x5049_5045;
@@ -38,14 +39,14 @@ pub struct Relays {
 impl Wiring {
     pub fn new() -> io::Result<Self> {
         let identity = |fd| rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
-        let output = route(stdout())?;
-        let is_shared =
-            matches!(output, Route::Relayed(..)) && identity(stdout())? == identity(stderr())?;
-        Ok(Self([
-            route(stdin())?,
-            output,
-            if is_shared { Route::WithStdout } else { route(stderr())? },
-        ]))
+        let is_shared = identity(stdout())? == identity(stderr())?;
+        // Standard error is always looked at, for the reads that were refused.
+        let output = route(stdout(), is_shared)?;
+        let errors = match output {
+            Route::Relayed(..) if is_shared => Route::WithStdout,
+            _ => route(stderr(), true)?,
+        };
+        Ok(Self([route(stdin(), false)?, output, errors]))
     }
 
     pub fn streams(&self) -> Streams<'_> {
@@ -68,7 +69,7 @@ impl Wiring {
     }
 
     /// Call this once the command has its ends of the pipes.
-    pub fn start(self) -> io::Result<Relays> {
+    pub fn start(self, tap: &Tap) -> io::Result<Relays> {
         let [input, output, errors] = self.0;
         let mut relays = Relays { input: None, outputs: Vec::new() };
         if let Route::Relayed(reader, writer) = input {
@@ -76,41 +77,29 @@ impl Wiring {
         }
         for (route, target) in [(output, stdout()), (errors, stderr())] {
             if let Route::Relayed(reader, _) = route {
-                let target = File::from(target.try_clone_to_owned()?);
-                relays.outputs.push(thread::Builder::new().spawn(move || copy(reader, target))?);
+                let (target, tap) = (File::from(target.try_clone_to_owned()?), tap.clone());
+                relays
+                    .outputs
+                    .push(thread::Builder::new().spawn(move || tap.copy(reader, target))?);
             }
         }
         Ok(relays)
     }
 }
 
-fn route(fd: BorrowedFd<'static>) -> io::Result<Route> {
+fn route(fd: BorrowedFd<'static>, is_tapped: bool) -> io::Result<Route> {
     let stat = rustix::fs::fstat(fd)?;
     let device = (rustix::fs::major(stat.st_rdev), rustix::fs::minor(stat.st_rdev));
     Ok(if fd.is_terminal() {
         Route::Direct(Stream::Terminal)
     } else if FileType::from_raw_mode(stat.st_mode).is_char_device() && device == DEV_NULL {
         Route::Direct(Stream::Null)
-    } else if rustix::fs::fstatfs(fd)?.f_type == PIPEFS_MAGIC {
+    } else if !is_tapped && rustix::fs::fstatfs(fd)?.f_type == PIPEFS_MAGIC {
         Route::Direct(Stream::Pipe(fd))
     } else {
         let (reader, writer) = io::pipe()?;
         Route::Relayed(reader, writer)
     })
-}
-
-/// `io::copy` would splice, which holds the pipe's lock while it waits and races other writers of
-/// the same file.
-pub(super) fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
-    let mut buffer = vec![0; 64 << 10];
-    loop {
-        match from.read(&mut buffer) {
-            Ok(0) => return Ok(()),
-            Ok(length) => to.write_all(&buffer[..length])?,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
 }
 
 /// Feeds the command from a file, and afterwards gives back what it did not read, so that

@@ -11,7 +11,7 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, Termios, Winsize};
 
 use super::prompt::DETOUR;
-use super::streams::copy;
+use super::tap::{Tap, for_each_chunk};
 
 pub struct Terminal {
     master: File,
@@ -57,7 +57,7 @@ fn owns_keyboard() -> bool {
 }
 
 impl Terminal {
-    pub fn attach(master: OwnedFd) -> io::Result<Self> {
+    pub fn attach(master: OwnedFd, tap: Tap) -> io::Result<Self> {
         let mut terminal = Self { master: master.into(), output: None, saved: None };
         // In a pipeline another program, such as a pager, shares the terminal and its settings.
         if owns_keyboard() && stdout().is_terminal() {
@@ -79,12 +79,14 @@ impl Terminal {
                 (File::from(stdin().try_clone_to_owned()?), Keys(terminal.master.try_clone()?));
             DETOUR.lock().unwrap_or_else(PoisonError::into_inner).is_relayed = true;
             // A terminal that is not raw turns Ctrl-D into an empty read; pass it on as typed.
-            thread::Builder::new()
-                .spawn(move || copy(&keyboard, &mut keys).and_then(|()| keys.write_all(b"\x04")))?;
+            thread::Builder::new().spawn(move || {
+                for_each_chunk(&keyboard, |typed| keys.write_all(typed))
+                    .and_then(|()| keys.write_all(b"\x04"))
+            })?;
         }
         let (master, screen) =
             (terminal.master.try_clone()?, File::from(users_terminal().try_clone_to_owned()?));
-        terminal.output = Some(thread::Builder::new().spawn(move || copy(master, screen))?);
+        terminal.output = Some(thread::Builder::new().spawn(move || tap.copy(master, screen))?);
         Ok(terminal)
     }
 

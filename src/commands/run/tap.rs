@@ -1,0 +1,56 @@
+//! What toolcell does with a command's output on its way to the user.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// Errors come last, and a refused read is inferred from them.
+const KEPT_BYTES: usize = 64 << 10;
+
+/// Shared by the threads that copy output.
+#[derive(Clone, Default)]
+pub struct Tap {
+    newest: Arc<Mutex<VecDeque<u8>>>,
+}
+
+impl Tap {
+    /// Copies until either side closes.
+    pub fn copy(&self, from: impl Read, mut to: impl Write) -> io::Result<()> {
+        let copied = for_each_chunk(from, |bytes| {
+            let kept = &bytes[bytes.len().saturating_sub(KEPT_BYTES)..];
+            let mut newest = self.newest.lock().unwrap_or_else(PoisonError::into_inner);
+            let excess = (newest.len() + kept.len()).saturating_sub(KEPT_BYTES);
+            newest.drain(..excess);
+            newest.extend(kept);
+            drop(newest);
+            to.write_all(bytes)
+        });
+        // A reader such as `head` has left. The command learns of it by SIGPIPE, as it would outside.
+        copied.or_else(
+            |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
+        )
+    }
+
+    /// The end of what has been copied.
+    pub fn newest(&self) -> String {
+        let mut newest = self.newest.lock().unwrap_or_else(PoisonError::into_inner);
+        String::from_utf8_lossy(newest.make_contiguous()).into_owned()
+    }
+}
+
+/// `io::copy` would splice, which holds the pipe's lock while it waits and races other writers of
+/// the same file.
+pub fn for_each_chunk(
+    mut from: impl Read,
+    mut take: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match from.read(&mut buffer) {
+            Ok(0) => return Ok(()),
+            Ok(length) => take(&buffer[..length])?,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
