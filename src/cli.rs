@@ -1,11 +1,13 @@
 //! The command line.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser};
+use serde::de::DeserializeOwned;
 use serde_json::json;
-use toolcell_executor::{CellOptions, Error, Given, LimitOptions, Mode, Writes};
+use toolcell_executor::{CellOptions, Error, Given, LimitOptions, Mode};
 
 /// Runs a coding agent's commands and file edits in a cell that the Linux kernel enforces.
 #[derive(Parser)]
@@ -36,6 +38,34 @@ pub enum Subcommand {
     Check(CheckArguments),
     /// Write a starting policy to .claude/settings.json, unless that exists
     Init(InitArguments),
+    /// Show or clear the package caches and home folders that cells have kept
+    Cache(CacheArguments),
+}
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct CacheArguments {
+    #[command(subcommand)]
+    pub action: Option<CacheAction>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Subcommand)]
+pub enum CacheAction {
+    /// Remove a project's caches
+    Clear {
+        /// The project's folder
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        workdir: PathBuf,
+        /// Every project
+        #[arg(long, conflicts_with = "workdir")]
+        all: bool,
+        /// Remove the kept home folder too
+        #[arg(long)]
+        home: bool,
+    },
 }
 
 #[derive(Args)]
@@ -98,6 +128,24 @@ pub struct RuleArguments {
     /// Add a deny rule, such as 'Read(.env)'
     #[arg(long, value_name = "RULE", help_heading = "Rules")]
     deny: Vec<String>,
+    /// Let commands connect to a host, such as crates.io, '*.example.com' or localhost:5000
+    #[arg(long, value_name = "HOST", value_delimiter = ',', help_heading = "Grants")]
+    allow_domain: Vec<String>,
+    /// Refuse a host, whatever allows it
+    #[arg(long, value_name = "HOST", value_delimiter = ',', help_heading = "Grants")]
+    deny_domain: Vec<String>,
+    /// Show a file or folder, read-only
+    #[arg(long, value_name = "PATH", help_heading = "Grants")]
+    allow_read: Vec<PathBuf>,
+    /// Show a folder, writable
+    #[arg(long, value_name = "PATH", help_heading = "Grants")]
+    allow_write: Vec<PathBuf>,
+    /// Let commands connect to a Unix socket of the host
+    #[arg(long, value_name = "PATH", help_heading = "Grants")]
+    allow_socket: Vec<PathBuf>,
+    /// Let commands use a device, or a folder of them such as /dev/dri
+    #[arg(long, value_name = "PATH", help_heading = "Grants")]
+    device: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -134,6 +182,27 @@ pub struct CellArguments {
     /// Set a variable in the cell, or with NAME alone pass it through
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
+    /// As --env, and redact the value from all output
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    secret: Vec<String>,
+    /// open allows every public host
+    #[arg(long, value_parser = ["filtered", "open"], default_value = "filtered", help_heading = "Grants")]
+    network: String,
+    /// Let commands reach a port on the host's loopback
+    #[arg(long, value_name = "PORT", value_delimiter = ',', help_heading = "Grants")]
+    host_port: Vec<u16>,
+    /// Let the host reach a port on the cell's loopback
+    #[arg(long, value_name = "PORT", value_delimiter = ',', help_heading = "Grants")]
+    publish_port: Vec<u16>,
+    /// Keep the cell's home folder for the next cell of this project
+    #[arg(long, help_heading = "Home")]
+    keep_home: bool,
+    /// project keeps downloads for the next cell, private does not, none hides the host's too
+    #[arg(long, value_parser = ["project", "private", "none"], default_value = "project", help_heading = "Home")]
+    caches: String,
+    /// Show none of your toolchains, and not your git identity
+    #[arg(long, help_heading = "Home")]
+    no_toolchains: bool,
     /// Memory in use, in MiB [default: half of the host's]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     memory_mb: Option<u64>,
@@ -153,11 +222,22 @@ pub struct CellArguments {
 
 impl RuleArguments {
     pub fn into_settings(self) -> Result<Vec<Given>, Error> {
-        let Self { settings, allow, ask, deny } = self;
-        let mut given = vec![Given::Inline(
-            "command line".into(),
-            json!({ "permissions": { "allow": allow, "ask": ask, "deny": deny } }),
-        )];
+        let Self { settings, allow, ask, deny, allow_domain, deny_domain, .. } = self;
+        let absolute = |paths: Vec<PathBuf>| -> Result<Vec<String>, Error> {
+            let absolute = paths.iter().map(|path| {
+                if path.starts_with("~") { Ok(path.clone()) } else { std::path::absolute(path) }
+            });
+            absolute.map(|path| Ok(path?.to_string_lossy().into())).collect()
+        };
+        let flags = json!({
+            "permissions": { "allow": allow, "ask": ask, "deny": deny },
+            "sandbox": {
+                "network": { "allowedDomains": allow_domain, "deniedDomains": deny_domain, "allowUnixSockets": absolute(self.allow_socket)? },
+                "filesystem": { "allowRead": absolute(self.allow_read)?, "allowWrite": absolute(self.allow_write)? },
+            },
+            "toolcell": { "devices": absolute(self.device)? },
+        });
+        let mut given = vec![Given::Inline("command line".into(), flags)];
         // The last one named ranks highest.
         for text in settings.into_iter().rev() {
             given.push(match text.trim_start().starts_with('{') {
@@ -191,26 +271,31 @@ impl PolicyArguments {
 
 impl CellArguments {
     pub fn into_options(self) -> Result<CellOptions, Error> {
-        let Self {
-            policy,
-            hooks_on_host,
-            writes,
-            accept_unenforced,
-            env,
-            memory_mb,
-            processes,
-            cpus,
-            file_mb,
-            tmp_mb,
-        } = self;
-        let mut options = policy.into_options()?;
-        (options.hooks_on_host, options.accept_unenforced) = (hooks_on_host, accept_unenforced);
-        options.writes = Some(if writes == "direct" { Writes::Direct } else { Writes::Brokered });
+        let Self { memory_mb, processes, cpus, file_mb, tmp_mb, .. } = self;
+        let mut options = self.policy.into_options()?;
+        (options.hooks_on_host, options.accept_unenforced) =
+            (self.hooks_on_host, self.accept_unenforced);
+        options.writes = Some(named("--writes", self.writes)?);
+        (options.network, options.caches) =
+            (named("--network", self.network)?, named("--caches", self.caches)?);
+        (options.host_ports, options.publish_ports) = (self.host_port, self.publish_port);
+        (options.keep_home, options.toolchains) = (self.keep_home, Some(!self.no_toolchains));
         options.limits = LimitOptions { memory_mb, processes, cpus, file_mb, tmp_mb };
-        options.env.extend(env.into_iter().filter_map(|entry| match entry.split_once('=') {
-            Some((name, value)) => Some((name.to_owned(), value.to_owned())),
-            None => std::env::var(&entry).ok().map(|value| (entry, value)),
-        }));
+        (options.env, options.secrets.0) = (variables(self.env), variables(self.secret));
         Ok(options)
     }
+}
+
+/// The value that has this name in the protocol.
+fn named<T: DeserializeOwned>(flag: &'static str, name: String) -> Result<T, Error> {
+    serde_json::from_value(name.into()).map_err(invalid(flag))
+}
+
+/// A name without a value takes the host's.
+fn variables(entries: Vec<String>) -> BTreeMap<String, String> {
+    let with_value = |entry: String| match entry.split_once('=') {
+        Some((name, value)) => Some((name.to_owned(), value.to_owned())),
+        None => std::env::var(&entry).ok().map(|value| (entry, value)),
+    };
+    entries.into_iter().filter_map(with_value).collect()
 }

@@ -30,6 +30,7 @@ fn main() -> ExitCode {
             });
         }
     };
+    toolcell_executor::raise_descriptor_limit();
     // One thread: the work happens in the cells, and a hop between threads costs more than a call's share.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
@@ -43,6 +44,7 @@ fn main() -> ExitCode {
             Subcommand::Run(arguments) => commands::run::run(*arguments).await,
             Subcommand::Explain(arguments) => commands::explain::run(arguments),
             Subcommand::Check(arguments) => Ok(commands::check::run(arguments)?),
+            Subcommand::Cache(arguments) => Ok(commands::cache::run(arguments)?),
             Subcommand::Init(arguments) => Ok(commands::init::run(arguments)?),
         }
     });
@@ -52,6 +54,6 @@ fn main() -> ExitCode {
 }
 
 fn fail(error: &dyn std::error::Error) -> ExitCode {
-    eprintln!("toolcell: {}", commands::printable(&error.to_string()));
+    commands::complain(error);
     ExitCode::from(CANNOT_START)
 }

@@ -6,6 +6,7 @@
 mod client;
 mod decision;
 mod measure;
+mod network;
 mod rules;
 
 use std::fs;
@@ -22,7 +23,8 @@ type Group = (&'static str, fn(&Path));
 
 fn main() {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let groups: [Group; 7] = [
+    let groups: [Group; 8] = [
+        ("network", network::run),
         ("tree", rules::on_a_large_tree),
         ("work", rules::on_real_work),
         ("decision", decision::run),
@@ -39,7 +41,11 @@ fn main() {
 /// The environment that every contender gets. Cargo's own would slow the bare command down.
 fn plain_command(program: &str) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().env("PATH", "/usr/bin:/bin").env("LANG", "C.UTF-8").stdin(Stdio::null());
+    // The user's own folders come last, so that cells find their toolchains and all else is alike.
+    let path = format!("/usr/bin:/bin:{}", std::env::var("PATH").unwrap_or_default());
+    command.env_clear().env("PATH", path).env("LANG", "C.UTF-8").stdin(Stdio::null());
+    command.env("HOME", std::env::var("HOME").unwrap_or_default());
+    command.env("TOOLCELL_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/store"));
     command
 }
 

@@ -120,20 +120,15 @@ pub fn on_real_work(dir: &Path) {
         let main = "fn main() { let map: std::collections::BTreeMap<_, _> = std::env::vars().collect(); println!(\"{map:?}\"); }";
         fs::write(package.join("src/main.rs"), main).unwrap();
     }
-    let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
-    let build = format!(
-        "PATH={}/bin:$PATH CARGO_HOME=$PWD/cargo-home cargo build -q --offline",
-        toolchain.display()
-    );
+    let build = "cargo build -q --offline";
     for (writes, target) in [("brokered", 1.15), ("direct", 1.1)] {
-        let mut options = options(writes);
-        options["settings"]["sandbox"] = json!({"filesystem": {"allowRead": [toolchain]}});
+        let options = options(writes);
         compare_work(
             &format!("A cargo build, {writes}"),
             dir,
             options,
             5,
-            ("rm -rf target", &build),
+            ("rm -rf target", build),
             target,
         );
     }

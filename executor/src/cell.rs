@@ -13,21 +13,24 @@ use toolcell_sandbox::{
     self as sandbox, Asker, Command, Exit, Process, StoppedCall, Streams, Unenforced,
 };
 
-use crate::bash::{OutputStore, Shell, quote};
+use crate::bash::{Shell, quote};
 use crate::call::Call;
 use crate::client::Client;
 use crate::environment::{self, Environment};
 use crate::error::Error;
 use crate::file_calls::FileMemory;
 use crate::gate::Admitted;
-use crate::hidden_tracked::Indexes;
+use crate::hidden_tracked::SeenIndexes;
+use crate::instance::Instance;
 use crate::jobs::{JobOutput, JobStatus, Jobs};
-use crate::layout::{Layout, real_workdir, view_of};
+use crate::layout::{real_workdir, view_of};
+use crate::network::Gateway;
 use crate::options::{CellOptions, Writes};
 use crate::questions::Approver;
 use crate::report::Report;
 use crate::result::ToolResult;
 use crate::rulebook::Rulebook;
+use crate::secrets::Redactor;
 use crate::tools::{Tool, ToolDefinition, tool_definitions};
 use crate::{limits, lock};
 
@@ -40,7 +43,7 @@ pub struct Cell {
     pub(crate) shell: Shell,
     pub(crate) files: FileMemory,
     pub(crate) jobs: Jobs,
-    indexes: Indexes,
+    pub(crate) indexes: SeenIndexes,
     /// Held for reading from the choice of a view until the work is where a freeze finds it, so
     /// that nothing slips into the writable view while plan mode begins.
     pub(crate) mode: RwLock<Mode>,
@@ -49,15 +52,23 @@ pub struct Cell {
     pub(crate) env: Environment,
     unenforced: Vec<&'static str>,
     warnings: Vec<String>,
-    /// What the next result must tell the model.
-    notes: Mutex<Vec<String>>,
+    notes: Notes,
+    gateway: Arc<Gateway>,
+    pub(crate) redactor: Redactor,
 }
 
-/// The part of a cell that is lost if its processes are killed.
-pub(crate) struct Instance {
-    pub sandbox: sandbox::Cell,
-    pub outputs: Arc<OutputStore>,
-    workdir_identity: Option<(u64, u64)>,
+/// What the next result must tell the model.
+#[derive(Clone, Default)]
+pub(crate) struct Notes(Arc<Mutex<Vec<String>>>);
+
+impl Notes {
+    /// Bounded, since a process in the background can cause any number.
+    pub fn add(&self, note: String) {
+        let mut notes = lock(&self.0);
+        if notes.len() < 20 && !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
 }
 
 /// What a change of mode did to running commands.
@@ -76,25 +87,27 @@ pub struct ModeChange {
     pub ended_processes: Vec<String>,
 }
 
-fn identity_of(path: &Path) -> Option<(u64, u64)> {
-    rustix::fs::lstat(path).ok().map(|stat| (stat.st_dev, stat.st_ino))
-}
-
-impl Instance {
-    async fn open(layout: &Layout) -> Result<Arc<Self>, Error> {
-        let workdir_identity = identity_of(&layout.workdir);
-        let sandbox = sandbox::Cell::open(&layout.spec).await?;
-        let outputs = Arc::new(OutputStore::new(sandbox.output_dir().try_clone_to_owned()?));
-        Ok(Arc::new(Self { sandbox, outputs, workdir_identity }))
-    }
-}
-
 impl Cell {
     /// Builds a cell. If any layer cannot be set up, this fails and nothing has run.
     pub async fn open(options: CellOptions, client: impl Client) -> Result<Self, Error> {
         options.check_supported()?;
         let mut rules = Rulebook::load(&options)?;
-        let instance = match Instance::open(&rules.layout).await {
+        let (bash, client, notes) = (environment::find_bash(), Arc::new(client), Notes::default());
+        let mut env = environment::base(&rules, &options, &bash)?;
+        let redactor = Redactor::new(&environment::secrets(&rules, &options))?;
+        let approver = Arc::new(Approver {
+            client: client.clone(),
+            patience: options.approval_patience(),
+            remembered: Mutex::default(),
+            local_file: rules.policy.local_settings_file(),
+            notes: notes.clone(),
+            redactor: redactor.clone(),
+        });
+        let gateway = Gateway::new(&rules, &options, Arc::clone(&approver), notes.clone())?;
+        gateway.add_files(&mut rules.layout.spec);
+        gateway.direct_clients(&mut env);
+        rules.layout.use_store(&options)?;
+        let instance = match Instance::open(&rules.layout, &gateway).await {
             Err(Error::Sandbox(sandbox::Error::Setup(cause)))
                 if cause.step == sandbox::Step::Broker =>
             {
@@ -104,34 +117,21 @@ impl Cell {
                     return Err(rules.without_listener(cause));
                 }
                 rules.layout.spec.gates_exec = false;
-                Instance::open(&rules.layout).await?
+                Instance::open(&rules.layout, &gateway).await?
             }
             instance => instance?,
         };
-        let (Rulebook { layout, policy, .. }, bash) = (&rules, environment::find_bash());
-        let mut env =
-            environment::base(&layout.spec.home, &bash, policy.env().iter().chain(&options.env))?;
-        env.retain(|name, _| {
-            !policy.withheld_env().iter().any(|withheld| name == withheld.as_str())
-        });
-        if layout.spec.covers.is_some() {
-            environment::add_git_settings(&mut env);
-        }
-        let client = Arc::new(client);
+        let warnings = [rules.warnings(), instance.sandbox.warnings().into()].concat();
         let unenforced = instance.sandbox.unenforced().iter().map(|gap| match gap {
             Unenforced::UnixSocketsInGrants => "unix_sockets_in_workdir",
             Unenforced::PrivateSystemFiles => "private_system_files",
         });
         Ok(Self {
-            shell: Shell::new(bash, layout.workdir.clone(), environment::unattended(&env)),
+            shell: Shell::new(bash, rules.layout.workdir.clone(), environment::unattended(&env)),
             files: FileMemory::default(),
-            indexes: Indexes::of(&rules),
-            jobs: Jobs::new(client.clone()),
-            approver: Arc::new(Approver {
-                client,
-                patience: options.approval_patience(),
-                remembered: Mutex::default(),
-            }),
+            indexes: SeenIndexes::default(),
+            jobs: Jobs::new(client, redactor.clone()),
+            approver,
             hooks_on_host: options.hooks_on_host,
             session_id: crate::random_id(),
             mode: RwLock::new(rules.first_mode),
@@ -139,8 +139,10 @@ impl Cell {
             unenforced: unenforced.chain(rules.unenforced()).collect(),
             instance: tokio::sync::Mutex::new(instance),
             env,
-            warnings: rules.warnings(),
-            notes: Mutex::default(),
+            warnings,
+            notes,
+            gateway,
+            redactor,
             rules,
         })
     }
@@ -187,9 +189,8 @@ impl Cell {
                 let asker = self.asker_for(&call.name, &admitted, over.clone()).await;
                 let Admitted { tool, input, file, .. } = admitted;
                 // A job's processes may go on asking.
-                let _over =
-                    (!matches!(&tool, Tool::Bash(bash) if bash.run_in_background == Some(true)))
-                        .then(|| over.drop_guard());
+                let _over = (!matches!(&tool, Tool::Bash(bash) if bash.starts_job()))
+                    .then(|| over.drop_guard());
                 let mut result = match (tool, file) {
                     (Tool::Bash(input), _) => self.call_bash(&input, &call, &asker).await?,
                     (Tool::File(tool), Some(file)) => {
@@ -203,6 +204,9 @@ impl Cell {
             Err(refusal) => refusal,
         };
         notes.into_iter().chain(self.take_notes()).for_each(|note| result.add_note(&note));
+        if self.redactor.is_active() {
+            self.redactor.clean_result(&mut result);
+        }
         Ok(result)
     }
 
@@ -219,7 +223,7 @@ impl Cell {
         let admitted = self
             .admit(&call, &mut Vec::new())
             .await?
-            .map_err(|refusal| Error::Refused(refusal.text()))?;
+            .map_err(|refusal| Error::Refused(self.redactor.redact(&refusal.text()).into()))?;
         let asker = self.asker_for("Bash", &admitted, self.closed.clone()).await;
         if let (Tool::Bash(rewritten), true) = (admitted.tool, *admitted.input != call.input) {
             argv = vec![self.shell.bash().into(), "-c".into(), rewritten.command.into()];
@@ -240,6 +244,12 @@ impl Cell {
     pub async fn infer_refused_reads(&self, output: &str, report: &mut Report) {
         let instance = Arc::clone(&*self.instance.lock().await);
         self.infer_reads(&instance, &[output], &[self.workdir()], &mut report.denials);
+        self.redactor.clean_report(&mut report.denials, &mut []);
+    }
+
+    /// For the output of a command of [`Cell::spawn`], which does not pass through the cell's results.
+    pub fn redactor(&self) -> &Redactor {
+        &self.redactor
     }
 
     /// How writes reach the working directories.
@@ -258,7 +268,8 @@ impl Cell {
 
     /// What toolcell has to say that no result has carried yet.
     pub fn take_notes(&self) -> Vec<String> {
-        std::mem::take(&mut *lock(&self.notes))
+        let notes = std::mem::take(&mut *lock(&self.notes.0));
+        notes.iter().map(|note| self.redactor.redact(note).into()).collect()
     }
 
     pub(crate) async fn start(
@@ -268,10 +279,10 @@ impl Cell {
         asker: Option<&Asker>,
     ) -> Result<(Arc<Instance>, Process), Error> {
         let mode = self.mode.read().await;
-        if *mode != Mode::Plan {
-            self.indexes.prepare().await;
-        }
         let mut instance = self.instance().await?;
+        if *mode != Mode::Plan {
+            self.prepare_indexes(&instance).await;
+        }
         let mut started = instance.sandbox.spawn(view_of(*mode), command, streams, asker).await;
         if matches!(started, Err(sandbox::Error::Gone)) {
             // The cell died unnoticed, and the command has not run.
@@ -287,12 +298,11 @@ impl Cell {
         if self.closed.is_cancelled() {
             return Err(Error::Closed);
         }
-        // The mount holds on to the old folder, so work would go on where nobody sees it.
-        let is_replaced = identity_of(self.workdir()) != instance.workdir_identity;
+        let is_replaced = instance.has_lost(self.workdir());
         if is_replaced || !instance.sandbox.is_alive() {
-            instance.sandbox.close().await;
+            instance.close().await;
             real_workdir(self.workdir())?;
-            *instance = Instance::open(&self.rules.layout).await?;
+            *instance = Instance::open(&self.rules.layout, &self.gateway).await?;
             let cause = if is_replaced {
                 "The working directory was replaced"
             } else {
@@ -311,7 +321,7 @@ impl Cell {
     }
 
     pub(crate) fn note(&self, note: impl Into<String>) {
-        lock(&self.notes).push(note.into());
+        self.notes.add(note.into());
     }
 
     /// Changes the mode. When this returns from entering plan mode, nothing that was started
@@ -322,6 +332,7 @@ impl Cell {
         let instance = self.instance().await?;
         let mut change = ModeChange { mode: new_mode, ..ModeChange::default() };
         *mode = new_mode;
+        self.gateway.follow_mode(new_mode);
         if new_mode != Mode::Plan {
             // A cell that has died has nothing to thaw.
             let _ = instance.sandbox.thaw().await;
@@ -340,7 +351,7 @@ impl Cell {
                     .filter(|job| job.running)
                     .map(|job| job.job_id)
                     .collect();
-                instance.sandbox.close().await;
+                instance.close().await;
             }
         }
         Ok(change)
@@ -384,6 +395,11 @@ impl Cell {
         self.jobs.get(job_id)?.input(text.as_bytes(), close).await
     }
 
+    /// Changes the size of a job's terminal.
+    pub fn job_resize(&self, job_id: &str, rows: u16, columns: u16) -> Result<(), Error> {
+        self.jobs.get(job_id)?.resize(rows, columns)
+    }
+
     /// Ends a job and all that it started, and waits for that.
     pub async fn job_stop(&self, job_id: &str) -> Result<JobStatus, Error> {
         Ok(self.jobs.get(job_id)?.stop().await)
@@ -397,6 +413,6 @@ impl Cell {
     /// Ends every process of the cell, and waits until they are gone.
     pub async fn close(&self) {
         self.closed.cancel();
-        self.instance.lock().await.sandbox.close().await;
+        self.instance.lock().await.close().await;
     }
 }

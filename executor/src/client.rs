@@ -34,9 +34,9 @@ pub struct PermissionRequest {
     pub name: String,
     /// Its input.
     pub input: Value,
-    /// `call` before the call runs; `write` or `exec` for a process that waits in the middle of it.
+    /// `call` before the call runs; `write`, `exec` or `connect` for a process that waits in the middle of it.
     pub action: crate::Action,
-    /// The tool, or the path or command that the process waits with.
+    /// The tool, or the path, command or host that the process waits with.
     pub target: String,
     /// Why it needs approval.
     pub reason: String,

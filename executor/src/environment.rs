@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Error;
 use crate::layout::is_system;
+use crate::options::CellOptions;
+use crate::rulebook::Rulebook;
 
 pub(crate) type Environment = BTreeMap<OsString, OsString>;
 
@@ -20,18 +22,34 @@ const MAX_VARIABLE: usize = 128 << 10;
 const UNATTENDED: [(&str, &str); 4] =
     [("PAGER", "cat"), ("GIT_PAGER", "cat"), ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0")];
 
-pub(crate) fn base<'a>(
-    home: &Path,
+/// The host's values of these variables, as far as it has them.
+fn passed(names: &[String]) -> impl Iterator<Item = (String, String)> {
+    names.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)))
+}
+
+pub(crate) fn secrets(rules: &Rulebook, options: &CellOptions) -> BTreeMap<String, String> {
+    passed(&rules.policy.openings().secret_env).chain(options.secrets.0.clone()).collect()
+}
+
+pub(crate) fn base(
+    rules: &Rulebook,
+    options: &CellOptions,
     bash: &Path,
-    given: impl Iterator<Item = (&'a String, &'a String)>,
 ) -> Result<Environment, Error> {
+    let (policy, spec) = (&rules.policy, &rules.layout.spec);
     let is_passed = |name: &str| PASSED.contains(&name) || name.starts_with("LC_");
     let mut env: Environment =
         std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)).collect();
     env.insert("PATH".into(), std::env::join_paths(search_path()).unwrap_or_default());
-    env.insert("HOME".into(), home.into());
+    env.insert("HOME".into(), (&spec.home).into());
     env.insert("SHELL".into(), bash.into());
-    for (name, value) in given {
+    // Its cache is on another file system than the project, which it would otherwise warn of.
+    env.insert("UV_LINK_MODE".into(), "copy".into());
+    env.extend(rules.toolchain_env.clone());
+    let given = passed(&policy.openings().passed_env)
+        .chain(policy.env().clone())
+        .chain(options.env.clone());
+    for (name, value) in given.chain(secrets(rules, options)) {
         let cause = if name.is_empty() || name.contains(['=', '\0']) {
             "is not a valid name"
         } else if value.contains('\0') {
@@ -43,6 +61,10 @@ pub(crate) fn base<'a>(
             continue;
         };
         return Err(Error::InvalidOption { name: "env", cause: format!("{name:?} {cause}") });
+    }
+    env.retain(|name, _| !policy.withheld_env().iter().any(|withheld| name == withheld.as_str()));
+    if spec.covers.is_some() {
+        add_git_settings(&mut env);
     }
     Ok(env)
 }
@@ -56,7 +78,7 @@ pub(crate) fn unattended(base: &Environment) -> Environment {
 }
 
 /// The host's `PATH`, so that the same program wins inside, with the standard folders made sure of.
-fn search_path() -> Vec<PathBuf> {
+pub(crate) fn search_path() -> Vec<PathBuf> {
     let host = std::env::var_os("PATH").unwrap_or_default();
     let mut dirs: Vec<PathBuf> =
         std::env::split_paths(&host).filter(|dir| dir.is_absolute()).collect();
@@ -78,7 +100,7 @@ pub(crate) fn find_bash() -> PathBuf {
 }
 
 /// Has git take a stand-in for the file that it hides, and pass over the untracked ones.
-pub(crate) fn add_git_settings(env: &mut Environment) {
+fn add_git_settings(env: &mut Environment) {
     let given = env
         .get(&OsString::from("GIT_CONFIG_COUNT"))
         .and_then(|count| count.to_str()?.parse::<u16>().ok());

@@ -56,6 +56,19 @@ pub enum Error {
         /// What failed.
         cause: toolcell_sandbox::SetupError,
     },
+    /// A port of the host cannot be listened on.
+    #[error(
+        "cannot publish port {port}: {cause}; stop what uses it on the host, or choose another"
+    )]
+    Port {
+        /// The port.
+        port: u16,
+        /// What the kernel answered.
+        cause: io::Error,
+    },
+    /// A job has no terminal to resize.
+    #[error("job {0:?} has no terminal; start it with pty")]
+    NoTerminal(String),
     /// The cell has been closed.
     #[error("the cell is closed")]
     Closed,
@@ -92,6 +105,8 @@ impl Error {
                 "setup_failed"
             }
             Self::Sandbox(_) => "cell_failed",
+            Self::Port { .. } => "port_unavailable",
+            Self::NoTerminal(_) => "invalid_params",
             Self::Closed => "unknown_cell",
             Self::UnknownJob(_) => "unknown_job",
             Self::JobInput { .. } => "job_input",

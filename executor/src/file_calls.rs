@@ -37,6 +37,11 @@ impl Cell {
         call: &Call,
         asker: Asker,
     ) -> Result<ToolResult, Error> {
+        if let Some(marker) = tool.new_texts().find_map(|text| self.redactor.marker_in(text)) {
+            return Ok(ToolResult::failure(format!(
+                "{marker} stands for a secret that you were not shown, and writing it would destroy the real value. Edit around it, or use its variable in Bash."
+            )));
+        }
         let writes = tool.writes();
         let _turn = if writes { Some(self.files.turn.lock().await) } else { None };
         // A write holds the mode to its end, so plan mode begins before it or after it.

@@ -9,13 +9,13 @@ use toolcell_sandbox::Asker;
 
 use crate::call::Call;
 use crate::cell::Cell;
-use crate::client::{PermissionRequest, Remember};
+use crate::client::PermissionRequest;
 use crate::error::Error;
 use crate::hooks::Heard;
+use crate::lock;
 use crate::questions::{Approved, Running};
 use crate::result::{Action, Denial, ToolResult};
 use crate::tools::Tool;
-use crate::{files, lock};
 
 /// A call that may run.
 pub(crate) struct Admitted<'a> {
@@ -36,6 +36,8 @@ impl Cell {
             decision.verdict = Verdict::Allow;
             decision.reason.push_str(", and the user has approved it for this cell");
         }
+        self.redactor.clean(&mut decision.reason);
+        decision.suggested_rule.take_if(|rule| self.redactor.redact(rule) != rule.as_str());
         Ok(decision)
     }
 
@@ -129,7 +131,12 @@ impl Cell {
     ) -> Asker {
         let may_ask = self.approver.patience.is_some() && self.mode().await != Mode::DontAsk;
         let call = may_ask.then(|| (name.into(), admitted.input.clone().into_owned()));
-        self.approver.asker(Running { call, approved: admitted.approved.clone(), over })
+        self.approver.asker(Running {
+            call,
+            approved: admitted.approved.clone(),
+            over,
+            hosts: Default::default(),
+        })
     }
 
     /// A hook can always tighten a decision, but can allow only what merely lacked an allow rule.
@@ -168,24 +175,10 @@ impl Cell {
             source: decision.source.clone(),
             suggested_rule: decision.suggested_rule.clone(),
         };
-        let remember = tokio::select! {
-            () = call.cancel.cancelled() => return Err(", and the call was cancelled before anyone answered".into()),
-            answer = self.approver.ask(request, Approved::of(decision, input)) => answer?,
-        };
-        if remember == Some(Remember::Local) {
-            let file = self.rules.policy.local_settings_file();
-            let saved = match &decision.suggested_rule {
-                Some(rule) => files::save_allow_rule(&file, rule),
-                None => Err("no allow rule can lift this question".into()),
-            };
-            if let Err(cause) = saved {
-                self.note(format!(
-                    "The approval holds for this cell, but was not saved to {}: {cause}.",
-                    file.display()
-                ));
-            }
+        tokio::select! {
+            () = call.cancel.cancelled() => Err(", and the call was cancelled before anyone answered".into()),
+            answer = self.approver.ask(request, Approved::of(decision, input)) => answer,
         }
-        Ok(())
     }
 }
 

@@ -26,7 +26,6 @@ const MTIME: usize = 8;
 const MODE: usize = 24;
 const SIZE: usize = 36;
 const HASH: usize = 40;
-const SUBMODULE_MODE: u32 = 0o160_000;
 
 pub(crate) struct Index {
     path: PathBuf,
@@ -82,37 +81,41 @@ impl Index {
         looks
     }
 
-    pub fn submodules(&self) -> Vec<PathBuf> {
-        let mut names = Vec::new();
+    /// Makes the recorded time of each hidden file older than the index, and gives it back a size that
+    /// git has blanked for being as new. Both are only a cache: the host's git finds that the time
+    /// differs, reads the file, and records it anew.
+    pub fn backdate(mut self, size_if_hidden: impl Fn(&Path) -> Option<u64>) -> io::Result<()> {
+        let (written, empty_file) = (self.metadata.mtime() as u32, self.hash(b"blob 0\0"));
+        let mut fields = Vec::new();
         self.entries(|name, entry| {
-            names.extend((self.field(entry, MODE) == SUBMODULE_MODE).then(|| name.into()));
+            let time = self.field(entry, MTIME);
+            let is_blanked = time != 0
+                && self.field(entry, SIZE) == 0
+                && !self.bytes[entry + HASH..].starts_with(&empty_file);
+            if let Some(size) =
+                (time >= written || is_blanked).then(|| size_if_hidden(name)).flatten()
+            {
+                fields.push((entry + MTIME, time.min(written).saturating_sub(2)));
+                fields.extend(is_blanked.then_some((entry + SIZE, size.max(1) as u32)));
+            }
         });
-        names
-    }
-
-    /// Makes the recorded time of each hidden file older than the index. That time is only a cache:
-    /// the host's git finds that it differs, reads the file, and records it anew.
-    pub fn backdate(mut self, is_hidden: impl Fn(&Path) -> bool) -> io::Result<()> {
-        let written = self.metadata.mtime() as u32;
-        let mut too_new = Vec::new();
-        self.entries(|name, entry| {
-            too_new
-                .extend((self.field(entry, MTIME) >= written && is_hidden(name)).then_some(entry));
-        });
-        if too_new.is_empty() {
+        if fields.is_empty() {
             return Ok(());
         }
-        for entry in too_new {
-            self.bytes[entry + MTIME..][..4]
-                .copy_from_slice(&written.saturating_sub(2).to_be_bytes());
+        for (offset, value) in fields {
+            self.bytes[offset..][..4].copy_from_slice(&value.to_be_bytes());
         }
-        let content_length = self.bytes.len() - self.hash_length;
-        let (content, checksum) = self.bytes.split_at_mut(content_length);
-        match checksum.len() {
-            20 => checksum.copy_from_slice(&Sha1::digest(content)),
-            _ => checksum.copy_from_slice(&Sha256::digest(content)),
-        }
+        self.bytes.truncate(self.bytes.len() - self.hash_length);
+        self.bytes.extend(self.hash(&self.bytes));
         self.store()
+    }
+
+    fn hash(&self, bytes: &[u8]) -> Vec<u8> {
+        if self.hash_length == 20 {
+            Sha1::digest(bytes).to_vec()
+        } else {
+            Sha256::digest(bytes).to_vec()
+        }
     }
 
     /// Under git's own lock, and with the old time, by which git judges the other entries.

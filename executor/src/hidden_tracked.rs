@@ -1,85 +1,55 @@
 //! Keeps git from reading a hidden file that was written in the same second as the index, as each
 //! file of a fresh clone is.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use toolcell_policy::{Walls, normalize};
-
+use crate::cell::Cell;
 use crate::git_index::{Index, Stamp, stamp};
+use crate::instance::Instance;
 use crate::lock;
-use crate::repository::Repository;
-use crate::rulebook::Rulebook;
+use crate::repository::work_tree_of;
 
-/// A work tree, and where its index is.
-#[derive(Clone)]
-struct Tree {
-    root: PathBuf,
-    index: PathBuf,
-    /// The folder with all of its submodules' indexes.
-    history: PathBuf,
-}
-
-/// The repositories of a cell that has hidden files, each with its index as it was last seen.
+/// Each index as it was last seen.
 #[derive(Default)]
-pub(crate) struct Indexes {
-    walls: Arc<Walls>,
-    trees: Vec<(Tree, Mutex<Option<Stamp>>)>,
-}
+pub(crate) struct SeenIndexes(Mutex<HashMap<PathBuf, Stamp>>);
 
-impl Indexes {
-    pub fn of(rules: &Rulebook) -> Self {
-        if rules.layout.spec.covers.is_none() {
-            return Self::default();
-        }
-        let tree_at = |root: &PathBuf| {
-            let history = Repository::at(root).elsewhere.unwrap_or_else(|| root.join(".git"));
-            let index = Repository::index_of(root).filter(|index| index.starts_with(&history))?;
-            Some((Tree { root: root.clone(), index, history }, Mutex::default()))
-        };
-        Self {
-            walls: Arc::new(rules.policy.walls().clone()),
-            trees: rules.policy.working_dirs().iter().filter_map(tree_at).collect(),
-        }
-    }
-
-    /// Call it before a command that may write. It costs one `stat` unless an index has changed.
-    pub async fn prepare(&self) {
-        for (tree, seen) in &self.trees {
-            let now = tree.index.symlink_metadata().ok().as_ref().map(stamp);
-            if *lock(seen) != now {
-                let (tree, walls) = (tree.clone(), Arc::clone(&self.walls));
-                // If the host's git holds the lock, the next command tries again.
-                if let Ok(true) =
-                    tokio::task::spawn_blocking(move || tree.backdate_with_submodules(&walls)).await
-                {
-                    *lock(seen) = now;
-                }
+impl Cell {
+    /// Call it before a command that may write. Unless an index has changed, it costs one `stat` for
+    /// each repository that has a hidden file.
+    pub(crate) async fn prepare_indexes(&self, instance: &Instance) {
+        let (spec, walls) = (&self.rules.layout.spec, self.rules.policy.walls());
+        for (path, hidden_file) in instance.sandbox.records().await {
+            let Ok(now) = path.symlink_metadata().as_ref().map(stamp) else { continue };
+            // Commands write the pointers that led here, so do only what a command could.
+            let may_change = || {
+                spec.grant_of(&path).is_some_and(|grant| grant.writable)
+                    && walls.rule_on_write(&path, false).is_none()
+            };
+            if lock(&self.indexes.0).get(&path) == Some(&now) || !may_change() {
+                continue;
+            }
+            let (index, walls) = (path.clone(), walls.clone());
+            let backdate = move || {
+                let Some((index, root)) = Index::read(&index).zip(work_tree_of(&hidden_file))
+                else {
+                    return Ok(());
+                };
+                index.backdate(|name: &Path| {
+                    let file = root.join(name);
+                    walls.deny_on_read(&file, false)?;
+                    Some(
+                        crate::files::open_exactly(&file, rustix::fs::OFlags::PATH)
+                            .and_then(|file| file.metadata())
+                            .map_or(0, |file| file.len()),
+                    )
+                })
+            };
+            // If the host's git holds the lock, the next command tries again.
+            if let Ok(Ok(())) = tokio::task::spawn_blocking(backdate).await {
+                lock(&self.indexes.0).insert(path, now);
             }
         }
-    }
-}
-
-impl Tree {
-    /// Returns whether all is done.
-    fn backdate_with_submodules(self, walls: &Walls) -> bool {
-        let (mut seen, mut is_done) = (HashSet::from([self.index.clone()]), true);
-        let mut pending = vec![(self.root.clone(), self.index)];
-        while let Some((root, path)) = pending.pop() {
-            let may_change = walls.rule_on_write(&path, false).is_none();
-            let Some(index) = Index::read(&path).filter(|_| may_change) else { continue };
-            pending.extend(index.submodules().into_iter().filter_map(|name| {
-                let root =
-                    Some(normalize(&root.join(name))).filter(|dir| dir.starts_with(&root))?;
-                // Commands write these pointers, which must not lead toolcell to another repository.
-                let path =
-                    Repository::index_of(&root).filter(|path| path.starts_with(&self.history))?;
-                seen.insert(path.clone()).then_some((root, path))
-            }));
-            let is_hidden = |name: &Path| walls.deny_on_read(&root.join(name), false).is_some();
-            is_done &= index.backdate(is_hidden).is_ok();
-        }
-        is_done
     }
 }

@@ -1,7 +1,8 @@
 //! Commands that run in the background.
 
 use std::collections::VecDeque;
-use std::io::PipeWriter;
+use std::io::{self, PipeWriter};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -13,12 +14,13 @@ use tokio_util::sync::CancellationToken;
 use toolcell_sandbox::{CallId, Process};
 
 use crate::bash::{self, OutputFile, pump, whole_characters};
-use crate::cell::Instance;
 use crate::client::Client;
 use crate::error::Error;
+use crate::instance::Instance;
 use crate::limits::LimitName;
 use crate::lock;
 use crate::result::{Change, Denial};
+use crate::secrets::Redactor;
 
 /// The newest output of a job that is kept in memory.
 const KEPT_BYTES: usize = 1 << 20;
@@ -78,29 +80,56 @@ pub(crate) struct Job {
     pub instance: Weak<Instance>,
     progress: watch::Sender<Progress>,
     stdin: tokio::sync::Mutex<Option<Sender>>,
+    has_terminal: bool,
+    /// Its master side, until nothing can use it any more.
+    terminal: Mutex<Option<OwnedFd>>,
+    redactor: Redactor,
+}
+
+/// Our ends of a job's standard streams.
+pub(crate) struct Wires {
+    input: Sender,
+    output: Receiver,
+    terminal: Option<OwnedFd>,
+}
+
+impl Wires {
+    pub fn to_pipes(input: PipeWriter, output: Receiver) -> io::Result<Self> {
+        Ok(Self { input: Sender::from_owned_fd(input.into())?, output, terminal: None })
+    }
+
+    pub fn to_terminal(master: OwnedFd) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&master, true)?;
+        Ok(Self {
+            input: Sender::from_owned_fd_unchecked(master.try_clone()?)?,
+            output: Receiver::from_owned_fd_unchecked(master.try_clone()?)?,
+            terminal: Some(master),
+        })
+    }
 }
 
 pub(crate) struct Jobs {
     client: Arc<dyn Client>,
+    redactor: Redactor,
     /// The jobs that are kept, and the number ever started.
     all: Mutex<(Vec<Arc<Job>>, u64)>,
 }
 
 impl Jobs {
-    pub fn new(client: Arc<dyn Client>) -> Self {
-        Self { client, all: Mutex::default() }
+    pub fn new(client: Arc<dyn Client>, redactor: Redactor) -> Self {
+        Self { client, redactor, all: Mutex::default() }
     }
 
-    /// Makes a job of a command that has just started on these pipes.
+    /// Makes a job of a command that has just started on these wires.
     pub fn adopt(
         &self,
         script: &str,
         instance: Arc<Instance>,
         process: Process,
-        (stdin, output): (PipeWriter, Receiver),
+        Wires { input, output, terminal }: Wires,
         timeout: Option<Duration>,
-    ) -> Result<JobStatus, Error> {
-        let stdin = Sender::from_owned_fd(stdin.into())?;
+    ) -> JobStatus {
+        let script = self.redactor.redact(script);
         let file = instance.outputs.create();
         let (jobs, started) = &mut *lock(&self.all);
         *started += 1;
@@ -122,7 +151,10 @@ impl Jobs {
                 newest: VecDeque::new(),
                 total: 0,
             }),
-            stdin: tokio::sync::Mutex::new(Some(stdin)),
+            stdin: tokio::sync::Mutex::new(Some(input)),
+            has_terminal: terminal.is_some(),
+            terminal: Mutex::new(terminal),
+            redactor: self.redactor.clone(),
         });
         let finished = jobs.iter().filter(|job| !job.is_running()).count();
         jobs.extract_if(.., |job| !job.is_running())
@@ -130,7 +162,7 @@ impl Jobs {
             .for_each(drop);
         jobs.push(Arc::clone(&job));
         tokio::spawn(job.run(process, output, file, timeout, Arc::clone(&self.client)));
-        Ok(status)
+        status
     }
 
     pub fn get(&self, id: &str) -> Result<Arc<Job>, Error> {
@@ -186,6 +218,7 @@ impl Job {
         // What the shell left running still counts as the job.
         self.record(&output, &mut file, &never).await;
         self.stdin.lock().await.take();
+        lock(&self.terminal).take();
     }
 
     async fn record(
@@ -194,7 +227,8 @@ impl Job {
         file: &mut Option<OutputFile>,
         until: &CancellationToken,
     ) {
-        let mut pump = pump(output, until);
+        let mut pump = pump(output, until, &self.redactor);
+        pump.is_terminal = self.has_terminal;
         while let Some(bytes) = pump.next().await {
             file.iter_mut().for_each(|file| file.append(&bytes));
             self.progress.send_modify(|progress| {
@@ -233,6 +267,11 @@ impl Job {
 
     pub async fn input(&self, bytes: &[u8], close: bool) -> Result<(), Error> {
         let mut stdin = self.stdin.lock().await;
+        // A terminal cannot be closed on one side; Ctrl-D is what its users press.
+        let (bytes, close) = match close && self.has_terminal {
+            true => (&[bytes, b"\x04"].concat()[..], false),
+            false => (bytes, close),
+        };
         let mut written = 0;
         while written < bytes.len() {
             let closed = Error::JobInput { written, cause: "its standard input is closed" };
@@ -248,6 +287,18 @@ impl Job {
             *stdin = None;
         }
         Ok(())
+    }
+
+    pub fn resize(&self, rows: u16, columns: u16) -> Result<(), Error> {
+        let size =
+            rustix::termios::Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        match &*lock(&self.terminal) {
+            Some(terminal) => {
+                Ok(rustix::termios::tcsetwinsize(terminal, size).map_err(io::Error::from)?)
+            }
+            None if self.has_terminal => Ok(()),
+            None => Err(Error::NoTerminal(self.id.clone())),
+        }
     }
 
     pub async fn stop(&self) -> JobStatus {

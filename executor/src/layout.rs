@@ -170,7 +170,7 @@ fn private_home(grants: &[Grant]) -> PathBuf {
     host_home().filter(is_free).unwrap_or_else(|| SPARE_HOME.into())
 }
 
-fn is_reserved(path: &Path) -> bool {
+pub(crate) fn is_reserved(path: &Path) -> bool {
     RESERVED_DIRS.iter().any(|dir| path.starts_with(dir) || Path::new(dir).starts_with(path))
 }
 

@@ -32,17 +32,23 @@ mod gate;
 mod git_index;
 mod hidden_tracked;
 mod hooks;
+mod instance;
 mod jobs;
 mod judge;
 mod layout;
 mod limits;
 mod locate;
+mod network;
+mod openings;
 mod options;
 mod questions;
 mod report;
 mod repository;
 mod result;
 mod rulebook;
+mod secrets;
+mod store;
+mod toolchains;
 mod tools;
 
 pub use call::{Call, OutputChunk};
@@ -51,12 +57,16 @@ pub use client::{Approval, Client, NoClient, PendingApproval, PermissionRequest,
 pub use error::Error;
 pub use jobs::{JobOutput, JobStatus};
 pub use limits::{LimitName, LimitOptions};
-pub use options::{CellOptions, Isolation, Network, Writes};
+pub use options::{Caches, CellOptions, Isolation, Network, Secrets, Writes};
 pub use report::Report;
 pub use result::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
 pub use rulebook::{Rulebook, locations};
+pub use secrets::{RedactingStream, Redactor};
+pub use store::{Store, StoredProject};
 pub use toolcell_policy::{Decision, Given, Mode, Problem, SettingSource, Verdict, check_file};
-pub use toolcell_sandbox::{Exit, Process, SpawnError, Status, Stream, Streams};
+pub use toolcell_sandbox::{
+    Exit, Process, SpawnError, Status, Stream, Streams, raise_descriptor_limit,
+};
 pub use tools::{ToolDefinition, tool_definitions};
 
 /// Becomes a cell, and never returns, if this process was started to be one.

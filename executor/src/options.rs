@@ -50,6 +50,17 @@ pub struct CellOptions {
     /// Variables to set in the cell.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// Variables to set, whose values are redacted from all that the cell reports.
+    #[serde(default)]
+    pub secrets: Secrets,
+    /// Whether the user's toolchains are shown. Default: true.
+    pub toolchains: Option<bool>,
+    /// What becomes of package caches.
+    #[serde(default)]
+    pub caches: Caches,
+    /// Keeps the cell's home folder for the next cell of this working directory.
+    #[serde(default)]
+    pub keep_home: bool,
     /// How the cell reaches the network.
     #[serde(default)]
     pub network: Network,
@@ -67,6 +78,29 @@ pub struct CellOptions {
     /// Named protections to do without.
     #[serde(default)]
     pub accept_unenforced: Vec<String>,
+}
+
+/// Names and values. Its `Debug` shows the names alone.
+#[derive(Clone, Default, Deserialize)]
+pub struct Secrets(pub BTreeMap<String, String>);
+
+impl std::fmt::Debug for Secrets {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+/// What a cell has for package caches. The host's own never change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Caches {
+    /// The host's content, and what earlier cells of this working directory have added.
+    #[default]
+    Project,
+    /// The host's content. What the cell adds goes away with it.
+    Private,
+    /// Nothing.
+    None,
 }
 
 /// How a cell reaches the network.
@@ -125,27 +159,11 @@ impl CellOptions {
                 cause: format!("{name:?} is none of {}", PROTECTIONS.join(", ")),
             });
         }
-        let unsupported = [
-            (
-                self.isolation == Isolation::Landlock,
+        if self.isolation == Isolation::Landlock {
+            return Err(Error::Unsupported(
                 "isolation \"landlock\" is not supported: use \"namespaces\"",
-            ),
-            (
-                self.network == Network::Open,
-                "network \"open\" is not supported: a cell has only its own loopback",
-            ),
-            (
-                !self.host_ports.is_empty(),
-                "host_ports is not supported: a cell has only its own loopback",
-            ),
-            (
-                !self.publish_ports.is_empty(),
-                "publish_ports is not supported: a cell has only its own loopback",
-            ),
-        ];
-        unsupported
-            .into_iter()
-            .find(|(asked, _)| *asked)
-            .map_or(Ok(()), |(_, why)| Err(Error::Unsupported(why)))
+            ));
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Questions to the user, before a call and in the middle of one, and the memory of their answers.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -10,16 +10,20 @@ use tokio_util::sync::CancellationToken;
 use toolcell_policy::{Access, Decision, Obstacle};
 use toolcell_sandbox::Asker;
 
+use crate::cell::Notes;
 use crate::client::{Approval, Client, PermissionRequest, Remember};
 use crate::judge::Note;
-use crate::lock;
 use crate::result::Action;
+use crate::secrets::Redactor;
+use crate::{files, lock};
 
 /// What an approval was given for.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Approved {
     File(Access, PathBuf),
     Command(String),
+    /// With its port.
+    Host(String),
 }
 
 impl Approved {
@@ -37,6 +41,10 @@ pub(crate) struct Approver {
     pub patience: Option<Duration>,
     /// What the user approved for as long as the cell lives.
     pub remembered: Mutex<HashSet<Approved>>,
+    /// Where an approval that is to last is saved.
+    pub local_file: PathBuf,
+    pub notes: Notes,
+    pub redactor: Redactor,
 }
 
 /// A call that is about to run, for the questions that its processes may raise.
@@ -47,9 +55,26 @@ pub(crate) struct Running {
     pub approved: Option<Decision>,
     /// Withdraws its questions.
     pub over: CancellationToken,
+    /// The answer for each host. Held while the user is asked, so that parallel connections ask once.
+    pub hosts: tokio::sync::Mutex<HashMap<String, bool>>,
 }
 
 impl Running {
+    fn request(&self, action: Action, obstacle: Obstacle) -> Option<PermissionRequest> {
+        let ((name, input), Obstacle { rule, source, reason, subject: target, .. }) =
+            (self.call.clone()?, obstacle);
+        Some(PermissionRequest {
+            name,
+            input,
+            action,
+            target,
+            reason,
+            rule,
+            source,
+            suggested_rule: None,
+        })
+    }
+
     fn has_approval_for(&self, obstacle: &Obstacle) -> bool {
         self.approved.as_ref().is_some_and(|approved| {
             // A file tool's one file, with the folders and the temporary name that writing it takes.
@@ -63,16 +88,21 @@ impl Running {
 
 impl Approver {
     /// The error says why the answer is no, as the end of a sentence.
-    pub async fn ask(
-        &self,
-        request: PermissionRequest,
-        about: Approved,
-    ) -> Result<Option<Remember>, String> {
+    pub async fn ask(&self, mut request: PermissionRequest, about: Approved) -> Result<(), String> {
         let patience = self.patience.ok_or(", and there is nobody to ask")?;
+        self.redactor.clean_json(&mut request.input);
+        [&mut request.target, &mut request.reason]
+            .into_iter()
+            .for_each(|text| self.redactor.clean(text));
+        request.suggested_rule.take_if(|rule| self.redactor.redact(rule) != rule.as_str());
+        let suggested_rule = request.suggested_rule.clone();
         match tokio::time::timeout(patience, self.client.request_permission(request)).await {
             Ok(Some(Approval::Allow { remember })) => {
                 lock(&self.remembered).extend(remember.map(|_| about));
-                Ok(remember)
+                if remember == Some(Remember::Local) {
+                    self.save(suggested_rule.as_deref());
+                }
+                Ok(())
             }
             Ok(Some(Approval::Deny { message: Some(message) })) => {
                 Err(format!(", and the user refused: {message}"))
@@ -83,7 +113,24 @@ impl Approver {
         }
     }
 
-    /// Answers the broker's questions about one call.
+    fn save(&self, rule: Option<&str>) {
+        let saved = match rule {
+            Some(rule) => files::save_allow_rule(&self.local_file, rule),
+            None => Err("no allow rule can lift this question".into()),
+        };
+        if let Err(cause) = saved {
+            let file = self.local_file.display();
+            self.notes.add(format!(
+                "The approval holds for this cell, but was not saved to {file}: {cause}."
+            ));
+        }
+    }
+
+    pub fn remembers_host(&self, host: &str) -> bool {
+        lock(&self.remembered).contains(&Approved::Host(host.into()))
+    }
+
+    /// Answers the broker's and the proxy's questions about one call.
     pub fn asker(self: &Arc<Self>, running: Running) -> Asker {
         let shared = Arc::new((Arc::clone(self), running));
         Arc::new(move |note| {
@@ -95,26 +142,36 @@ impl Approver {
     async fn ask_in_mid_call(&self, running: &Running, note: &[u8]) -> Option<()> {
         let Note { action, obstacle } = serde_json::from_slice(note).ok()?;
         let subject = obstacle.subject.clone();
-        let about = if action == Action::Exec {
-            Approved::Command(subject)
-        } else {
-            Approved::File(Access::Write, subject.into())
+        let about = match action {
+            Action::Exec => Approved::Command(subject),
+            Action::Connect => return self.ask_about_host(running, obstacle).await.then_some(()),
+            _ => Approved::File(Access::Write, subject.into()),
         };
         if running.has_approval_for(&obstacle) || lock(&self.remembered).contains(&about) {
             return Some(());
         }
-        let (name, input) = running.call.clone()?;
-        let Obstacle { rule, source, reason, subject: target, .. } = obstacle;
-        let request = PermissionRequest {
-            name,
-            input,
-            action,
-            target,
-            reason,
-            rule,
-            source,
-            suggested_rule: None,
-        };
-        running.over.run_until_cancelled(self.ask(request, about)).await?.ok().map(drop)
+        running
+            .over
+            .run_until_cancelled(self.ask(running.request(action, obstacle)?, about))
+            .await?
+            .ok()
+    }
+
+    async fn ask_about_host(&self, running: &Running, obstacle: Obstacle) -> bool {
+        let (mut answers, host) = (running.hosts.lock().await, obstacle.subject.clone());
+        if self.remembers_host(&host) {
+            return true;
+        }
+        if let Some(&answer) = answers.get(&host) {
+            return answer;
+        }
+        let name = host.rsplit_once(':').filter(|_| obstacle.is_built_in()).map(|(name, _)| name);
+        let suggested_rule = name.map(|name| format!("WebFetch(domain:{name})"));
+        let Some(request) = running.request(Action::Connect, obstacle) else { return false };
+        let question =
+            self.ask(PermissionRequest { suggested_rule, ..request }, Approved::Host(host.clone()));
+        let answer = running.over.run_until_cancelled(question).await == Some(Ok(()));
+        answers.insert(host, answer);
+        answer
     }
 }

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use toolcell_policy::{Access, Files, Obstacle, Place};
 use toolcell_sandbox::{self as sandbox, Record, Refusal};
 
-use crate::cell::{Cell, Instance};
+use crate::cell::Cell;
+use crate::instance::Instance;
 use crate::judge::Note;
 use crate::locate::Locator;
 use crate::result::{Action, Change, ChangeKind, Denial, ToolResult};
@@ -100,7 +101,9 @@ impl Cell {
                 sandbox::Change::Deleted => ChangeKind::Deleted,
             },
         });
-        Report { denials, changes: changes.collect(), changes_truncated: record.is_truncated }
+        let mut changes: Vec<Change> = changes.collect();
+        self.redactor.clean_report(&mut denials, &mut changes);
+        Report { denials, changes, changes_truncated: record.is_truncated }
     }
 
     pub(crate) fn infer_reads(

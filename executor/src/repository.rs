@@ -35,6 +35,11 @@ fn settings_of(git_dir: &Path) -> Option<Vec<GitSetting>> {
     )
 }
 
+/// The root of the innermost work tree that holds `path`.
+pub(crate) fn work_tree_of(path: &Path) -> Option<&Path> {
+    path.ancestors().skip(1).find(|dir| dir.join(".git").exists())
+}
+
 impl Repository {
     /// Where the index of the work tree at `root` would be, if its `.git` is to be believed.
     pub fn index_of(root: &Path) -> Option<PathBuf> {

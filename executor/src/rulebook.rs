@@ -9,12 +9,14 @@ use toolcell_policy::{
     Access, Decision, Given, Locations, Mode, PathGrant, Policy, Question, Sources, Verdict,
 };
 
+use crate::environment::Environment;
 use crate::error::Error;
 use crate::judge::CoverRules;
 use crate::layout::{Layout, host_home, real_workdir};
 use crate::locate::Locator;
-use crate::options::{CellOptions, Writes};
+use crate::options::{Caches, CellOptions, Writes};
 use crate::repository::Repository;
+use crate::toolchains::Finder;
 use crate::tools;
 
 /// The rules that a cell with the same options would have.
@@ -22,6 +24,8 @@ pub struct Rulebook {
     pub(crate) policy: Policy,
     pub(crate) layout: Layout,
     pub(crate) first_mode: Mode,
+    /// The variables that the toolchains need.
+    pub(crate) toolchain_env: Environment,
 }
 
 /// Where settings are looked for, for a working directory that is free of links.
@@ -70,11 +74,21 @@ impl Rulebook {
             let config = repository.unread_config.as_ref()?.display();
             Some(format!("cannot read {config} as git would, so a core.hooksPath or include that it names is not guarded; add an Edit deny rule for those"))
         }));
+        layout.open_up(policy.openings());
+        let mut finder = Finder::new(&mut layout, policy.walls());
+        let toolchain_env = if options.toolchains == Some(false) {
+            Environment::new()
+        } else {
+            finder.add_toolchains()
+        };
+        if options.caches != Caches::None {
+            finder.add_caches();
+        }
         layout.spec.brokers_writes = options.writes != Some(Writes::Direct);
         layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
         layout.spec.rules = serde_json::to_vec(policy.walls()).map_err(std::io::Error::from)?;
         layout.spec.covers = CoverRules::encode(policy.walls(), &layout.spec);
-        let rulebook = Self { policy, layout, first_mode };
+        let rulebook = Self { policy, layout, first_mode, toolchain_env };
         rulebook.check_mode(first_mode)?;
         Ok(rulebook)
     }

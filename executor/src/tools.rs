@@ -1,5 +1,7 @@
 //! The tools, with Claude Code's names and inputs. Field comments are what a model reads.
 
+use std::num::NonZeroU16;
+
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
@@ -28,6 +30,23 @@ pub(crate) struct BashInput {
     pub description: Option<String>,
     /// Return at once with a job id, and let the command run on.
     pub run_in_background: Option<bool>,
+    /// Run it in the background on a terminal, for a REPL or a debugger.
+    pub pty: Option<bool>,
+    /// The terminal's height. Default 24.
+    pub rows: Option<NonZeroU16>,
+    /// The terminal's width. Default 80.
+    pub cols: Option<NonZeroU16>,
+}
+
+impl BashInput {
+    pub fn starts_job(&self) -> bool {
+        self.run_in_background == Some(true) || self.pty == Some(true)
+    }
+
+    pub fn terminal(&self) -> Option<(u16, u16)> {
+        (self.pty == Some(true))
+            .then(|| (self.rows.map_or(24, NonZeroU16::get), self.cols.map_or(80, NonZeroU16::get)))
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -162,6 +181,15 @@ impl FileTool {
             Self::Glob(GlobInput { path, .. }) | Self::Grep(GrepInput { path, .. }) => {
                 path.as_deref().filter(|path| !path.is_empty()).unwrap_or(".")
             }
+        }
+    }
+
+    /// What it would put into its file.
+    pub fn new_texts(&self) -> Box<dyn Iterator<Item = &str> + Send + '_> {
+        match self {
+            Self::Write(input) => Box::new([input.content.as_str()].into_iter()),
+            Self::Edit(input) => Box::new(input.edits.iter().map(|edit| edit.new_string.as_str())),
+            _ => Box::new(std::iter::empty()),
         }
     }
 

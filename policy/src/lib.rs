@@ -24,6 +24,7 @@ mod files;
 mod git_config;
 mod guard;
 mod mode;
+mod network;
 mod policy;
 mod problem;
 mod rule;
@@ -37,11 +38,12 @@ pub use decide::{Decision, Question, Verdict};
 pub use files::{Access, Files, Literal, Place, Resolved, normalize};
 pub use git_config::{GitSetting, is_harmless_git_change, parse_git_config};
 pub use mode::{Mode, UnknownMode};
+pub use network::{Destination, NetworkRules, Reach};
 pub use policy::{PathGrant, Policy};
 pub use problem::{Problem, ProblemKind};
 pub use settings::{
-    Given, Hook, HookEvent, HookProgram, Locations, SettingSource, Sources, read_settings_file,
-    with_allow_rule,
+    Given, Hook, HookEvent, HookProgram, Locations, Openings, SettingSource, Sources,
+    read_settings_file, with_allow_rule,
 };
 pub use shell::last_command;
 pub use walls::{Obstacle, Walls};

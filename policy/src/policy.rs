@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::mode::Mode;
+use crate::network::NetworkRules;
 use crate::problem::Problem;
 use crate::rule::Rules;
-use crate::settings::{self, Hook, Locations, Sources};
+use crate::settings::{self, Hook, Locations, Openings, Sources};
 use crate::walls::Walls;
 
 /// Everything that the settings say, read once. A command cannot loosen it by changing a file.
@@ -17,6 +18,8 @@ pub struct Policy {
     pub(crate) allow: Rules,
     pub(crate) switches: Switches,
     pub(crate) grants: Vec<PathGrant>,
+    pub(crate) network: NetworkRules,
+    pub(crate) openings: Openings,
     pub(crate) hooks: Vec<Hook>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) withheld_env: Vec<String>,
@@ -82,6 +85,16 @@ impl Policy {
     /// What the cell should see besides the working directory.
     pub fn grants(&self) -> &[PathGrant] {
         &self.grants
+    }
+
+    /// The hosts that commands may connect to.
+    pub fn network(&self) -> &NetworkRules {
+        &self.network
+    }
+
+    /// The ports, sockets, devices and variables that the settings grant.
+    pub fn openings(&self) -> &Openings {
+        &self.openings
     }
 
     /// What holds for every process.

@@ -90,6 +90,14 @@ impl Obstacle {
             .about(path)
     }
 
+    /// A connection in plan mode.
+    pub fn network_closed(target: impl std::fmt::Display) -> Self {
+        let hint = "Do without it for now; only the user can leave plan mode.";
+        let closed =
+            Self::built_in(Verdict::Deny, "plan mode", "the network is closed in plan mode", hint);
+        Self { subject: target.to_string(), ..closed }
+    }
+
     /// A path that the cell does not have, or has only for reading.
     pub fn outside_cell(path: &Path, access: Access) -> Self {
         let (setting, needed) = if access == Access::Read {

@@ -48,6 +48,10 @@ pub enum Step {
     Broker,
     /// Mounting covers over denied files.
     Covers,
+    /// Opening the folder in which caches and a kept home last.
+    Home,
+    /// Mounting the grants over a kept home folder.
+    KeptHome,
 }
 
 impl Step {
@@ -68,6 +72,10 @@ impl Step {
             }
             Self::Covers => {
                 "narrow the Read rules, or raise the sysctls fs.inotify.max_user_watches, fs.inotify.max_user_instances and fs.mount-max"
+            }
+            Self::Home => "set TOOLCELL_CACHE_DIR to a folder that this user can write",
+            Self::KeptHome => {
+                "remove what is in the way from the kept home, which `toolcell cache` shows, or clear it"
             }
             Self::Limits => "let the process call setrlimit and sched_setaffinity",
             Self::Capabilities => "let the process call capset and prctl",

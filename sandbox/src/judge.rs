@@ -96,6 +96,11 @@ pub trait Covers {
     /// A line about a hidden path, for the file [`crate::HIDDEN_LIST`].
     fn list_entry(&self, path: &Path) -> Vec<u8>;
 
+    /// What that file starts with.
+    fn list_start(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
     /// A file that may say how the stand-in for `path` should look. It is watched for changes.
     fn record_of(&self, _path: &Path) -> Option<PathBuf> {
         None

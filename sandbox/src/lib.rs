@@ -28,7 +28,7 @@ mod sys;
 mod wire;
 
 pub use error::{Error, SetupError, Step};
-pub use host::{Asker, Cell, Process, Stream, Streams, Worker};
+pub use host::{Asker, Cell, Process, Stream, Streams, Worker, raise_descriptor_limit};
 pub use inside::become_cell_if_asked;
 pub use judge::{Cover, Covers, Judge, Kind, Look, Plugins, Ruling, Write};
 pub use message::{
@@ -36,5 +36,6 @@ pub use message::{
     Unenforced,
 };
 pub use spec::{
-    Grant, HIDDEN_LIST, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES, REPORT_DIR, SYSTEM_DIRS, Spec, View,
+    Cache, Grant, HIDDEN_LIST, Home, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES, REPORT_DIR, SHARE_DIR,
+    SYSTEM_DIRS, Spec, View,
 };

@@ -1,6 +1,7 @@
 //! The messages that the host and a cell's own processes exchange.
 
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -160,7 +161,14 @@ pub(crate) enum Role {
 
 /// The cell's first answer, sent with handles on the output folder and the root, a socket to the keeper, and
 /// if it has covers, the two descriptors that tell whether it has work left.
-pub(crate) type Opened = Result<Vec<Unenforced>, SetupError>;
+pub(crate) type Opened = Result<Shortfalls, SetupError>;
+
+/// Where a cell falls short of its description.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Shortfalls {
+    pub unenforced: Vec<Unenforced>,
+    pub warnings: Vec<String>,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToInit {
@@ -197,6 +205,17 @@ pub(crate) enum Request {
         call: CallId,
         reset: bool,
     },
+    /// Answered with a TCP socket of the cell's network.
+    Socket {
+        is_ipv6: bool,
+    },
+    /// Asks which call has the connection with these local and remote ports.
+    CallAt((u16, u16)),
+    /// Adds the host's own refusal to a call's record.
+    Refuse {
+        call: CallId,
+        note: Vec<u8>,
+    },
     Freeze,
     Thaw,
     /// Answered after every event that came before it.
@@ -209,6 +228,9 @@ pub(crate) enum Reply {
     Failed(SetupError),
     Frozen(Freeze),
     Collected(Record),
+    Call(Option<CallId>),
+    /// The host fills in the descriptor that came with the reply.
+    Socket(#[serde(skip)] Option<OwnedFd>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -19,10 +19,16 @@ pub const OUTPUT_DIR_BYTES: u64 = 128 << 20;
 /// A small folder in which a command can leave a report; see [`crate::Command::report`].
 pub const REPORT_DIR: &str = "/run/toolcell/report";
 
+/// A read-only folder for [`Spec::files`] that commands must not lose.
+pub const SHARE_DIR: &str = "/run/toolcell/share";
+
 pub(crate) const STAND_IN_DIR: &str = "/run/toolcell/hidden";
 
 /// A file with a line about each hidden path; see [`crate::Covers::list_entry`].
 pub const HIDDEN_LIST: &str = "/run/toolcell/hidden/list";
+
+/// Pairs of a [`crate::Covers::record_of`] and a path that it is for, each ended by a NUL.
+pub(crate) const RECORD_LIST: &str = "/run/toolcell/hidden/records";
 
 /// Everything needed to build a cell.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,8 +37,18 @@ pub struct Spec {
     pub grants: Vec<Grant>,
     /// Symbolic links to add, as (link, target), so that a linked folder keeps its other name.
     pub links: Vec<(PathBuf, PathBuf)>,
-    /// Where the cell's private, empty home folder goes.
+    /// Where the cell's private home folder goes.
     pub home: PathBuf,
+    /// What lasts of that folder.
+    pub home_contents: Home,
+    /// Files to create in the home folder or in [`SHARE_DIR`], unless they exist.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// Files of the host that the cell sees with this content instead, as its user's own.
+    pub replaced: Vec<(PathBuf, Vec<u8>)>,
+    /// Devices, or folders of them, that commands may use.
+    pub devices: Vec<PathBuf>,
+    /// Unix sockets of the host that [`View::Writable`] may connect to.
+    pub sockets: Vec<PathBuf>,
     /// Resource limits.
     pub limits: Limits,
     /// The view that is proved to work before the cell counts as open.
@@ -54,6 +70,31 @@ pub struct Grant {
     pub path: PathBuf,
     /// Whether [`View::Writable`] may change it.
     pub writable: bool,
+}
+
+/// What lasts of a cell's home folder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Home {
+    /// A folder of the host, free of links and out of every cell's reach, for what outlasts the cell.
+    /// The cell holds a shared `flock` on it.
+    pub store: Option<PathBuf>,
+    /// Whether the whole home folder is kept, as `home` in the store.
+    pub is_kept: bool,
+    /// Whether changes to the caches are kept, under `caches` in the store.
+    pub keeps_caches: bool,
+    /// The caches.
+    pub caches: Vec<Cache>,
+}
+
+/// A folder in the cell's home that starts as a copy of one of the host's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cache {
+    /// Its name in the store.
+    pub name: String,
+    /// Where the cell has it.
+    pub path: PathBuf,
+    /// The host's, which never changes. Free of links.
+    pub host: Option<PathBuf>,
 }
 
 /// The two mount tables of a cell. They share `/tmp`, the loopback and the process list.
@@ -87,6 +128,11 @@ impl Spec {
             grants: Vec::new(),
             links: Vec::new(),
             home,
+            home_contents: Home::default(),
+            files: Vec::new(),
+            replaced: Vec::new(),
+            devices: Vec::new(),
+            sockets: Vec::new(),
             limits,
             first_view,
             brokers_writes: false,

@@ -1,5 +1,6 @@
 //! The subcommands for people. Each returns the status to exit with.
 
+pub mod cache;
 pub mod check;
 pub mod explain;
 pub mod init;
@@ -24,7 +25,12 @@ pub fn printable(text: &str) -> String {
 }
 
 fn warn(message: &str) {
-    eprintln!("toolcell: warning: {}", printable(message));
+    complain(format_args!("warning: {message}"));
+}
+
+/// A line on standard error. If that cannot be written, the exit status must still be the right one.
+pub fn complain(message: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stderr(), "toolcell: {}", printable(&message.to_string()));
 }
 
 /// As `println!`, except that a reader that has left, such as `head`, is no reason to panic.

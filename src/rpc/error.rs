@@ -58,7 +58,10 @@ impl RpcError {
 
 impl From<toolcell_executor::Error> for RpcError {
     fn from(error: toolcell_executor::Error) -> Self {
-        let is_the_hosts = matches!(error.kind(), "setup_failed" | "cell_failed" | "job_input");
+        let is_the_hosts = matches!(
+            error.kind(),
+            "setup_failed" | "cell_failed" | "job_input" | "port_unavailable"
+        );
         let mut rpc = Self::new(
             if is_the_hosts { SERVER_ERROR } else { INVALID_PARAMS },
             error.kind(),

@@ -1,6 +1,7 @@
 //! The methods of the protocol, each a thin translation to the executor.
 
 use std::collections::HashMap;
+use std::num::NonZeroU16;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -73,6 +74,14 @@ struct JobInputParams {
     close: Option<bool>,
 }
 
+#[derive(Deserialize)]
+struct JobResizeParams {
+    cell_id: String,
+    job_id: String,
+    rows: NonZeroU16,
+    cols: NonZeroU16,
+}
+
 /// One client's cells.
 pub struct Methods {
     cells: Mutex<HashMap<String, Arc<Cell>>>,
@@ -137,6 +146,11 @@ impl Methods {
             "job/input" => {
                 let JobInputParams { cell_id, job_id, text, close } = parse(params)?;
                 self.cell(&cell_id)?.job_input(&job_id, &text, close == Some(true)).await?;
+                Ok(json!({}))
+            }
+            "job/resize" => {
+                let JobResizeParams { cell_id, job_id, rows, cols } = parse(params)?;
+                self.cell(&cell_id)?.job_resize(&job_id, rows.get(), cols.get())?;
                 Ok(json!({}))
             }
             "job/stop" => {

@@ -18,6 +18,15 @@ fn snapshot(world: &World, paths: &str) -> String {
 }
 
 as_both! {
+    fn the_workdir_cannot_be_moved_out_from_under_its_rules(world) {
+        let cell = world.cell_with(json!({"settings": {"permissions": {"deny": ["Edit(/locked)"]}}}));
+        let script = format!("cd /; python3 -c 'import os; os.rename({:?}, \"/tmp/moved\")'; cd /tmp/moved/work && touch locked .mcp.json", world.scratch.path());
+        cell.bash(&script).fails("busy");
+        assert!(!world.exists("locked") && !world.exists(".mcp.json"));
+        cell.sh("mkdir -p /tmp/own/work; mv /tmp/own /tmp/moved");
+        world.cell_with(json!({"writes": "direct", "settings": {"permissions": {"deny": ["Read(*.key)"]}}})).bash(&script).fails("busy");
+    }
+
     fn a_denied_file_cannot_be_changed_in_any_way(world) {
         let attempts = [
             "echo x >>conf/locked", "truncate -s0 conf/locked", "python3 -c 'import os; os.truncate(\"conf/locked\", 1)'",

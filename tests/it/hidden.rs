@@ -84,6 +84,18 @@ as_both! {
         }
     }
 
+    fn git_passes_over_them_in_nested_repositories_and_after_a_quick_edit(world) {
+        world.git_init();
+        world.sh("echo a | tee .env >file; git add -A; git commit -qm first; git worktree add -q linked; git clone -q . clone
+                  echo /linked >>.git/info/exclude; echo /clone >>.git/info/exclude; touch -r linked/.env .git/worktrees/linked/index
+                  cd clone; git config core.trustctime false; touch -d 2001-01-01 .env .git/index; git add .env; touch -r .env .git/index
+                  echo b >.env; touch -r .git/index .env; echo new >other; git add other");
+        assert_has(world.sh("git -C clone ls-files --debug .env"), "size: 0");
+        let cell = denying(world, &["Read(.env)"]);
+        assert_eq!(cell.sh("for dir in linked clone; do git -C $dir add -A; git -C $dir status --short; done"), "A  other\n");
+        assert_eq!(world.sh("git -C clone status --short"), " M .env\nA  other\n");
+    }
+
     fn twenty_thousand_matches_and_a_huge_folder_work(world) {
         world.sh("mkdir many huge; (cd many; seq -f %g.key 20000 | xargs touch); (cd huge; seq 3000 | xargs touch); touch many/plain");
         let cell = denying(world, &["Read(*.key)", "Read(/huge)"]);

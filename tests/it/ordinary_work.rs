@@ -69,6 +69,6 @@ for address in ['in-workdir.sock', '/tmp/in-tmp.sock', '\\0abstract']:
         world.write(world.home.join("project/file"), "text");
         world.write(world.home.join(".secret"), "made up");
         let cell = world.cell_with(json!({"workdir": world.home.join("project")}));
-        assert_eq!(cell.sh("cat file; ls -A ~"), "textproject\n");
+        assert_eq!(cell.sh("cat file; cd; find . -type f | sort"), "text./.gitconfig\n./project/file\n");
     }
 }

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::output_store::{FILE_CAP, OutputFile, OutputStore};
 use crate::call::OutputChunk;
 use crate::lock;
+use crate::secrets::{RedactingStream, Redactor};
 
 /// The most output that a result shows, for both streams together.
 const SHOWN_BYTES: usize = 30_000;
@@ -30,28 +31,52 @@ pub(crate) struct Pump<'a> {
     exited: &'a CancellationToken,
     /// Set at the exit: a process that was left running may write for ever.
     left_to_read: Option<usize>,
+    redacting: RedactingStream,
+    pub is_terminal: bool,
 }
 
-pub(crate) fn pump<'a>(pipe: &'a Receiver, exited: &'a CancellationToken) -> Pump<'a> {
-    Pump { pipe, exited, left_to_read: None }
+pub(crate) fn pump<'a>(
+    pipe: &'a Receiver,
+    exited: &'a CancellationToken,
+    redactor: &Redactor,
+) -> Pump<'a> {
+    Pump { pipe, exited, left_to_read: None, redacting: redactor.stream(), is_terminal: false }
 }
 
 impl Pump<'_> {
     pub async fn next(&mut self) -> Option<Vec<u8>> {
+        match self.next_raw().await {
+            Some(bytes) => Some(self.redacting.push(bytes).into_owned()),
+            None => Some(self.redacting.finish()).filter(|rest| !rest.is_empty()),
+        }
+    }
+
+    async fn next_raw(&mut self) -> Option<Vec<u8>> {
         while self.left_to_read.is_none() {
             // A flood is always readable, and must not keep other calls from running.
             tokio::task::coop::consume_budget().await;
             tokio::select! {
                 biased;
-                () = self.exited.cancelled() => self.left_to_read = Some(rustix::io::ioctl_fionread(self.pipe).ok()? as usize),
+                () = self.exited.cancelled() => self.left_to_read = Some(self.unread_bytes()),
                 _ = self.pipe.readable() => match self.pipe.try_io(|| read_some(self.pipe, READ_BYTES)) {
                     Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                     bytes => return bytes.ok().filter(|bytes| !bytes.is_empty()),
                 },
             }
         }
-        let left = self.left_to_read.replace(0).filter(|&left| left > 0)?;
-        read_some(self.pipe, left).ok()
+        let left = self.left_to_read.as_mut().filter(|left| **left > 0)?;
+        let bytes = read_some(self.pipe, *left).ok().filter(|bytes| !bytes.is_empty())?;
+        *left = left.saturating_sub(bytes.len());
+        Some(bytes)
+    }
+
+    /// A terminal does not count all that it holds, so for one this is the most that it can.
+    fn unread_bytes(&self) -> usize {
+        if self.is_terminal {
+            2 * READ_BYTES
+        } else {
+            rustix::io::ioctl_fionread(self.pipe).unwrap_or(0) as usize
+        }
     }
 }
 
@@ -89,13 +114,14 @@ impl Capture {
     pub async fn read(
         stream: &'static str,
         pipe: Receiver,
+        redactor: &Redactor,
         spill: &Mutex<Spill>,
         listener: Option<&mpsc::Sender<OutputChunk>>,
         exited: &CancellationToken,
     ) -> Self {
         let mut capture = Self::default();
         let mut unsent = Vec::new();
-        let mut pump = pump(&pipe, exited);
+        let mut pump = pump(&pipe, exited, redactor);
         loop {
             let bytes = pump.next().await;
             if let Some(bytes) = &bytes {

@@ -16,11 +16,13 @@ use toolcell_sandbox::{Asker, Exit, Limit, Process, SpawnError, Status, Stream, 
 use self::capture::{Capture, Spill};
 pub(crate) use self::capture::{output_pipe, pump, whole_characters};
 pub(crate) use self::output_store::{OutputFile, OutputStore};
-use self::shell::ShellState;
+use self::shell::{Manner, ShellState};
 pub(crate) use self::shell::{Shell, quote};
 use crate::call::Call;
-use crate::cell::{Cell, Instance};
+use crate::cell::Cell;
 use crate::error::Error;
+use crate::instance::Instance;
+use crate::jobs::Wires;
 use crate::limits::LimitName;
 use crate::lock;
 use crate::result::ToolResult;
@@ -85,8 +87,8 @@ impl Cell {
         let timeout = input
             .timeout
             .map(|ms| Duration::try_from_secs_f64(ms / 1000.0).unwrap_or(Duration::MAX));
-        let result = if input.run_in_background == Some(true) {
-            self.run_in_background(&input.command, timeout, asker).await
+        let result = if input.starts_job() {
+            self.run_in_background(input, timeout, asker).await
         } else {
             self.run_in_foreground(
                 &input.command,
@@ -108,14 +110,14 @@ impl Cell {
     async fn start_bash(
         &self,
         script: &str,
-        remember: bool,
+        manner: Manner,
         streams: &Streams<'_>,
         asker: &Asker,
     ) -> Result<(Arc<Instance>, Process, ShellState), Error> {
         loop {
             let state = self.shell.state();
             let error = match self
-                .start(&self.shell.command(&state, script, remember), streams, Some(asker))
+                .start(&self.shell.command(&state, script, manner), streams, Some(asker))
                 .await
             {
                 Ok((instance, process)) => return Ok((instance, process, state)),
@@ -137,16 +139,26 @@ impl Cell {
 
     async fn run_in_background(
         &self,
-        script: &str,
+        input: &BashInput,
         timeout: Option<Duration>,
         asker: &Asker,
     ) -> Result<ToolResult, Error> {
-        let (output, output_end) = output_pipe()?;
-        let (input_end, input) = std::io::pipe()?;
-        let streams = [input_end.as_fd(), output_end.as_fd(), output_end.as_fd()].map(Stream::Pipe);
-        let (instance, process, _) = self.start_bash(script, false, &streams, asker).await?;
-        let job = self.jobs.adopt(script, instance, process, (input, output), timeout)?;
-
+        let script = &input.command;
+        let job = if let Some(size) = input.terminal() {
+            let (instance, mut process, _) = self
+                .start_bash(script, Manner::Terminal(size), &[Stream::Terminal; 3], asker)
+                .await?;
+            let terminal = process.take_terminal().ok_or(toolcell_sandbox::Error::Gone)?;
+            self.jobs.adopt(script, instance, process, Wires::to_terminal(terminal)?, timeout)
+        } else {
+            let (output, output_end) = output_pipe()?;
+            let (input_end, input) = std::io::pipe()?;
+            let streams =
+                [input_end.as_fd(), output_end.as_fd(), output_end.as_fd()].map(Stream::Pipe);
+            let (instance, process, _) =
+                self.start_bash(script, Manner::Background, &streams, asker).await?;
+            self.jobs.adopt(script, instance, process, Wires::to_pipes(input, output)?, timeout)
+        };
         let mut text = format!("Started in the background as job {}.", job.job_id);
         if let Some(file) = &job.output_file {
             text.push_str(&format!(" Its output goes to {file}, which Read can open."));
@@ -170,7 +182,7 @@ impl Cell {
         let streams =
             [Stream::Null, Stream::Pipe(stdout_end.as_fd()), Stream::Pipe(stderr_end.as_fd())];
         let (instance, mut process, before) =
-            self.start_bash(script, true, &streams, asker).await?;
+            self.start_bash(script, Manner::Foreground, &streams, asker).await?;
         drop((stdout_end, stderr_end));
 
         let spill = Mutex::new(Spill::new(Arc::clone(&instance.outputs)));
@@ -180,8 +192,8 @@ impl Cell {
                 let _exited = exited.drop_guard_ref();
                 supervise(&mut process, Some(timeout), &call.cancel).await
             },
-            Capture::read("stdout", stdout, &spill, call.output.as_ref(), &exited),
-            Capture::read("stderr", stderr, &spill, call.output.as_ref(), &exited),
+            Capture::read("stdout", stdout, &self.redactor, &spill, call.output.as_ref(), &exited),
+            Capture::read("stderr", stderr, &self.redactor, &spill, call.output.as_ref(), &exited),
         );
         let record = process.take_record().await;
         process.recycle();

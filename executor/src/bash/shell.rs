@@ -27,6 +27,16 @@ pub(crate) struct ShellState {
     env: Arc<Environment>,
 }
 
+/// How a script is run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Manner {
+    /// Bash leaves a report of its folder and variables for [`Shell::update`].
+    Foreground,
+    Background,
+    /// On a terminal of this many rows and columns.
+    Terminal((u16, u16)),
+}
+
 pub(crate) struct Shell {
     bash: PathBuf,
     initial: ShellState,
@@ -59,9 +69,8 @@ impl Shell {
             != self.initial.env
     }
 
-    /// With `remember`, bash leaves a report of its folder and variables for [`Shell::update`].
-    pub fn command(&self, state: &ShellState, script: &str, remember: bool) -> Command {
-        let report = remember
+    pub fn command(&self, state: &ShellState, script: &str, manner: Manner) -> Command {
+        let report = (manner == Manner::Foreground)
             .then(|| format!("{REPORT_DIR}/{}", self.reports.fetch_add(1, Ordering::Relaxed)));
         let wrapper = match &report {
             None => format!("{READ_SCRIPT}; {RUN_SCRIPT}"),
@@ -78,6 +87,8 @@ impl Shell {
             }
         };
         let own = [("PWD".into(), state.cwd.clone().into()), ("_W".into(), wrapper.into())];
+        let terminal = if let Manner::Terminal(size) = manner { Some(size) } else { None };
+        let lacks_term = terminal.is_some() && !state.env.contains_key(OsStr::new("TERM"));
         Command {
             argv: vec![self.bash.clone().into(), "-c".into(), "eval \"$_W\"".into(), "bash".into()],
             env: state
@@ -85,9 +96,10 @@ impl Shell {
                 .iter()
                 .map(|(name, value)| (name.clone(), value.clone()))
                 .chain(own)
+                .chain(lacks_term.then(|| ("TERM".into(), "xterm".into())))
                 .collect(),
             cwd: state.cwd.clone().into(),
-            terminal: None,
+            terminal,
             script: Some(script.to_owned()),
             report: report.map(PathBuf::from),
         }

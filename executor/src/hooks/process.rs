@@ -17,6 +17,7 @@ use toolcell_sandbox::{Command, Process, Status, Stream};
 use crate::bash::{output_pipe, pump};
 use crate::cell::Cell;
 use crate::error::Error;
+use crate::secrets::Redactor;
 
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
@@ -153,7 +154,7 @@ impl Cell {
 }
 
 async fn collect(pipe: &Receiver, exited: &CancellationToken) -> Result<Vec<u8>, String> {
-    let (mut pump, mut output) = (pump(pipe, exited), Vec::new());
+    let (mut pump, mut output) = (pump(pipe, exited, &Redactor::default()), Vec::new());
     while let Some(bytes) = pump.next().await {
         if output.len() <= MAX_OUTPUT_BYTES {
             output.extend(bytes);

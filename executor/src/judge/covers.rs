@@ -8,11 +8,14 @@ use toolcell_policy::{Access, Walls};
 use toolcell_sandbox::{Cover, Covers, Look, SYSTEM_DIRS, Spec};
 
 use crate::git_index::Index;
-use crate::repository::Repository;
+use crate::repository::{Repository, work_tree_of};
+use crate::toolchains::global_git_ignores;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CoverRules {
     walls: Walls,
+    /// The list of hidden files takes the place of these.
+    git_ignores: Vec<u8>,
     /// Without a broker: the guarded paths that exist. What Edit rules deny is then sealed too.
     sealed: Option<Vec<PathBuf>>,
 }
@@ -25,6 +28,7 @@ impl CoverRules {
         };
         let rules = Self {
             walls: walls.clone(),
+            git_ignores: global_git_ignores(&spec.files),
             sealed: (!spec.brokers_writes)
                 .then(|| walls.guarded_paths().into_iter().filter(exists).collect()),
         };
@@ -45,10 +49,6 @@ impl CoverRules {
     }
 }
 
-fn work_tree_of(path: &Path) -> Option<&Path> {
-    path.ancestors().skip(1).find(|dir| dir.join(".git").exists())
-}
-
 impl Covers for CoverRules {
     fn cover_for(&self, path: &Path, is_dir: bool) -> Option<Cover> {
         if self.walls.denies_from_here(Access::Read, path, is_dir) {
@@ -66,6 +66,10 @@ impl Covers for CoverRules {
                 || self.walls.may_deny_inside(Access::Write, dir)
         };
         self.walls.may_deny_inside(Access::Read, dir) || self.sealed.as_ref().is_some_and(seals)
+    }
+
+    fn list_start(&self) -> Vec<u8> {
+        self.git_ignores.clone()
     }
 
     fn record_of(&self, path: &Path) -> Option<PathBuf> {

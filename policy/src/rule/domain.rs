@@ -6,6 +6,7 @@ use super::wildcard::Wildcard;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct DomainPattern {
     any_subdomain: bool,
+    is_exact: bool,
     labels: Vec<Wildcard>,
 }
 
@@ -20,7 +21,16 @@ impl DomainPattern {
         }
         let mut labels = pattern.split('.').peekable();
         let any_subdomain = labels.next_if_eq(&"*").is_some();
-        Ok(Self { any_subdomain, labels: labels.map(Wildcard::new).collect() })
+        Ok(Self {
+            any_subdomain,
+            is_exact: !pattern.contains('*'),
+            labels: labels.map(Wildcard::new).collect(),
+        })
+    }
+
+    /// Whether it matches one host alone.
+    pub fn is_exact(&self) -> bool {
+        self.is_exact
     }
 
     /// `host` is as [`host_of`] returns it.

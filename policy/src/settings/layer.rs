@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use super::Locations;
 use super::hooks::{self, Hook};
 use super::json::{Json, Node};
+use super::openings::Openings;
 use super::reader::Reader;
 use crate::files::Access;
 use crate::mode::Mode;
+use crate::network::HostPattern;
 use crate::policy::PathGrant;
 use crate::problem::Problem;
 use crate::problem::ProblemKind::{self, BrokenGrant, BrokenRestriction, Misleading, NotEnforced};
@@ -52,6 +54,8 @@ pub(crate) struct Restrictions {
     /// Kept apart from `deny`, since a narrower `allowRead` wins over them.
     pub unreadable: Vec<Rule<PathPattern>>,
     pub withheld_env: Vec<String>,
+    pub domains: Vec<Rule<HostPattern>>,
+    pub only_listed_domains: bool,
     pub disables_bypass: bool,
     pub blocks_reads_outside: bool,
     pub blocks_writes_outside: bool,
@@ -64,6 +68,8 @@ pub(crate) struct Widenings {
     pub additional_dirs: Vec<PathBuf>,
     pub grants: Vec<PathGrant>,
     pub unguard: Vec<PathPattern>,
+    pub domains: Vec<Rule<HostPattern>>,
+    pub openings: Openings,
     pub hooks: Vec<Hook>,
     pub disables_hooks: bool,
     pub env: Vec<(String, String)>,
@@ -74,6 +80,7 @@ pub(crate) struct ManagedOnly {
     pub rules: bool,
     pub hooks: bool,
     pub read_paths: bool,
+    pub domains: bool,
 }
 
 pub(crate) struct Layer {
@@ -146,17 +153,7 @@ impl Layer {
             self.read_sandbox(reader, sandbox, anchors);
         }
         if let Some(own) = reader.section(root, "toolcell") {
-            reader.check_keys(own, &["unguard"], &[]);
-            for (text, node) in reader.texts(own, "unguard", BrokenGrant) {
-                match PathPattern::parse(text, anchors, false) {
-                    Ok(pattern) if !text.is_empty() => self.widenings.unguard.push(pattern),
-                    _ => reader.note(
-                        BrokenGrant,
-                        node,
-                        format!("skipped unguard entry {text:?}: it is not a path pattern"),
-                    ),
-                }
-            }
+            self.read_own(reader, own, anchors);
         }
     }
 
@@ -237,11 +234,7 @@ impl Layer {
             reader.note(NotEnforced, first, "excludedCommands run inside the cell like any other");
         }
         if let Some(network) = reader.section(sandbox, "network") {
-            let grants = [
-                "allowedDomains", "allow", "allowUnixSockets", "allowAllUnixSockets",
-                "allowLocalPorts", "httpProxyPort", "socksProxyPort",
-            ];
-            reader.check_keys(network, &[], &grants);
+            self.read_network(reader, network, anchors);
         }
         if let Some(filesystem) = reader.section(sandbox, "filesystem") {
             self.read_filesystem(reader, filesystem, anchors);

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use super::Locations;
 use super::layer::{Layer, Scope, Widenings};
+use super::openings::Openings;
 use crate::files::{Access, real_path};
 use crate::mode::Mode;
+use crate::network::{NetworkRules, web_fetch_domains};
 use crate::policy::{PathGrant, Policy, Switches};
 use crate::problem::{Problem, ProblemKind};
 use crate::rule::{PathPattern, Rule, Rules};
@@ -26,6 +28,8 @@ pub(super) fn merge(
         walls: Walls::default(),
         allow: Rules::default(),
         switches: switches(&layers, is_trusted),
+        network: network_rules(&layers),
+        openings: Openings::default(),
         grants: Vec::new(),
         hooks: Vec::new(),
         env: Default::default(),
@@ -70,8 +74,17 @@ fn ignore(layer: &mut Layer, what: &[(&str, bool)], why: &str) {
 
 /// Leaves a layer only what tightens.
 fn distrust(layer: &mut Layer) {
-    let Widenings { allow, additional_dirs, grants, unguard, hooks, disables_hooks, env } =
-        std::mem::take(&mut layer.widenings);
+    let Widenings {
+        allow,
+        additional_dirs,
+        grants,
+        unguard,
+        domains,
+        openings,
+        hooks,
+        disables_hooks,
+        env,
+    } = std::mem::take(&mut layer.widenings);
     let had_hooks = !hooks.is_empty() || !layer.hook_problems.is_empty();
     layer.hook_problems.clear();
     let ignored = [
@@ -82,6 +95,8 @@ fn distrust(layer: &mut Layer) {
         ("sandbox.filesystem.allowWrite", grants.iter().any(|grant| grant.writable)),
         ("autoAllowBashIfSandboxed", layer.auto_allows_bash.take_if(|allows| *allows).is_some()),
         ("toolcell.unguard", !unguard.is_empty()),
+        ("sandbox.network.allowedDomains", !domains.is_empty()),
+        ("the grants of ports, sockets, devices and variables", openings != Openings::default()),
         ("hooks", had_hooks),
         ("disableAllHooks", disables_hooks),
         ("env", !env.is_empty()),
@@ -128,6 +143,29 @@ fn apply_managed_switches(layers: &mut [Layer]) {
             ignore(layer, &ignored, "the managed settings admit only their own");
         }
     }
+}
+
+fn network_rules(layers: &[Layer]) -> NetworkRules {
+    let is_managed = |layer: &Layer| layer.origin.scope == Scope::Managed;
+    let managed_only = layers.iter().find(|layer| is_managed(layer) && layer.managed_only.domains);
+    let strict =
+        managed_only.or(layers.iter().find(|layer| layer.restrictions.only_listed_domains));
+    let mut rules = NetworkRules {
+        strict: strict.map(|layer| layer.origin.name.clone()),
+        ..Default::default()
+    };
+    for layer @ Layer { restrictions, widenings, .. } in layers {
+        rules
+            .deny
+            .extend(web_fetch_domains(&restrictions.deny).chain(restrictions.domains.clone()));
+        rules.ask.extend(web_fetch_domains(&restrictions.ask));
+        if managed_only.is_none() || is_managed(layer) {
+            rules
+                .allow
+                .extend(web_fetch_domains(&widenings.allow).chain(widenings.domains.clone()));
+        }
+    }
+    rules
 }
 
 fn switches(layers: &[Layer], is_trusted: impl Fn(&Layer) -> bool) -> Switches {
@@ -180,6 +218,7 @@ fn widen(policy: &mut Policy, widenings: Widenings, source: &str) {
     policy.grants.extend(widenings.grants);
     policy.allow.append(widenings.allow);
     policy.walls.guard.lifted.extend(widenings.unguard);
+    policy.openings.append(widenings.openings);
     policy.hooks.extend(widenings.hooks);
     for (name, value) in widenings.env {
         policy.env.entry(name).or_insert(value);

@@ -4,6 +4,7 @@ mod hooks;
 pub(crate) mod json;
 mod layer;
 mod merge;
+mod openings;
 mod reader;
 
 use std::io;
@@ -16,6 +17,7 @@ pub use self::hooks::{Hook, HookEvent, HookProgram};
 use self::json::Node;
 pub use self::json::{read_settings_file, with_allow_rule};
 pub(crate) use self::layer::{Layer, Origin, Scope};
+pub use self::openings::Openings;
 use crate::policy::Policy;
 use crate::problem::{Problem, ProblemKind};
 

@@ -1,9 +1,18 @@
 //! Opening a cell, and what can be done to it as a whole.
 
+use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustix::fs::OFlags;
+use tokio::net::TcpSocket;
 
 use super::control::{Asker, Control};
 use super::link::Link;
@@ -11,9 +20,9 @@ use super::{Process, Streams, Worker};
 use crate::error::{During, Error, Step};
 use crate::inside::CELL_ARG0;
 use crate::message::{
-    CallId, Command, Freeze, Limit, Opened, Record, Reply, Request, Role, Unenforced,
+    CallId, Command, Freeze, Limit, Opened, Record, Reply, Request, Role, Shortfalls, Unenforced,
 };
-use crate::spec::{Spec, View};
+use crate::spec::{RECORD_LIST, Spec, View};
 use crate::wire::encode;
 
 /// A running cell. It ends when it is closed or dropped, or when this process dies in any way.
@@ -25,7 +34,19 @@ pub struct Cell {
     keeper: Option<tokio::sync::Mutex<(Link, usize)>>,
     /// The keeper has nothing left to cover if each of these, in turn, has nothing to read.
     keepers_signs: Vec<OwnedFd>,
-    unenforced: Vec<Unenforced>,
+    record_list: Option<File>,
+    shortfalls: Shortfalls,
+}
+
+static USUAL_OPEN_FILES: OnceLock<u64> = OnceLock::new();
+
+/// Lets this process open as many descriptors as it may. Commands keep the limit that it had before.
+pub fn raise_descriptor_limit() {
+    // If this is refused, the old limit stands.
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        USUAL_OPEN_FILES.get_or_init(|| soft);
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
+    }
 }
 
 impl Cell {
@@ -41,25 +62,35 @@ impl Cell {
             .spawn()
             .during(Step::Launch, "start the keeper")?;
         let exchange = async {
-            init.send(&encode(spec)?, &[]).await?;
+            init.send(&encode(&(spec, USUAL_OPEN_FILES.get()))?, &[]).await?;
             let frame = init.receive().await?;
             io::Result::Ok((frame.decode::<Opened>()?, frame.fds))
         };
         let (opened, mut fds) = exchange.await.during(Step::Launch, "hear from the keeper")?;
-        let unenforced = opened?;
+        let shortfalls = opened?;
         let keepers_signs = fds.split_off(fds.len().min(3));
         let [output_dir, root, requests] = fds.try_into().map_err(|_| Error::Gone)?;
         let control = Arc::new(Control::start(init, keeper));
         // A host that offers no listener must fail the open, and not the first call.
         control.keep_for_reuse(control.helper(spec.first_view, Role::Reaper).await?.0);
         let keeper = spec.covers.as_ref().map(|_| Link::new(requests.into())).transpose()?;
+        let open_list = |_| {
+            rustix::fs::openat(&root, &RECORD_LIST[1..], OFlags::CLOEXEC, rustix::fs::Mode::empty())
+        };
         Ok(Self {
+            record_list: spec
+                .covers
+                .as_ref()
+                .map(open_list)
+                .transpose()
+                .map_err(io::Error::from)?
+                .map(File::from),
             control,
             output_dir,
             root,
             keeper: keeper.map(|link| (link, 0).into()),
             keepers_signs,
-            unenforced,
+            shortfalls,
         })
     }
 
@@ -86,6 +117,21 @@ impl Cell {
         Ok(())
     }
 
+    /// Each [`crate::Covers::record_of`] that is in use, with one of the paths that it is for.
+    pub async fn records(&self) -> Vec<(PathBuf, PathBuf)> {
+        let Some(list) = &self.record_list else { return Vec::new() };
+        // If this fails, so will the command that comes next.
+        let _ = self.catch_up_on_covers().await;
+        let mut bytes = vec![0; list.metadata().map_or(0, |list| list.len() as usize)];
+        if list.read_exact_at(&mut bytes, 0).is_err() {
+            return Vec::new();
+        }
+        let mut paths = bytes
+            .split_inclusive(|&byte| byte == 0)
+            .filter_map(|path| Some(OsStr::from_bytes(path.strip_suffix(b"\0")?).into()));
+        std::iter::from_fn(|| paths.next().zip(paths.next())).collect()
+    }
+
     /// What the broker has seen of a call so far.
     pub fn record(&self, call: CallId) -> impl Future<Output = Record> + use<> {
         self.control.collect(call, false)
@@ -93,7 +139,44 @@ impl Cell {
 
     /// The protections that this host cannot give.
     pub fn unenforced(&self) -> &[Unenforced] {
-        &self.unenforced
+        &self.shortfalls.unenforced
+    }
+
+    /// The conveniences that could not be set up.
+    pub fn warnings(&self) -> &[String] {
+        &self.shortfalls.warnings
+    }
+
+    /// A socket of the cell's own network, with which the host can listen or connect there.
+    pub async fn tcp_socket(&self, is_ipv6: bool) -> Result<TcpSocket, Error> {
+        match self.control.ask(Request::Socket { is_ipv6 }, None).await? {
+            Reply::Socket(Some(socket)) => Ok(TcpSocket::from_std_stream(socket.into())),
+            _ => Err(io::Error::other("the cell cannot create such a socket").into()),
+        }
+    }
+
+    /// The call that has connected from one port to another on the cell's loopback.
+    pub async fn call_connected(&self, from: u16, to: u16) -> Option<CallId> {
+        match self.control.ask(Request::CallAt((from, to)), None).await {
+            Ok(Reply::Call(call)) => call,
+            _ => None,
+        }
+    }
+
+    /// What a running call was started with, to put a question of the host's own to.
+    pub fn asker_of(&self, call: CallId) -> Option<Asker> {
+        self.control.asker_of(call)
+    }
+
+    /// Whether anyone still waits for a call, and so will read its record.
+    pub fn is_awaited(&self, call: CallId) -> bool {
+        self.control.is_in_use(call)
+    }
+
+    /// Adds a [`crate::Refusal::Ruled`] to a call's record.
+    pub async fn record_refusal(&self, call: CallId, note: Vec<u8>) {
+        // A cell that has died keeps no records.
+        let _ = self.control.ask(Request::Refuse { call, note }, None).await;
     }
 
     /// False once the cell has been closed or killed.

@@ -153,6 +153,14 @@ impl Control {
         state.askers.extend(asker.map(|asker| (call, Arc::clone(asker))));
     }
 
+    pub fn asker_of(&self, call: CallId) -> Option<Asker> {
+        lock(&self.state).askers.get(&call).cloned()
+    }
+
+    pub fn is_in_use(&self, call: CallId) -> bool {
+        lock(&self.state).in_use.contains(&call)
+    }
+
     pub fn end_use(&self, call: CallId) {
         let mut state = lock(&self.state);
         state.in_use.remove(&call);
@@ -196,10 +204,14 @@ async fn converse(
     };
     let read = async {
         loop {
-            let message = link::receive(&socket, &mut inbox).await?.decode()?;
+            let mut frame = link::receive(&socket, &mut inbox).await?;
+            let message = frame.decode()?;
             let mut state = lock(state);
             match message {
-                FromInit::Reply { id, reply } => {
+                FromInit::Reply { id, mut reply } => {
+                    if let Reply::Socket(socket) = &mut reply {
+                        *socket = frame.fds.pop();
+                    }
                     drop(state.waiting.remove(&id).map(|asker| asker.send(reply)))
                 }
                 FromInit::Question { call, note } => {

@@ -15,10 +15,11 @@ use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use rustix::fs::{Mode, OFlags};
 
-use super::mounts::{COVER_DIR, cover_with, private_clone};
+use super::mounts::COVER_DIR;
+use super::trees::{cover_with, private_clone};
 use crate::error::{During, SetupError, Step};
 use crate::judge::{Cover, Covers, Look};
-use crate::spec::{HIDDEN_LIST, STAND_IN_DIR, SYSTEM_DIRS, Spec};
+use crate::spec::{HIDDEN_LIST, RECORD_LIST, STAND_IN_DIR, SYSTEM_DIRS, Spec};
 
 /// A hidden folder with more entries than this gets one cover as a whole.
 const MAX_STAND_INS_IN_FOLDER: usize = 2000;
@@ -39,6 +40,7 @@ pub(super) struct Coverer {
     /// The records whose stand-ins may look wrong.
     stale_records: HashSet<PathBuf>,
     list: File,
+    record_list: File,
     listed: HashSet<PathBuf>,
     /// Only what exists at the start is sealed: later files may be a command's own, such as lock files.
     seals: bool,
@@ -84,6 +86,7 @@ impl Coverer {
                 inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?,
                 stand_in_device: fs::metadata(STAND_IN_DIR)?.dev(),
                 list: File::options().append(true).open(HIDDEN_LIST)?,
+                record_list: File::create_new(RECORD_LIST)?,
                 watched: HashMap::new(),
                 stand_ins: HashMap::new(),
                 records: HashMap::new(),
@@ -95,6 +98,10 @@ impl Coverer {
             })
         };
         let mut coverer = create().during(Step::Covers, "prepare to hide files")?;
+        coverer
+            .list
+            .write_all(&coverer.covers.list_start())
+            .during(Step::Covers, "start the list of hidden files")?;
         coverer
             .scan_all()
             .and_then(|()| coverer.follow_records())
@@ -249,6 +256,11 @@ impl Coverer {
             imitate(&stand_in, self.uncovered_look(&path)?)?;
         }
         if let Some(record) = record {
+            if !self.records.contains_key(&record) {
+                let [record, path] =
+                    [&record, &path].map(|path| path.as_os_str().as_encoded_bytes());
+                self.record_list.write_all(&[record, b"\0", path, b"\0"].concat())?;
+            }
             self.records.entry(record.clone()).or_default().insert(path, stand_in);
             self.stale_records.insert(record);
         }

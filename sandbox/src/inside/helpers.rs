@@ -63,14 +63,14 @@ impl<'a> Helpers<'a> {
         [self.blueprint.views.output_dir.as_fd(), self.blueprint.views.root.as_fd()]
     }
 
-    /// Returns the helper's seccomp listener, and a reaper's lifeline, if the cell has a broker.
+    /// Returns the helper's seccomp listener, if the cell has a broker, and a reaper's lifeline.
     pub fn start(
         &mut self,
         call: CallId,
         view: View,
         role: Role,
         host: BorrowedFd<'_>,
-    ) -> Result<Option<(OwnedFd, Option<OwnedFd>)>, SetupError> {
+    ) -> Result<[Option<OwnedFd>; 2], SetupError> {
         const ACTION: &str = "start a helper";
         let (lifeline, theirs) = UnixStream::pair().during(Step::Launch, ACTION)?;
         let running = self.spawners.get_mut(&view);
@@ -100,7 +100,7 @@ impl<'a> Helpers<'a> {
         hello.decode::<Result<(), SetupError>>().during(Step::Launch, ACTION)??;
         self.helpers
             .insert(call, Helper { pid, view, role, lifeline, kill_at: None, waiting: Vec::new() });
-        Ok(hello.fds.pop().map(|listener| (listener, for_broker.map(OwnedFd::from))))
+        Ok([hello.fds.pop(), for_broker.map(OwnedFd::from)])
     }
 
     /// Forgets a child of init that has ended, before its id can be reused.

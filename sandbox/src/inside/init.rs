@@ -10,6 +10,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::WaitOptions;
 
 use super::broker::Broker;
@@ -19,7 +20,7 @@ use super::mounts::HostTrees;
 use super::reaper::ALL_CHILDREN;
 use super::setup::set_up;
 use super::tracer::{Progress, Tracer};
-use super::watcher;
+use super::{peers, watcher};
 use crate::judge::Plugins;
 use crate::message::{CallId, Freeze, FromInit, Opened, Reply, Request, StoppedCall, ToInit};
 use crate::spec::{Limits, Spec, View};
@@ -52,7 +53,7 @@ pub(super) fn run(
     plugins: Plugins,
 ) {
     let mut keepers_signs = Vec::new();
-    let (helpers, broker, child_events, unenforced) =
+    let (helpers, broker, child_events, shortfalls) =
         match set_up(spec, &mut keeper, &mut keepers_signs, trees, plugins) {
             Ok(parts) => parts,
             Err(error) => return drop(host.send(&Opened::Err(error), &[])),
@@ -62,7 +63,7 @@ pub(super) fn run(
         .into_iter()
         .chain([keeper.as_fd()])
         .chain(keepers_signs.iter().map(AsFd::as_fd));
-    if host.send(&Opened::Ok(unenforced), &handles.collect::<Vec<_>>()).is_err() {
+    if host.send(&Opened::Ok(shortfalls), &handles.collect::<Vec<_>>()).is_err() {
         return;
     }
     let mut init = Init {
@@ -212,10 +213,8 @@ impl Init<'_> {
             Request::StartHelper { call, view, role } => {
                 let socket = frame.fds.first().ok_or(io::ErrorKind::InvalidData)?;
                 match self.helpers.start(call, view, role, socket.as_fd()) {
-                    Ok(listener) => {
-                        listener
-                            .into_iter()
-                            .for_each(|listener| self.broker.listen(call, listener, view));
+                    Ok(handles) => {
+                        self.broker.listen(call, handles, view);
                         Reply::Done
                     }
                     Err(error) => Reply::Failed(error),
@@ -227,6 +226,23 @@ impl Init<'_> {
                 return Ok(());
             }
             Request::End(_) | Request::Sync => Reply::Done,
+            Request::Socket { is_ipv6 } => {
+                let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+                let socket = rustix::net::socket_with(
+                    family,
+                    SocketType::STREAM,
+                    SocketFlags::NONBLOCK,
+                    None,
+                )
+                .ok();
+                let reply = FromInit::Reply { id, reply: Reply::Socket(None) };
+                return self.host.send(&reply, socket.as_ref().map(AsFd::as_fd).as_slice());
+            }
+            Request::CallAt(ports) => Reply::Call(peers::call_at(&self.helpers.census(), ports)),
+            Request::Refuse { call, note } => {
+                self.broker.note_refusal(call, note);
+                Reply::Done
+            }
             Request::Freeze => Reply::Frozen(self.freeze()?),
             Request::Thaw => {
                 self.tracer.thaw();

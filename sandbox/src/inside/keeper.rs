@@ -13,8 +13,9 @@ use nix::sys::signal::SigSet;
 use nix::unistd::{getegid, geteuid, setsid};
 
 use super::covers::Coverer;
-use super::init;
+use super::home::Claim;
 use super::mounts::HostTrees;
+use super::{init, privileges};
 use crate::error::{During, SetupError, Step};
 use crate::judge::Plugins;
 use crate::message::Opened;
@@ -37,16 +38,19 @@ pub(super) fn run(plugins: Plugins) -> ! {
 }
 
 fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
-    let spec: Spec = host
+    let (spec, usual_open_files): (Spec, Option<u64>) = host
         .receive()
         .and_then(|frame| frame.decode())
         .during(Step::Launch, "read the cell's description")?;
     leave_the_callers_session()?;
+    let claim = Claim::take(&spec.home_contents)?;
 
     // Only the real root can hide its own files by ID mapping, and only before it gives that up.
     let mut trees = HostTrees::take_as_root();
     enter_namespaces()?;
     trees.take_the_rest(&spec)?;
+    trees.cache_slot.clone_from(&claim.slot);
+    privileges::remember_open_files(usual_open_files);
 
     const START: &str = "start the cell's init";
     let (requests, theirs) = UnixStream::pair().during(Step::Launch, START)?;

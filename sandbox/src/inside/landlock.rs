@@ -9,7 +9,7 @@ use landlock::{
 
 use super::mounts::DEVICES;
 use crate::error::{During, SetupError, Step};
-use crate::spec::{HIDDEN_LIST, OUTPUT_DIR, REPORT_DIR, SYSTEM_DIRS, Spec, View};
+use crate::spec::{HIDDEN_LIST, OUTPUT_DIR, REPORT_DIR, SHARE_DIR, SYSTEM_DIRS, Spec, View};
 
 /// Before this, Landlock refuses every rename across folders.
 const OLDEST: ABI = ABI::V2;
@@ -18,12 +18,14 @@ const NEWEST: ABI = ABI::V9;
 
 /// Confines init, and so the whole cell. Returns whether the host's Unix sockets are out of reach.
 ///
-/// No rule grants `ResolveUnix`, so only sockets that were bound inside the cell accept connections.
+/// Only sockets that were bound inside the cell or granted by name accept connections.
 pub(super) fn restrict_cell(spec: &Spec) -> Result<bool, SetupError> {
     let ruleset = handling(AccessFs::from_all(NEWEST))?
         .scope(Scope::from_all(NEWEST))
         .during(Step::Landlock, "scope signals and abstract sockets")?;
-    let status = enforce(ruleset, rules(spec, View::Writable, true))?;
+    let mut rules = rules(spec, View::Writable, true);
+    rules.extend(spec.sockets.iter().map(|socket| (socket.clone(), AccessFs::ResolveUnix.into())));
+    let status = enforce(ruleset, rules)?;
     Ok(
         matches!(status.landlock, LandlockStatus::Available { effective_abi, .. } if effective_abi >= NEWEST),
     )
@@ -70,8 +72,14 @@ fn rules(spec: &Spec, view: View, may_write: bool) -> Vec<(PathBuf, BitFlags<Acc
             .chain(&["pts"])
             .map(|name| (PathBuf::from("/dev").join(name), existing_files | IoctlDev)),
     );
+    rules.extend(spec.devices.iter().map(|device| (device.clone(), existing_files | IoctlDev)));
     rules.extend(
-        SYSTEM_DIRS.iter().map(PathBuf::from).filter(|dir| dir.exists()).map(|dir| (dir, read)),
+        SYSTEM_DIRS
+            .iter()
+            .chain(&[SHARE_DIR])
+            .map(PathBuf::from)
+            .filter(|dir| dir.exists())
+            .map(|dir| (dir, read)),
     );
     rules.extend(
         spec.private_dirs()

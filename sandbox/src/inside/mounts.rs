@@ -3,26 +3,27 @@
 //! Every host tree is cloned first and attached only after the root has changed, so a symbolic
 //! link on the way to a mount point can lead nowhere but into the cell.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use libc::{MOUNT_ATTR_NODEV as NODEV, MOUNT_ATTR_NOSUID as NOSUID, MOUNT_ATTR_RDONLY as RDONLY};
-use libc::{MS_PRIVATE, MS_SHARED};
+use libc::{MOUNT_ATTR_RDONLY as RDONLY, MS_PRIVATE, MS_SHARED};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::geteuid;
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
-use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
-    OpenTreeFlags, UnmountFlags,
-};
+use rustix::mount::{MountPropagationFlags, UnmountFlags};
 
-use super::root_files;
+use super::trees::{
+    DEVICE, READ_ONLY, Tree, WRITABLE, attach, attach_all, clone_tree, cover_with, make_dir,
+    make_file, make_link, make_read_only, new_file_system, new_tmpfs, open_path, take,
+};
+use super::{home, root_files};
 use crate::error::{During, SetupError, Step};
 use crate::spec::{
-    HIDDEN_LIST, OUTPUT_DIR, OUTPUT_DIR_BYTES, REPORT_DIR, STAND_IN_DIR, SYSTEM_DIRS, Spec, View,
+    HIDDEN_LIST, OUTPUT_DIR, OUTPUT_DIR_BYTES, REPORT_DIR, SHARE_DIR, STAND_IN_DIR, SYSTEM_DIRS,
+    Spec, View,
 };
 use crate::sys;
 
@@ -37,11 +38,8 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 const COVER_FILE: &str = "/run/toolcell/.covered-file";
 pub(super) const COVER_DIR: &str = "/run/toolcell/.covered-dir";
 
-/// A mount that is not attached yet, and where it belongs.
-struct Tree {
-    path: PathBuf,
-    mount: OwnedFd,
-}
+/// Where the new root waits while the host's is still in use. Any folder that surely exists would do.
+const STEPPING_STONE: &str = "/dev";
 
 /// The parts of the host that the cell will see.
 #[derive(Default)]
@@ -51,6 +49,8 @@ pub(super) struct HostTrees {
     links: Vec<(PathBuf, PathBuf)>,
     /// System folders in which uid 0 still owns root's files.
     owned_by_root: Vec<&'static str>,
+    /// Where changes to the caches last.
+    pub cache_slot: Option<PathBuf>,
 }
 
 /// The finished views.
@@ -63,6 +63,7 @@ pub(super) struct Views {
     pub root: OwnedFd,
     pub read_only_root: OwnedFd,
     pub hides_private_files: bool,
+    pub warnings: Vec<String>,
 }
 
 impl Views {
@@ -81,14 +82,8 @@ impl HostTrees {
         let Some(Ok(id_map)) = id_map else { return Self::default() };
         let ownerless = |dir: &&str| {
             let mount = clone_tree(Path::new(dir)).ok()?;
-            sys::restrict_mount(
-                mount.as_fd(),
-                RDONLY | NOSUID | NODEV,
-                MS_PRIVATE,
-                true,
-                Some(id_map.as_fd()),
-            )
-            .ok()?;
+            sys::restrict_mount(mount.as_fd(), READ_ONLY, MS_PRIVATE, true, Some(id_map.as_fd()))
+                .ok()?;
             Some(Tree { path: dir.into(), mount })
         };
         Self { system: SYSTEM_DIRS.iter().filter_map(ownerless).collect(), ..Self::default() }
@@ -106,7 +101,7 @@ impl HostTrees {
             if let Ok(target) = fs::read_link(path) {
                 self.links.push((path.into(), target));
             } else if path.exists() && !self.system.iter().any(|tree| tree.path == path) {
-                self.system.push(take(path, RDONLY | NOSUID | NODEV)?);
+                self.system.push(take(path, READ_ONLY)?);
                 // sysfs has no ID mapping, and this corner of it holds no secrets.
                 if geteuid().is_root() && !dir.starts_with("/sys") {
                     self.owned_by_root.push(dir);
@@ -114,12 +109,13 @@ impl HostTrees {
             }
         }
         for device in DEVICES {
-            // Read-only, which leaves the device writable but keeps root from changing its mode.
-            self.system.push(take(&Path::new("/dev").join(device), RDONLY | NOSUID)?);
+            self.system.push(take(&Path::new("/dev").join(device), DEVICE)?);
         }
         for grant in &spec.grants {
-            let access = if grant.writable { 0 } else { RDONLY };
-            self.grants.push(take(&grant.path, access | NOSUID | NODEV)?);
+            self.grants.push(take(&grant.path, if grant.writable { WRITABLE } else { READ_ONLY })?);
+        }
+        for path in spec.devices.iter().chain(&spec.sockets) {
+            self.grants.push(take(path, DEVICE)?);
         }
         Ok(())
     }
@@ -133,15 +129,23 @@ impl HostTrees {
 /// of whoever mounts it.
 pub(super) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupError> {
     // The kernel gives out a new procfs only while the host's is still in sight.
-    let proc = new_mount("proc", &[])?;
+    let proc = new_file_system("proc", &[])?;
     let root = new_tmpfs(spec.limits.tmp_bytes)?;
+    open_path(Path::new(STEPPING_STONE))
+        .and_then(|point| attach(&root, &point))
+        .during(Step::Mounts, "mount the new root")?;
+    let (mut warnings, scratch) =
+        (Vec::new(), Path::new(STEPPING_STONE).join("run/toolcell/.caches"));
+    let caches =
+        home::caches(&spec.home_contents, trees.cache_slot.as_deref(), &scratch, &mut warnings);
+    let mut kept_home = home::kept(&spec.home_contents, &spec.home)?;
     change_root(&root).during(Step::Mounts, "change the root")?;
 
     let mut own = vec![
         Tree { path: "/proc".into(), mount: proc },
         Tree {
             path: "/dev/pts".into(),
-            mount: new_mount("devpts", &[("ptmxmode", "0666"), ("max", "256")])?,
+            mount: new_file_system("devpts", &[("ptmxmode", "0666"), ("max", "256")])?,
         },
         Tree { path: OUTPUT_DIR.into(), mount: new_tmpfs(OUTPUT_DIR_BYTES)? },
         Tree { path: REPORT_DIR.into(), mount: new_tmpfs(4 << 20)? },
@@ -155,24 +159,50 @@ pub(super) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
         fs::create_dir_all(dir)
             .and_then(|()| fs::set_permissions(dir, fs::Permissions::from_mode(mode)))
             .during(Step::Mounts, format_args!("create {}", dir.display()))?;
-        own.push(take(dir, NOSUID | NODEV)?);
+        own.push(
+            kept_home.take_if(|home| home.path == dir).map_or_else(|| take(dir, WRITABLE), Ok)?,
+        );
     }
     let device_links = DEVICE_LINKS.map(|(link, target)| (link.into(), target.into()));
     for (link, target) in trees.links.iter().chain(&device_links) {
-        add_link(link, target).during(Step::Mounts, format_args!("link {}", link.display()))?;
+        make_link(link, target).during(Step::Mounts, format_args!("link {}", link.display()))?;
     }
     attach_all(trees.system.drain(..).chain(own).collect())?;
     create_covers(spec).during(Step::Mounts, "create the covers")?;
     if geteuid().is_root() {
         hide_from_root(&trees.owned_by_root).during(Step::Mounts, "cover root's private files")?;
     }
-    attach_all(trees.grants)?;
+    for (path, content) in &spec.files {
+        // Before the grants, so that none is written to. A kept home has its own by now.
+        let _ = make_file(path).and_then(|mut file| file.write_all(content));
+    }
+    // A convenience as well, which a link in a kept home can spoil.
+    warnings.extend(
+        caches
+            .into_iter()
+            .filter_map(|cache| attach_all(vec![cache]).err())
+            .map(|error| format!("cannot {}: {}", error.action, error.cause)),
+    );
+    if spec.covers.is_some() && !spec.brokers_writes {
+        trees.grants.extend(pins(spec)?);
+    }
+    attach_all(trees.grants).map_err(|error| SetupError {
+        step: if spec.home_contents.is_kept { Step::KeptHome } else { error.step },
+        ..error
+    })?;
+    for (number, (path, content)) in spec.replaced.iter().enumerate() {
+        let copy = Path::new(SHARE_DIR).join(format!(".{number}"));
+        make_file(&copy)
+            .and_then(|mut file| file.write_all(content))
+            .and_then(|()| cover_with(&copy, path))
+            .during(Step::Mounts, format_args!("replace {}", path.display()))?;
+    }
     for (link, target) in &spec.links {
         // A convenience only: the link may exist already, or lie in a read-only folder.
-        let _ = add_link(link, target);
+        let _ = make_link(link, target);
     }
 
-    let output_dir = take(Path::new(OUTPUT_DIR), NOSUID | NODEV)?.mount;
+    let output_dir = take(Path::new(OUTPUT_DIR), WRITABLE)?.mount;
     make_read_only(Path::new(OUTPUT_DIR), false)?;
     make_read_only(Path::new("/"), false)?;
     let ((writable, root), (read_only, read_only_root)) = split_views(spec)?;
@@ -182,8 +212,22 @@ pub(super) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
         output_dir,
         root,
         read_only_root,
+        warnings,
         hides_private_files: trees.owned_by_root.is_empty(),
     })
+}
+
+/// Covers are kept by path, so the private folders that lead to a grant must stay where they are.
+/// Without a broker to see to that, each becomes a mount point, which cannot be renamed.
+fn pins(spec: &Spec) -> Result<Vec<Tree>, SetupError> {
+    let above = spec.grants.iter().flat_map(|grant| grant.path.ancestors());
+    let movable: BTreeSet<&Path> =
+        above.filter(|dir| spec.is_private(dir) && !spec.private_dirs().contains(dir)).collect();
+    let pin = |dir: &Path| {
+        make_dir(dir).during(Step::Mounts, format_args!("create {}", dir.display()))?;
+        take(dir, WRITABLE)
+    };
+    movable.into_iter().map(pin).collect()
 }
 
 /// A mount namespace and its root.
@@ -206,6 +250,16 @@ fn split_views(spec: &Spec) -> Result<(ViewHandles, ViewHandles), SetupError> {
     for grant in spec.grants.iter().filter(|grant| grant.writable) {
         make_read_only(&grant.path, true)?;
     }
+    for socket in &spec.sockets {
+        // Made private first, so that this cover stays out of the other view.
+        open_path(socket)
+            .and_then(|mount| sys::restrict_mount(mount.as_fd(), 0, MS_PRIVATE, false, None))
+            .and_then(|()| cover_with(Path::new(COVER_FILE), socket))
+            .during(
+                Step::Mounts,
+                format_args!("close {} to the read-only view", socket.display()),
+            )?;
+    }
     let read_only = current()?;
     setns(&writable.0, CloneFlags::CLONE_NEWNS)
         .during(Step::Mounts, "return to the writable view")?;
@@ -216,21 +270,6 @@ fn create_covers(spec: &Spec) -> io::Result<()> {
     File::options().write(true).create_new(true).mode(0o000).open(COVER_FILE)?;
     fs::DirBuilder::new().mode(0o000).create(COVER_DIR)?;
     spec.covers.as_ref().map_or(Ok(()), |_| File::create_new(HIDDEN_LIST).map(drop))
-}
-
-/// Mounts `cover` over `path`, read-only. Neither may lead through a link.
-pub(super) fn cover_with(cover: &Path, path: &Path) -> io::Result<()> {
-    let mount = private_clone(cover)?;
-    let by_handle =
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(rustix::mount::move_mount(mount, "", open_path(path)?, "", by_handle)?)
-}
-
-/// A copy of a tree that later mounts do not reach.
-pub(super) fn private_clone(path: &Path) -> io::Result<OwnedFd> {
-    let mount = clone_tree(path)?;
-    sys::restrict_mount(mount.as_fd(), RDONLY, MS_PRIVATE, true, None)?;
-    Ok(mount)
 }
 
 /// Closes what uid 0 could otherwise reach merely by owning it.
@@ -249,97 +288,8 @@ fn hide_from_root(owned_by_root: &[&str]) -> io::Result<()> {
 }
 
 fn change_root(root: &OwnedFd) -> io::Result<()> {
-    // Any folder serves as a stepping stone, and this one is known to exist.
-    attach(root, Path::new("/proc"))?;
     rustix::process::fchdir(root)?;
     rustix::process::pivot_root(".", ".")?;
     rustix::mount::unmount(".", UnmountFlags::DETACH)?;
     std::env::set_current_dir("/")
-}
-
-fn attach_all(mut trees: Vec<Tree>) -> Result<(), SetupError> {
-    // Parents first, or they would hide their children.
-    trees.sort_by(|a, b| a.path.cmp(&b.path));
-    for Tree { path, mount } in &trees {
-        create_mount_point(mount, path)
-            .and_then(|()| attach(mount, path))
-            .during(Step::Mounts, format_args!("mount {}", path.display()))?;
-    }
-    Ok(())
-}
-
-fn create_mount_point(mount: &OwnedFd, path: &Path) -> io::Result<()> {
-    if FileType::from_raw_mode(rustix::fs::fstat(mount)?.st_mode).is_dir() {
-        return fs::create_dir_all(path);
-    }
-    if !path.exists() {
-        create_parent(path)?;
-        File::create_new(path)?;
-    }
-    Ok(())
-}
-
-fn add_link(link: &Path, target: &Path) -> io::Result<()> {
-    create_parent(link)?;
-    symlink(target, link)
-}
-
-fn create_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
-}
-
-fn attach(mount: &OwnedFd, path: &Path) -> io::Result<()> {
-    Ok(rustix::mount::move_mount(mount, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
-}
-
-/// Refuses links: a path that was checked must not have become one since.
-fn open_path(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
-}
-
-fn clone_tree(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_RECURSIVE
-        | OpenTreeFlags::AT_EMPTY_PATH;
-    Ok(rustix::mount::open_tree(open_path(path)?, "", flags)?)
-}
-
-fn take(path: &Path, attributes: u64) -> Result<Tree, SetupError> {
-    clone_tree(path)
-        .and_then(|mount| {
-            sys::restrict_mount(mount.as_fd(), attributes, MS_PRIVATE, true, None)?;
-            Ok(Tree { path: path.into(), mount })
-        })
-        .during(Step::Mounts, format_args!("bind {}", path.display()))
-}
-
-fn make_read_only(path: &Path, recursive: bool) -> Result<(), SetupError> {
-    open_path(path)
-        .and_then(|mount| sys::restrict_mount(mount.as_fd(), RDONLY, 0, recursive, None))
-        .during(Step::Mounts, format_args!("make {} read-only", path.display()))
-}
-
-fn new_tmpfs(bytes: u64) -> Result<OwnedFd, SetupError> {
-    // Empty files use kernel memory too.
-    let inodes = (bytes / 4096).max(1024);
-    let (size, inodes) = (bytes.to_string(), inodes.to_string());
-    new_mount("tmpfs", &[("mode", "0755"), ("size", &size), ("nr_inodes", &inodes)])
-}
-
-fn new_mount(file_system: &str, options: &[(&str, &str)]) -> Result<OwnedFd, SetupError> {
-    let create = || {
-        let context = rustix::mount::fsopen(file_system, FsOpenFlags::FSOPEN_CLOEXEC)?;
-        for &(key, value) in [("source", file_system)].iter().chain(options) {
-            rustix::mount::fsconfig_set_string(&context, key, value)?;
-        }
-        rustix::mount::fsconfig_create(&context)?;
-        rustix::mount::fsmount(
-            &context,
-            FsMountFlags::FSMOUNT_CLOEXEC,
-            MountAttrFlags::MOUNT_ATTR_NOSUID,
-        )
-    };
-    create().during(Step::Mounts, format_args!("create a {file_system} file system"))
 }

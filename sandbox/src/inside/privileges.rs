@@ -1,5 +1,7 @@
 //! Gives up capabilities, and lowers resource limits.
 
+use std::sync::OnceLock;
+
 use caps::{CapSet, Capability, CapsHashSet};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -21,6 +23,13 @@ const MARKER: Capability = Capability::CAP_WAKE_ALARM;
 /// Room above the process limit for the cell's own processes, and for the watcher to see the limit
 /// crossed and name it before `fork` starts to fail.
 const PROCESS_HEADROOM: u64 = 64;
+
+/// The soft limit on descriptors that the host had before it raised its own.
+static USUAL_OPEN_FILES: OnceLock<Option<u64>> = OnceLock::new();
+
+pub(super) fn remember_open_files(usual: Option<u64>) {
+    USUAL_OPEN_FILES.get_or_init(|| usual);
+}
 
 /// Leaves init able to trace and, in a child only, to enter a view. No `exec` regains anything.
 pub(super) fn keep_what_init_needs() -> Result<(), SetupError> {
@@ -65,6 +74,12 @@ pub(super) fn apply_rlimits(limits: &Limits) -> Result<(), SetupError> {
         getrlimit(resource)
             .and_then(|(soft, hard)| setrlimit(resource, soft.min(wanted), hard.min(wanted)))
             .during(Step::Limits, format_args!("set {resource:?}"))?;
+    }
+    // Programs that use `select`, or close every possible descriptor, do badly with a high one.
+    if let Some(&Some(usual)) = USUAL_OPEN_FILES.get() {
+        getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, usual.min(hard), hard))
+            .during(Step::Limits, "restore the limit on descriptors")?;
     }
     Ok(())
 }

@@ -14,12 +14,12 @@ use super::spawner::Blueprint;
 use super::{landlock, privileges};
 use crate::error::{During, SetupError, Step};
 use crate::judge::Plugins;
-use crate::message::Unenforced;
+use crate::message::{Shortfalls, Unenforced};
 use crate::spec::{Spec, View};
 use crate::sys;
 use crate::wire::Channel;
 
-pub(super) type Parts<'a> = (Helpers<'a>, Broker<'a>, SignalFd, Vec<Unenforced>);
+pub(super) type Parts<'a> = (Helpers<'a>, Broker<'a>, SignalFd, Shortfalls);
 
 pub(super) fn set_up<'a>(
     spec: &'a Spec,
@@ -33,7 +33,7 @@ pub(super) fn set_up<'a>(
     // Until the root changes, /proc is the host's, where this process has an id of its own.
     let host_pid = std::fs::read_link("/proc/self").ok().and_then(|pid| pid.to_str()?.parse().ok());
     let cpus = privileges::choose_cpus(spec.limits.cpus, host_pid.unwrap_or(0))?;
-    let views = mounts::build(spec, trees)?;
+    let mut views = mounts::build(spec, trees)?;
     UnixDatagram::unbound()
         .and_then(|socket| sys::bring_up_loopback(socket.as_fd()))
         .during(Step::Loopback, "bring up lo")?;
@@ -65,8 +65,12 @@ pub(super) fn set_up<'a>(
     let broker = roots()
         .and_then(|roots| Broker::new(spec, roots.into(), judge))
         .during(Step::Broker, "open the views")?;
+    let shortfalls = Shortfalls {
+        unenforced: gaps.into_iter().flatten().collect(),
+        warnings: std::mem::take(&mut views.warnings),
+    };
     let helpers = Helpers::new(Blueprint { spec, views, cpus, worker: plugins.worker })?;
-    Ok((helpers, broker, child_events, gaps.into_iter().flatten().collect()))
+    Ok((helpers, broker, child_events, shortfalls))
 }
 
 /// The descriptors that the keeper answers with, or its error.

@@ -5,7 +5,7 @@ mod streams;
 mod tap;
 mod terminal;
 
-use std::io;
+use std::io::{self, Write};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -15,7 +15,7 @@ use self::prompt::Prompt;
 use self::streams::Wiring;
 use self::tap::Tap;
 use self::terminal::Terminal;
-use super::{printable, warn};
+use super::{complain, warn};
 use crate::cli::RunArguments;
 
 const CANNOT_RUN: u8 = 126;
@@ -41,7 +41,7 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     }
 
     let program = arguments.command[0].clone();
-    let (mut signals, wiring) = (listen_for_signals()?, Wiring::new()?);
+    let (mut signals, wiring) = (listen_for_signals()?, Wiring::new(cell.redactor().is_active())?);
     let streams = wiring.streams();
     let spawned = tokio::select! {
         spawned = cell.spawn(arguments.command, &streams, wiring.terminal_size()) => spawned,
@@ -51,19 +51,24 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     let mut process = match spawned {
         Ok(process) => process,
         Err(Error::Refused(why)) => {
-            eprintln!("toolcell: {}", printable(&why));
+            complain(why);
             return Ok(CANNOT_RUN);
         }
         Err(error) => {
             let Some(&SpawnError::Exec(errno)) = error.spawn_error() else { return Err(error) };
-            eprintln!(
-                "toolcell: cannot run {program:?} in the cell: {}",
+            let advice = if errno == libc::ENOENT {
+                "; if the host has it, show its folder with --allow-read"
+            } else {
+                ""
+            };
+            complain(format_args!(
+                "cannot run {program:?} in the cell: {}{advice}",
                 io::Error::from_raw_os_error(errno)
-            );
+            ));
             return Ok(if errno == libc::ENOENT { NOT_FOUND } else { CANNOT_RUN });
         }
     };
-    let tap = Tap::default();
+    let tap = Tap::new(cell.redactor().clone());
     let terminal =
         process.take_terminal().map(|master| Terminal::attach(master, tap.clone())).transpose()?;
     let relays = wiring.start(&tap)?;
@@ -75,16 +80,17 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     }
     drop(terminal);
     let delivered = relays.finish();
-    cell.infer_refused_reads(&tap.newest(), &mut report).await;
-    report
-        .denials
-        .iter()
-        .for_each(|denial| eprintln!("toolcell: {}", printable(&denial.to_string())));
-    if let Some(explanation) = cell.explain_limit(&exit) {
-        eprintln!("toolcell: {explanation}");
+    let newest = tap.newest();
+    cell.infer_refused_reads(&newest, &mut report).await;
+    let denials = report.denials.iter().map(ToString::to_string);
+    let remarks: Vec<String> =
+        denials.chain(cell.explain_limit(&exit)).chain(cell.take_notes()).collect();
+    if !remarks.is_empty() && !newest.is_empty() && !newest.ends_with('\n') {
+        let _ = io::stderr().write_all(b"\n");
     }
+    remarks.iter().for_each(complain);
     if let Err(error) = delivered {
-        eprintln!("toolcell: cannot write the command's output: {error}");
+        complain(format_args!("cannot write the command's output: {error}"));
         return Ok(exit.status.shell_code().max(1) as u8);
     }
     Ok(exit_status(exit.status))

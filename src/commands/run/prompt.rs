@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::sync::{Mutex, PoisonError, mpsc};
 
-use rustix::termios::{self, QueueSelector};
-use toolcell_executor::{Approval, Client, PendingApproval, PermissionRequest, Remember};
+use rustix::termios::{self, LocalModes, QueueSelector};
+use toolcell_executor::{Action, Approval, Client, PendingApproval, PermissionRequest, Remember};
 
 use crate::commands::printable;
 
@@ -27,17 +27,30 @@ impl Client for Prompt {
 }
 
 /// Takes the keyboard's relay aside while a question is open.
-pub static DETOUR: Mutex<Detour> = Mutex::new(Detour { is_relayed: false, to_prompt: None });
+pub static DETOUR: Mutex<Detour> =
+    Mutex::new(Detour { is_relayed: false, to_prompt: None, terminal: None });
 
 pub struct Detour {
     /// Whether a thread reads the keyboard for the command.
     pub is_relayed: bool,
     pub to_prompt: Option<mpsc::Sender<u8>>,
+    /// The master side of the command's terminal.
+    pub terminal: Option<File>,
+}
+
+/// Such a program, an agent for one, connects while the user types, and those keys are no answer.
+fn program_reads_keys() -> bool {
+    let detour = DETOUR.lock().unwrap_or_else(PoisonError::into_inner);
+    let settings = detour.terminal.as_ref().and_then(|terminal| termios::tcgetattr(terminal).ok());
+    settings.is_some_and(|settings| !settings.local_modes.contains(LocalModes::ICANON))
 }
 
 fn ask(request: &PermissionRequest) -> io::Result<Approval> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
+    if request.action == Action::Connect && program_reads_keys() {
+        return Ok(Approval::Deny { message: None });
+    }
     let mut terminal = File::options().read(true).write(true).open("/dev/tty")?;
     // What was typed before the question is no answer to it.
     termios::tcflush(&terminal, QueueSelector::IFlush)?;

@@ -37,11 +37,12 @@ pub struct Relays {
 }
 
 impl Wiring {
-    pub fn new() -> io::Result<Self> {
+    /// With `has_secrets`, no output is passed on unseen.
+    pub fn new(has_secrets: bool) -> io::Result<Self> {
         let identity = |fd| rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
         let is_shared = identity(stdout())? == identity(stderr())?;
         // Standard error is always looked at, for the reads that were refused.
-        let output = route(stdout(), is_shared)?;
+        let output = route(stdout(), is_shared || has_secrets)?;
         let errors = match output {
             Route::Relayed(..) if is_shared => Route::WithStdout,
             _ => route(stderr(), true)?,

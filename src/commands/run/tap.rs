@@ -4,27 +4,37 @@ use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use toolcell_executor::Redactor;
+
 /// Errors come last, and a refused read is inferred from them.
 const KEPT_BYTES: usize = 64 << 10;
 
 /// Shared by the threads that copy output.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Tap {
+    redactor: Redactor,
     newest: Arc<Mutex<VecDeque<u8>>>,
 }
 
 impl Tap {
+    pub fn new(redactor: Redactor) -> Self {
+        Self { redactor, newest: Arc::default() }
+    }
+
     /// Copies until either side closes.
     pub fn copy(&self, from: impl Read, mut to: impl Write) -> io::Result<()> {
+        let mut redacting = self.redactor.stream();
         let copied = for_each_chunk(from, |bytes| {
+            let bytes = redacting.push(bytes);
             let kept = &bytes[bytes.len().saturating_sub(KEPT_BYTES)..];
             let mut newest = self.newest.lock().unwrap_or_else(PoisonError::into_inner);
             let excess = (newest.len() + kept.len()).saturating_sub(KEPT_BYTES);
             newest.drain(..excess);
             newest.extend(kept);
             drop(newest);
-            to.write_all(bytes)
+            to.write_all(&bytes)
         });
+        let copied = copied.and(to.write_all(&redacting.finish()));
         // A reader such as `head` has left. The command learns of it by SIGPIPE, as it would outside.
         copied.or_else(
             |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },

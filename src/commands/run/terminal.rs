@@ -77,7 +77,9 @@ impl Terminal {
         if owns_keyboard() {
             let (keyboard, mut keys) =
                 (File::from(stdin().try_clone_to_owned()?), Keys(terminal.master.try_clone()?));
-            DETOUR.lock().unwrap_or_else(PoisonError::into_inner).is_relayed = true;
+            let mut detour = DETOUR.lock().unwrap_or_else(PoisonError::into_inner);
+            (detour.is_relayed, detour.terminal) = (true, Some(terminal.master.try_clone()?));
+            drop(detour);
             // A terminal that is not raw turns Ctrl-D into an empty read; pass it on as typed.
             thread::Builder::new().spawn(move || {
                 for_each_chunk(&keyboard, |typed| keys.write_all(typed))

@@ -2,13 +2,18 @@
 
 mod client;
 mod processes;
+mod site;
+mod tools;
 mod world;
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use client::{Cell, Server};
 pub use processes::{descendants, is_running, kill, memory_kb, unique_name};
 pub use serde_json::{Value, json};
+pub use site::Site;
+pub use tools::{install_rust, install_uv};
 pub use world::{Who, World, refusing};
 
 /// Only a hung test ever waits this long.
@@ -40,6 +45,18 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, part: &str) {
     assert!(text.as_ref().contains(part), "{part:?} is not in {:?}", text.as_ref());
+}
+
+/// Below the range that the kernel hands out, and never the same twice, so that no other test takes it.
+pub fn free_port() -> u16 {
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let next = || {
+        10_000
+            + ((std::process::id() * 101 + TRIED.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16
+    };
+    std::iter::repeat_with(next)
+        .find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
 }
 
 /// A command that runs `code` in Python.

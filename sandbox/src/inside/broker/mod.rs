@@ -140,15 +140,17 @@ impl<'a> Broker<'a> {
         })
     }
 
-    pub fn listen(
-        &mut self,
-        call: CallId,
-        (listener, lifeline): (OwnedFd, Option<OwnedFd>),
-        view: View,
-    ) {
+    pub fn listen(&mut self, call: CallId, [listener, lifeline]: [Option<OwnedFd>; 2], view: View) {
         self.announcements.extend(lifeline.map(|lifeline| (call, lifeline)));
-        notify::prefer_callers_cpu(listener.as_fd());
-        self.listeners.insert(call, (listener, view));
+        if let Some(listener) = listener {
+            notify::prefer_callers_cpu(listener.as_fd());
+            self.listeners.insert(call, (listener, view));
+        }
+    }
+
+    pub fn note_refusal(&mut self, call: CallId, note: Vec<u8>) {
+        self.ledgers.entry(call).or_default().refuse(Refusal::Ruled(note));
+        self.announce(call);
     }
 
     /// Whatever is left of the call gets ENOSYS from now on.

@@ -15,7 +15,7 @@ use super::resolve::{Entry, Found, Object, as_written, kind_of, own_link};
 use super::{Answer, Halt, Trap, Wait};
 use crate::judge::{Kind, Ruling, Write};
 use crate::message::{Change, Refusal};
-use crate::spec::View;
+use crate::spec::{Cache, View};
 
 const MAX_XATTR_BYTES: u64 = 64 << 10;
 /// The cell's own, where the kernel needs no help and has nothing to report.
@@ -325,6 +325,12 @@ impl Trap<'_> {
         if flags.contains(RenameFlags::WHITEOUT) {
             return Err(Errno::PERM.into());
         }
+        // Every rule goes by path, so a grant must stay where it is, even if the folders above are private.
+        let holds_a_grant =
+            |dir: &Path| self.spec.grants.iter().any(|grant| grant.path.starts_with(dir));
+        if holds_a_grant(&from.path) || holds_a_grant(&to.path) {
+            return Err(Errno::BUSY.into());
+        }
         let forth = Write::Rename(&from.path, &to.path, kind);
         let back = to
             .kind()
@@ -335,7 +341,22 @@ impl Trap<'_> {
             back.map(|back| self.obey(self.judge.write(back))).transpose()?.flatten();
         match (checked, checked_back) {
             (None, None) => {
-                rustix::fs::renameat_with(&from.dir, &from.name[..], &to.dir, &to.name[..], flags)?
+                match rustix::fs::renameat_with(
+                    &from.dir,
+                    &from.name[..],
+                    &to.dir,
+                    &to.name[..],
+                    flags,
+                ) {
+                    Err(Errno::XDEV)
+                        if kind == Kind::Dir
+                            && back.is_none()
+                            && self.share_a_cache(&from.path, &to.path) =>
+                    {
+                        move_by_parts(&from.path, &to.path)?
+                    }
+                    renamed => renamed?,
+                }
             }
             (Some(bytes), None) if back.is_none() => install(&bytes, &from, &to, flags)?,
             _ => return Err(Errno::INVAL.into()),
@@ -348,6 +369,14 @@ impl Trap<'_> {
             self.list(&to.path, if to.stat.is_some() { Change::Modified } else { Change::Created });
         }
         Ok(())
+    }
+
+    fn share_a_cache(&self, from: &Path, to: &Path) -> bool {
+        let holds_both =
+            |cache: &Cache| from.starts_with(&cache.path) && to.starts_with(&cache.path);
+        self.spec.is_private(from)
+            && self.spec.is_private(to)
+            && self.spec.home_contents.caches.iter().any(holds_both)
     }
 
     fn truncate(&mut self, at: At, length: i64) -> Outcome<()> {
@@ -425,6 +454,28 @@ impl Trap<'_> {
             rustix::process::chdir("/").and(bound)
         })
     }
+}
+
+/// An overlay refuses to rename a folder of its lower layer, and few programs are ready for that.
+/// The judge has ruled on all that is inside, and no command can change it meanwhile.
+fn move_by_parts(from: &Path, to: &Path) -> rustix::io::Result<()> {
+    let errno = |error: std::io::Error| Errno::from_io_error(&error).unwrap_or(Errno::IO);
+    // As `rename` would, this replaces an empty folder and no other.
+    rustix::fs::rmdir(to)
+        .or_else(|error| if error == Errno::NOENT { Ok(()) } else { Err(error) })?;
+    rustix::fs::mkdir(to, Mode::RWXU)?;
+    let mode = Mode::from_raw_mode(rustix::fs::lstat(from)?.st_mode);
+    rustix::fs::chmod(from, mode | Mode::RWXU)?;
+    let entries: Vec<_> = std::fs::read_dir(from).and_then(Iterator::collect).map_err(errno)?;
+    for entry in entries {
+        let (old, new) = (entry.path(), to.join(entry.file_name()));
+        match entry.file_type().map_err(errno)?.is_dir() {
+            true => move_by_parts(&old, &new)?,
+            false => rustix::fs::rename(old, new)?,
+        }
+    }
+    rustix::fs::chmod(to, mode)?;
+    rustix::fs::rmdir(from)
 }
 
 /// Does a rename with a copy of `bytes` in place of the source, which someone may still hold open.

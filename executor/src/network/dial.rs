@@ -1,0 +1,125 @@
+//! Connects to a destination that has been accepted: directly, or through the host's own proxy.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use hyper::Uri;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use toolcell_policy::Destination;
+
+use super::Link;
+use super::permit::Origin;
+use super::ports::LOOPBACK;
+use crate::result::Denial;
+
+pub(super) const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
+/// Behind a proxy there is often no name server to answer.
+const LOOKUP_PATIENCE_BEHIND_PROXY: Duration = Duration::from_secs(2);
+/// How long one address is tried before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`, as curl reads them.
+static UPSTREAM: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
+
+pub(super) enum Failure {
+    Refused(Denial),
+    Unreachable(String),
+}
+
+/// A connection, and the upstream proxy at its other end if it is not the destination.
+pub(super) type Dialled = (TcpStream, Option<Intercept>);
+
+impl Link {
+    /// The name is looked up once, and what is checked is what is connected to.
+    pub(super) async fn dial(
+        &self,
+        origin: Origin,
+        to: &Destination,
+        scheme: &str,
+    ) -> Result<Dialled, Failure> {
+        let unreachable =
+            |error: io::Error| Failure::Unreachable(format!("cannot reach {to}: {error}"));
+        // With the host's loopback allowed, clients send us what is meant for the cell's own too.
+        let is_local = to.host() == "localhost"
+            || to.address().is_some_and(|address| LOOPBACK.contains(&address));
+        if is_local
+            && to.port != origin.1
+            && let Ok(stream) = self.connect_inside(to.port).await
+        {
+            return Ok((stream, None));
+        }
+        self.permit_host(origin, to).await.map_err(Failure::Refused)?;
+        let upstream =
+            format!("{scheme}://{to}").parse::<Uri>().ok().and_then(|uri| UPSTREAM.intercept(&uri));
+        let patience =
+            if upstream.is_some() { LOOKUP_PATIENCE_BEHIND_PROXY } else { CONNECT_PATIENCE };
+        let mut addresses = match within(patience, look_up(to)).await {
+            Err(_) if upstream.is_some() => Vec::new(),
+            addresses => addresses.map_err(unreachable)?,
+        };
+        self.permit_addresses(origin, to, &mut addresses).await.map_err(Failure::Refused)?;
+        let connecting = async {
+            match &upstream {
+                Some(upstream) => connect_upstream(upstream.uri()).await,
+                None => connect_any(addresses, to.port).await,
+            }
+        };
+        // Plan mode may have begun while the user was asked.
+        let stream =
+            self.cut().run_until_cancelled_owned(within(CONNECT_PATIENCE, connecting)).await;
+        Ok((
+            stream.unwrap_or(Err(io::ErrorKind::ConnectionAborted.into())).map_err(unreachable)?,
+            upstream,
+        ))
+    }
+}
+
+pub(super) async fn within<T>(
+    patience: Duration,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    timeout(patience, work).await?
+}
+
+/// `localhost` and `invalid` are answered here, as RFC 6761 asks.
+async fn look_up(to: &Destination) -> io::Result<Vec<IpAddr>> {
+    match (to.address(), to.host().rsplit('.').next()) {
+        (Some(address), _) => Ok(vec![address]),
+        (_, Some("localhost")) => Ok(LOOPBACK.into()),
+        (_, Some("invalid")) => Err(io::Error::other("there is no such host")),
+        _ => Ok(tokio::net::lookup_host((to.host(), to.port))
+            .await?
+            .map(|found| found.ip())
+            .collect()),
+    }
+}
+
+async fn connect_any(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
+    let (mut attempts, mut untried) = (JoinSet::new(), addresses.into_iter());
+    let mut failure = io::Error::other("it has no address");
+    loop {
+        untried.next().map(|address| attempts.spawn(TcpStream::connect((address, port))));
+        match timeout(HEAD_START, attempts.join_next()).await {
+            Ok(Some(attempt)) => match attempt? {
+                Ok(stream) => return Ok(stream),
+                Err(error) => failure = error,
+            },
+            Ok(None) => return Err(failure),
+            Err(_) => {}
+        }
+    }
+}
+
+async fn connect_upstream(proxy: &Uri) -> io::Result<TcpStream> {
+    let host = proxy.host().filter(|_| proxy.scheme_str() == Some("http"));
+    let host =
+        host.ok_or_else(|| io::Error::other("toolcell can chain only to an http:// proxy"))?;
+    let connected =
+        TcpStream::connect((host.trim_matches(['[', ']']), proxy.port_u16().unwrap_or(80))).await;
+    connected.map_err(|error| io::Error::other(format!("the host's proxy: {error}")))
+}

@@ -1,0 +1,89 @@
+//! Decides on a connection: the mode, the domain lists, the user, and then the addresses.
+
+use std::net::IpAddr;
+
+use toolcell_policy::{Destination, Obstacle, Verdict};
+
+use super::Link;
+use crate::judge::Note;
+use crate::result::{Action, Denial};
+
+/// The two ports of a connection on the cell's loopback, by which its call is found.
+pub(super) type Origin = (u16, u16);
+
+fn encode(obstacle: &Obstacle) -> Vec<u8> {
+    serde_json::to_vec(&Note { action: Action::Connect, obstacle: obstacle.clone() })
+        .unwrap_or_default()
+}
+
+impl Link {
+    pub(super) async fn permit_host(&self, origin: Origin, to: &Destination) -> Result<(), Denial> {
+        let is_closed = self.cut().is_cancelled();
+        match if is_closed {
+            Some(Obstacle::network_closed(to))
+        } else {
+            self.gateway.rules.on_host(to)
+        } {
+            None => Ok(()),
+            Some(obstacle)
+                if obstacle.verdict == Verdict::Ask
+                    && self.is_approved(origin, &obstacle).await =>
+            {
+                Ok(())
+            }
+            Some(obstacle) => Err(self.report(origin, obstacle).await),
+        }
+    }
+
+    /// Keeps the addresses that may be used. It is a refusal if that leaves none.
+    pub(super) async fn permit_addresses(
+        &self,
+        origin: Origin,
+        to: &Destination,
+        addresses: &mut Vec<IpAddr>,
+    ) -> Result<(), Denial> {
+        let mut first = None;
+        addresses.retain(|&address| {
+            self.gateway
+                .rules
+                .on_address(to, address)
+                .map(|obstacle| first.get_or_insert(obstacle))
+                .is_none()
+        });
+        match first.filter(|_| addresses.is_empty()) {
+            Some(obstacle) => Err(self.report(origin, obstacle).await),
+            None => Ok(()),
+        }
+    }
+
+    async fn is_approved(&self, (from, to): Origin, obstacle: &Obstacle) -> bool {
+        let Some(instance) = self.instance.upgrade() else { return false };
+        let asker = instance
+            .sandbox
+            .call_connected(from, to)
+            .await
+            .and_then(|call| instance.sandbox.asker_of(call));
+        drop(instance);
+        match asker {
+            Some(ask) => ask(encode(obstacle)).await,
+            None => self.gateway.approver.remembers_host(&obstacle.subject),
+        }
+    }
+
+    /// Puts a refusal into the result of the call that met it, or else into the next result.
+    pub(super) async fn report(&self, (from, to): Origin, obstacle: Obstacle) -> Denial {
+        let (note, denial) = (encode(&obstacle), Denial::new(Action::Connect, obstacle));
+        if let Some(instance) = self.instance.upgrade() {
+            match instance
+                .sandbox
+                .call_connected(from, to)
+                .await
+                .filter(|&call| instance.sandbox.is_awaited(call))
+            {
+                Some(call) => instance.sandbox.record_refusal(call, note).await,
+                None => self.gateway.notes.add(format!("A process in the background: {denial}")),
+            }
+        }
+        denial
+    }
+}

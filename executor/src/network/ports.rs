@@ -1,0 +1,103 @@
+//! Forwards single loopback ports, into a cell and out of it.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use tokio::net::{TcpListener, TcpStream};
+use toolcell_policy::Obstacle;
+use toolcell_sandbox as sandbox;
+
+use super::{Link, accept, listen_inside, relay::relay};
+use crate::error::Error;
+
+pub(super) const LOOPBACK: [IpAddr; 2] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+pub(super) fn checked(
+    name: &'static str,
+    lists: [&Vec<u16>; 2],
+    taken: &[u16],
+) -> Result<Vec<u16>, Error> {
+    let mut ports: Vec<u16> = lists.into_iter().flatten().copied().collect();
+    ports.sort_unstable();
+    ports.dedup();
+    let cause = match ports.iter().find(|port| **port == 0 || taken.contains(port)) {
+        None => return Ok(ports),
+        Some(0) => "a port is a number from 1 to 65535".into(),
+        Some(port) => format!("in the cell, port {port} is taken by the proxy or by host_ports"),
+    };
+    Err(Error::InvalidOption { name, cause })
+}
+
+pub(super) fn listen_on_host(port: u16) -> Result<TcpListener, Error> {
+    let listen = || {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+        listener.set_nonblocking(true)?;
+        TcpListener::from_std(listener)
+    };
+    listen().map_err(|cause| Error::Port { port, cause })
+}
+
+pub(super) async fn forward(link: &Link, sandbox: &sandbox::Cell) -> Result<(), Error> {
+    for &port in &link.gateway.host_ports {
+        let [ipv4, ipv6] = LOOPBACK.map(|address| listen_inside(sandbox, (address, port).into()));
+        // The host may have no IPv6.
+        for listener in [ipv4.await?].into_iter().chain(ipv6.await) {
+            link.spawn(lead_out(link.clone(), listener, port));
+        }
+    }
+    (0..link.gateway.published.len()).for_each(|index| link.spawn(lead_in(link.clone(), index)));
+    Ok(())
+}
+
+async fn lead_out(link: Link, listener: TcpListener, port: u16) {
+    loop {
+        let (stream, peer) = accept(&listener).await;
+        if link.cut().is_cancelled() {
+            link.report((peer.port(), port), Obstacle::network_closed(format!("localhost:{port}")))
+                .await;
+        } else {
+            link.join(stream, async move {
+                TcpStream::connect(&LOOPBACK.map(|address| (address, port).into())[..]).await
+            });
+        }
+    }
+}
+
+async fn lead_in(link: Link, index: usize) {
+    let listener = &link.gateway.published[index];
+    let Ok(port) = listener.local_addr().map(|address| address.port()) else { return };
+    loop {
+        let (stream, inner) = (accept(listener).await.0, link.clone());
+        link.join(stream, async move { inner.connect_inside(port).await });
+    }
+}
+
+impl Link {
+    /// Relays between `stream` and what `other` connects to. Without room, `stream` is just closed.
+    fn join(
+        &self,
+        stream: TcpStream,
+        other: impl Future<Output = io::Result<TcpStream>> + Send + 'static,
+    ) {
+        let Ok(room) = self.gateway.room.clone().try_acquire_owned() else { return };
+        let cut = self.cut();
+        self.spawn(async move {
+            cut.run_until_cancelled(async { relay(&stream, &other.await?).await }).await;
+            drop(room);
+        });
+    }
+
+    pub(super) async fn connect_inside(&self, port: u16) -> io::Result<TcpStream> {
+        for address in LOOPBACK {
+            let instance = self.instance.upgrade().ok_or(io::ErrorKind::NotConnected)?;
+            let socket =
+                instance.sandbox.tcp_socket(address.is_ipv6()).await.map_err(io::Error::other)?;
+            drop(instance);
+            if let Ok(stream) = socket.connect((address, port).into()).await {
+                return Ok(stream);
+            }
+        }
+        Err(io::ErrorKind::ConnectionRefused.into())
+    }
+}

@@ -1,0 +1,216 @@
+//! Keeps the values of a cell's secrets out of all that it reports.
+//!
+//! This guards against accidents, such as a build that prints its environment. A command that wants to
+//! get a secret out can encode it in a way that is not looked for.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use serde_json::Value;
+
+use crate::error::Error;
+use crate::result::{Change, Content, Denial, ToolResult};
+
+/// A shorter value would be found all over ordinary output.
+const MIN_BYTES: usize = 4;
+/// A line of a longer secret, such as a key file, counts by itself from this length on.
+const MIN_LINE_BYTES: usize = 8;
+
+/// Replaces secret values with `[redacted:NAME]`.
+#[derive(Clone, Debug, Default)]
+pub struct Redactor(Option<Arc<Patterns>>);
+
+struct Patterns {
+    finder: AhoCorasick,
+    /// Each form of a secret, with its marker.
+    forms: Vec<(String, String)>,
+}
+
+impl std::fmt::Debug for Patterns {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("[redacted]")
+    }
+}
+
+/// Redacts a stream, in which a secret may arrive in pieces.
+#[derive(Debug)]
+pub struct RedactingStream {
+    redactor: Redactor,
+    held: Vec<u8>,
+}
+
+fn forms_of(value: &str) -> Vec<String> {
+    let in_json = Value::from(value).to_string();
+    let in_url = value.bytes().map(|byte| match byte {
+        _ if byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) => char::from(byte).into(),
+        _ => format!("%{byte:02X}"),
+    });
+    // Whole groups only, since the last one depends on what follows, such as `echo`'s newline.
+    let in_base64 = STANDARD_NO_PAD.encode(&value.as_bytes()[..value.len() / 3 * 3]);
+    let parts = value.lines().map(|line| line.trim().to_owned()).chain([in_base64]);
+    let whole = [value.into(), in_json[1..in_json.len() - 1].into(), in_url.collect()];
+    whole.into_iter().chain(parts.filter(|part| part.len() >= MIN_LINE_BYTES)).collect()
+}
+
+impl Redactor {
+    pub(crate) fn new(secrets: &BTreeMap<String, String>) -> Result<Self, Error> {
+        let invalid = |cause| Error::InvalidOption { name: "secrets", cause };
+        let mut forms = Vec::new();
+        for (name, value) in secrets.iter().filter(|(_, value)| !value.is_empty()) {
+            if value.len() < MIN_BYTES {
+                return Err(invalid(format!(
+                    "{name} is shorter than {MIN_BYTES} bytes, too short to redact; pass it as a plain variable"
+                )));
+            }
+            forms.extend(
+                forms_of(value).into_iter().map(|form| (form, format!("[redacted:{name}]"))),
+            );
+        }
+        if forms.is_empty() {
+            return Ok(Self(None));
+        }
+        let finder = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(forms.iter().map(|(form, _)| form));
+        Ok(Self(Some(Arc::new(Patterns {
+            finder: finder.map_err(|error| invalid(error.to_string()))?,
+            forms,
+        }))))
+    }
+
+    /// Whether there is anything to redact.
+    pub fn is_active(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// `text` without any secret.
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let Some(patterns) = self.0.as_ref().filter(|patterns| patterns.finder.is_match(text))
+        else {
+            return text.into();
+        };
+        String::from_utf8_lossy(&patterns.replace(text.as_bytes(), text.len()).0)
+            .into_owned()
+            .into()
+    }
+
+    /// A redactor for one stream.
+    pub fn stream(&self) -> RedactingStream {
+        RedactingStream { redactor: self.clone(), held: Vec::new() }
+    }
+
+    /// The marker that `text` holds, if it was copied from redacted output.
+    pub(crate) fn marker_in(&self, text: &str) -> Option<&str> {
+        self.0
+            .as_ref()?
+            .forms
+            .iter()
+            .map(|(_, marker)| marker.as_str())
+            .find(|marker| text.contains(marker))
+    }
+
+    pub(crate) fn clean(&self, text: &mut String) {
+        if let Cow::Owned(redacted) = self.redact(text) {
+            *text = redacted;
+        }
+    }
+
+    pub(crate) fn clean_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.clean(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.clean_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.clean_json(field)),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn clean_report(&self, denials: &mut [Denial], changes: &mut [Change]) {
+        let in_denials = denials
+            .iter_mut()
+            .flat_map(|denial| [&mut denial.target, &mut denial.reason, &mut denial.hint]);
+        in_denials
+            .chain(changes.iter_mut().map(|change| &mut change.path))
+            .for_each(|text| self.clean(text));
+    }
+
+    pub(crate) fn clean_result(&self, result: &mut ToolResult) {
+        for block in &mut result.content {
+            if let Content::Text { text } = block {
+                self.clean(text);
+            }
+        }
+        self.clean_json(&mut result.data);
+        self.clean_report(&mut result.denials, &mut result.changes);
+    }
+}
+
+impl Patterns {
+    /// Redacts what starts before `limit`, and returns that with the number of bytes that it took.
+    fn replace(&self, bytes: &[u8], limit: usize) -> (Vec<u8>, usize) {
+        let (mut redacted, mut taken) = (Vec::with_capacity(limit), 0);
+        for found in self.finder.find_iter(bytes).take_while(|found| found.start() < limit) {
+            redacted.extend(&bytes[taken..found.start()]);
+            redacted.extend(self.forms[found.pattern()].1.bytes());
+            taken = found.end();
+        }
+        redacted.extend(bytes.get(taken..limit).unwrap_or_default());
+        (redacted, taken.max(limit))
+    }
+
+    /// Where the end of `bytes` could be the start of a secret.
+    fn undecided_from(&self, bytes: &[u8]) -> usize {
+        let could_start = |&start: &usize| {
+            let rest = &bytes[start..];
+            self.forms
+                .iter()
+                .any(|(form, _)| form.len() > rest.len() && form.as_bytes().starts_with(rest))
+        };
+        (bytes.len().saturating_sub(self.finder.max_pattern_len())..bytes.len())
+            .find(could_start)
+            .unwrap_or(bytes.len())
+    }
+}
+
+impl RedactingStream {
+    /// What can be passed on so far.
+    pub fn push<'a>(&mut self, bytes: impl Into<Cow<'a, [u8]>>) -> Cow<'a, [u8]> {
+        let Some(patterns) = &self.redactor.0 else { return bytes.into() };
+        self.held.extend(bytes.into().iter());
+        let (redacted, taken) = patterns.replace(&self.held, patterns.undecided_from(&self.held));
+        self.held.drain(..taken);
+        redacted.into()
+    }
+
+    /// What was held back, once the stream has ended.
+    pub fn finish(&mut self) -> Vec<u8> {
+        let held = std::mem::take(&mut self.held);
+        self.redactor
+            .0
+            .as_ref()
+            .map_or_else(Vec::new, |patterns| patterns.replace(&held, held.len()).0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_is_redacted_alike_wherever_it_is_cut() {
+        let secrets = [("A", "made-up"), ("B", "made-up-longer")]
+            .map(|(name, value)| (name.into(), value.into()));
+        let redactor = Redactor::new(&secrets.into()).unwrap();
+        let text = b"mmade-up made-up-longer made-up-long made-";
+        for size in 1..=text.len() {
+            let mut stream = redactor.stream();
+            let mut seen: Vec<u8> =
+                text.chunks(size).flat_map(|chunk| stream.push(chunk).into_owned()).collect();
+            seen.extend(stream.finish());
+            assert_eq!(seen, b"m[redacted:A] [redacted:B] [redacted:A]-long made-");
+        }
+    }
+}

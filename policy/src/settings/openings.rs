@@ -1,0 +1,158 @@
+//! The settings that open a cell to hosts, ports, sockets, devices and variables.
+
+use std::path::PathBuf;
+
+use super::json::{Json, Node};
+use super::layer::Layer;
+use super::reader::Reader;
+use crate::network::HostPattern;
+use crate::problem::ProblemKind::{self, BrokenGrant, BrokenRestriction};
+use crate::rule::{Anchors, Label, PathPattern, Rule};
+
+/// What trusted settings let through a cell's walls, besides files and hosts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Openings {
+    /// Loopback ports of the host that the cell may reach.
+    pub host_ports: Vec<u16>,
+    /// Loopback ports of the cell that the host may reach.
+    pub publish_ports: Vec<u16>,
+    /// Unix sockets of the host.
+    pub sockets: Vec<PathBuf>,
+    /// Devices, or folders of them.
+    pub devices: Vec<PathBuf>,
+    /// The host's variables to pass through.
+    pub passed_env: Vec<String>,
+    /// The same, for variables whose values are redacted.
+    pub secret_env: Vec<String>,
+}
+
+impl Openings {
+    pub(super) fn append(&mut self, other: Self) {
+        self.host_ports.extend(other.host_ports);
+        self.publish_ports.extend(other.publish_ports);
+        self.sockets.extend(other.sockets);
+        self.devices.extend(other.devices);
+        self.passed_env.extend(other.passed_env);
+        self.secret_env.extend(other.secret_env);
+    }
+}
+
+impl Layer {
+    /// `sandbox.network`.
+    pub(super) fn read_network(
+        &mut self,
+        reader: &mut Reader<'_>,
+        network: &Node,
+        anchors: &Anchors<'_>,
+    ) {
+        let used = [
+            "allowedDomains", "deniedDomains", "strictAllowlist", "allowManagedDomainsOnly",
+            "allowUnixSockets",
+        ];
+        let unenforced = [
+            "allow", "ask", "deny", "allowAllUnixSockets", "allowLocalPorts", "httpProxyPort",
+            "socksProxyPort", "tlsTerminate",
+        ];
+        reader.check_keys(network, &used, &unenforced);
+        self.widenings.domains = read_hosts(reader, network, "allowedDomains", BrokenGrant);
+        self.restrictions.domains = read_hosts(reader, network, "deniedDomains", BrokenRestriction);
+        self.restrictions.only_listed_domains =
+            reader.flag(network, "strictAllowlist") == Some(true);
+        self.managed_only.domains = reader.flag(network, "allowManagedDomainsOnly") == Some(true);
+        self.widenings.openings.sockets = read_paths(reader, network, "allowUnixSockets", anchors);
+    }
+
+    /// `toolcell`, the section of our own.
+    pub(super) fn read_own(&mut self, reader: &mut Reader<'_>, own: &Node, anchors: &Anchors<'_>) {
+        reader.check_keys(
+            own,
+            &["unguard", "hostPorts", "publishPorts", "devices", "passEnv", "secretEnv"],
+            &[],
+        );
+        for (text, node) in reader.texts(own, "unguard", BrokenGrant) {
+            match PathPattern::parse(text, anchors, false) {
+                Ok(pattern) if !text.is_empty() => self.widenings.unguard.push(pattern),
+                _ => reader.note(
+                    BrokenGrant,
+                    node,
+                    format!("skipped unguard entry {text:?}: it is not a path pattern"),
+                ),
+            }
+        }
+        let openings = &mut self.widenings.openings;
+        openings.host_ports = read_ports(reader, own, "hostPorts");
+        openings.publish_ports = read_ports(reader, own, "publishPorts");
+        openings.devices = read_paths(reader, own, "devices", anchors);
+        for (key, names, if_broken) in [
+            ("passEnv", &mut openings.passed_env, BrokenGrant),
+            ("secretEnv", &mut openings.secret_env, BrokenRestriction),
+        ] {
+            names
+                .extend(reader.texts(own, key, if_broken).into_iter().map(|(name, _)| name.into()));
+        }
+    }
+}
+
+fn read_hosts(
+    reader: &mut Reader<'_>,
+    network: &Node,
+    key: &str,
+    if_broken: ProblemKind,
+) -> Vec<Rule<HostPattern>> {
+    let mut rules = Vec::new();
+    for (text, node) in reader.texts(network, key, if_broken) {
+        let label =
+            Label { text: format!("{key}: {text}"), source: reader.file.into(), line: node.line };
+        match HostPattern::parse(text) {
+            Ok(pattern) => rules.push(Rule { pattern, label }),
+            Err(_) => {
+                let text = crate::secrets::redact(text);
+                let advice = "write a host such as example.com, *.example.com or example.com:443, with no scheme or path";
+                reader.note(if_broken, node, format!("cannot use {key} entry {text:?}: {advice}"));
+            }
+        }
+    }
+    rules
+}
+
+fn read_ports(reader: &mut Reader<'_>, own: &Node, key: &str) -> Vec<u16> {
+    let mut ports = Vec::new();
+    for node in reader.list(own, key, BrokenGrant) {
+        let port = if let Json::Number(number) = &node.value {
+            number.to_string().parse().ok()
+        } else {
+            None
+        };
+        match port {
+            Some(port @ 1..) => ports.push(port),
+            _ => reader.note(
+                BrokenGrant,
+                node,
+                format!("skipped an entry of {key}: a port is a number from 1 to 65535"),
+            ),
+        }
+    }
+    ports
+}
+
+fn read_paths(
+    reader: &mut Reader<'_>,
+    section: &Node,
+    key: &str,
+    anchors: &Anchors<'_>,
+) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for (text, node) in reader.texts(section, key, BrokenGrant) {
+        let pattern = PathPattern::parse_sandbox_path(text, anchors).ok();
+        match pattern.as_ref().and_then(PathPattern::as_literal) {
+            Some(path) => paths.push(path.into()),
+            None => reader.note(
+                BrokenGrant,
+                node,
+                format!("skipped {key} entry {text:?}: it must be a plain path"),
+            ),
+        }
+    }
+    paths
+}

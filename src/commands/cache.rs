@@ -1,0 +1,56 @@
+//! `toolcell cache`: shows and clears what lasts of cells.
+
+use std::io;
+use std::path::PathBuf;
+
+use serde_json::json;
+use toolcell_executor::{Store, StoredProject};
+
+use super::{complain, printable, say};
+use crate::cli::{CacheAction, CacheArguments};
+
+pub fn run(arguments: CacheArguments) -> io::Result<u8> {
+    let store = Store::locate()
+        .ok_or_else(|| io::Error::other("there is no home folder; set TOOLCELL_CACHE_DIR"))?;
+    let Some(CacheAction::Clear { workdir, all, home }) = arguments.action else {
+        show(&store, arguments.json);
+        return Ok(0);
+    };
+    let workdirs: Vec<PathBuf> = match all {
+        true => store.workdirs(),
+        // It may be gone, and its caches still there.
+        false => vec![workdir.canonicalize().or_else(|_| std::path::absolute(&workdir))?],
+    };
+    let mut status = 0;
+    for workdir in workdirs {
+        match store.clear(&workdir, home) {
+            Ok(true) => say(printable(&format!("Cleared {}", workdir.display()))),
+            Ok(false) => say(printable(&format!("Nothing to clear for {}", workdir.display()))),
+            Err(error) => {
+                complain(format_args!("cannot clear the caches of {}: {error}", workdir.display()));
+                status = 1;
+            }
+        }
+    }
+    Ok(status)
+}
+
+fn show(store: &Store, as_json: bool) {
+    let projects = store.projects();
+    if as_json {
+        return say(json!({ "path": store.root().to_string_lossy(), "projects": projects }));
+    }
+    if projects.is_empty() {
+        return say(printable(&format!("Nothing is stored in {}", store.root().display())));
+    }
+    let size = |bytes: u64| format!("{:.1} MB", bytes as f64 / 1e6);
+    say(format_args!("{:>10} {:>10}  PROJECT", "CACHES", "HOME"));
+    for StoredProject { workdir, path, cache_bytes, home_bytes, .. } in projects {
+        let place = printable(&format!("{} (in {})", workdir.display(), path.display()));
+        say(format_args!(
+            "{:>10} {:>10}  {place}",
+            size(cache_bytes),
+            home_bytes.map_or("-".into(), size)
+        ));
+    }
+}
