@@ -10,7 +10,7 @@ use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 use toolcell_policy::Mode;
 use toolcell_sandbox::{
-    self as sandbox, Asker, Command, Exit, Process, StoppedCall, Streams, Unenforced,
+    self as sandbox, Asker, Command, Exit, Launch, Process, StoppedCall, Streams, Unenforced,
 };
 
 use crate::bash::{Shell, quote};
@@ -91,6 +91,7 @@ impl Cell {
     /// Builds a cell. If any layer cannot be set up, this fails and nothing has run.
     pub async fn open(options: CellOptions, client: impl Client) -> Result<Self, Error> {
         options.check_supported()?;
+        let launch = Launch::begin()?;
         let mut rules = Rulebook::load(&options)?;
         let (bash, client, notes) = (environment::find_bash(), Arc::new(client), Notes::default());
         let mut env = environment::base(&rules, &options, &bash)?;
@@ -107,7 +108,7 @@ impl Cell {
         gateway.add_files(&mut rules.layout.spec);
         gateway.direct_clients(&mut env);
         rules.layout.use_store(&options)?;
-        let instance = match Instance::open(&rules.layout, &gateway).await {
+        let instance = match Instance::open(launch, &rules.layout, &gateway).await {
             Err(Error::Sandbox(sandbox::Error::Setup(cause)))
                 if cause.step == sandbox::Step::Broker =>
             {
@@ -117,7 +118,7 @@ impl Cell {
                     return Err(rules.without_listener(cause));
                 }
                 rules.layout.spec.gates_exec = false;
-                Instance::open(&rules.layout, &gateway).await?
+                Instance::open(Launch::begin()?, &rules.layout, &gateway).await?
             }
             instance => instance?,
         };
@@ -302,7 +303,7 @@ impl Cell {
         if is_replaced || !instance.sandbox.is_alive() {
             instance.close().await;
             real_workdir(self.workdir())?;
-            *instance = Instance::open(&self.rules.layout, &self.gateway).await?;
+            *instance = Instance::open(Launch::begin()?, &self.rules.layout, &self.gateway).await?;
             let cause = if is_replaced {
                 "The working directory was replaced"
             } else {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
-use toolcell_sandbox as sandbox;
+use toolcell_sandbox::{self as sandbox, Launch};
 
 use crate::bash::OutputStore;
 use crate::error::Error;
@@ -24,9 +24,13 @@ fn identity_of(path: &Path) -> Option<(u64, u64)> {
 }
 
 impl Instance {
-    pub async fn open(layout: &Layout, gateway: &Arc<Gateway>) -> Result<Arc<Self>, Error> {
+    pub async fn open(
+        launch: Launch,
+        layout: &Layout,
+        gateway: &Arc<Gateway>,
+    ) -> Result<Arc<Self>, Error> {
         let workdir_identity = identity_of(&layout.workdir);
-        let sandbox = sandbox::Cell::open(&layout.spec).await?;
+        let sandbox = sandbox::Cell::finish(launch, &layout.spec).await?;
         let outputs = Arc::new(OutputStore::new(sandbox.output_dir().try_clone_to_owned()?));
         let instance =
             Arc::new(Self { sandbox, outputs, workdir_identity, gone: CancellationToken::new() });

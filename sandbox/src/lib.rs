@@ -28,7 +28,7 @@ mod sys;
 mod wire;
 
 pub use error::{Error, SetupError, Step};
-pub use host::{Asker, Cell, Process, Stream, Streams, Worker, raise_descriptor_limit};
+pub use host::{Asker, Cell, Launch, Process, Stream, Streams, Worker, raise_descriptor_limit};
 pub use inside::become_cell_if_asked;
 pub use judge::{Cover, Covers, Judge, Kind, Look, Plugins, Ruling, Write};
 pub use message::{

@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustix::fs::OFlags;
 use tokio::net::TcpSocket;
+use tokio::process::Child;
 
 use super::control::{Asker, Control};
 use super::link::Link;
@@ -49,10 +50,16 @@ pub fn raise_descriptor_limit() {
     }
 }
 
-impl Cell {
-    /// Builds a cell. Every layer is in place when this returns, or else nothing is left of it.
-    pub async fn open(spec: &Spec) -> Result<Self, Error> {
-        let (mut init, theirs) = Link::pair()?;
+/// A cell whose building has begun, although its description is not known yet.
+pub struct Launch {
+    init: Link,
+    keeper: Child,
+}
+
+impl Launch {
+    /// Starts the cell's first process. Use it at once: it holds a copy of the host's mount table.
+    pub fn begin() -> Result<Self, Error> {
+        let (init, theirs) = Link::pair()?;
         let keeper = tokio::process::Command::new("/proc/self/exe")
             .arg0(CELL_ARG0)
             .env_clear()
@@ -61,9 +68,22 @@ impl Cell {
             .stderr(Stdio::null())
             .spawn()
             .during(Step::Launch, "start the keeper")?;
+        Ok(Self { init, keeper })
+    }
+}
+
+impl Cell {
+    /// Builds a cell. Every layer is in place when this returns, or else nothing is left of it.
+    pub async fn open(spec: &Spec) -> Result<Self, Error> {
+        Self::finish(Launch::begin()?, spec).await
+    }
+
+    /// As [`Cell::open`].
+    pub async fn finish(Launch { mut init, keeper }: Launch, spec: &Spec) -> Result<Self, Error> {
         let exchange = async {
-            init.send(&encode(&(spec, USUAL_OPEN_FILES.get()))?, &[]).await?;
-            let frame = init.receive().await?;
+            // A keeper that has failed already has left its reason to be read.
+            let sent = init.send(&encode(&(spec, USUAL_OPEN_FILES.get()))?, &[]).await;
+            let frame = init.receive().await.or_else(|error| sent.and(Err(error)))?;
             io::Result::Ok((frame.decode::<Opened>()?, frame.fds))
         };
         let (opened, mut fds) = exchange.await.during(Step::Launch, "hear from the keeper")?;

@@ -6,7 +6,7 @@ mod link;
 mod process;
 mod worker;
 
-pub use cell::{Cell, raise_descriptor_limit};
+pub use cell::{Cell, Launch, raise_descriptor_limit};
 pub use control::Asker;
 pub use process::{Process, Stream, Streams};
 pub use worker::Worker;

@@ -38,16 +38,16 @@ pub(super) fn run(plugins: Plugins) -> ! {
 }
 
 fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
+    leave_the_callers_session()?;
+    // Only the real root can hide its own files by ID mapping, and only before it gives that up.
+    let mut trees = HostTrees::take_as_root();
+    enter_namespaces()?;
+    // Read only now, so that the host can work it out meanwhile.
     let (spec, usual_open_files): (Spec, Option<u64>) = host
         .receive()
         .and_then(|frame| frame.decode())
         .during(Step::Launch, "read the cell's description")?;
-    leave_the_callers_session()?;
     let claim = Claim::take(&spec.home_contents)?;
-
-    // Only the real root can hide its own files by ID mapping, and only before it gives that up.
-    let mut trees = HostTrees::take_as_root();
-    enter_namespaces()?;
     trees.take_the_rest(&spec)?;
     trees.cache_slot.clone_from(&claim.slot);
     privileges::remember_open_files(usual_open_files);
