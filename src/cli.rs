@@ -9,6 +9,8 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use toolcell_executor::{CellOptions, Error, Given, LimitOptions, Mode};
 
+use crate::commands::warn;
+
 /// Runs a coding agent's commands and file edits in a cell that the Linux kernel enforces.
 #[derive(Parser)]
 #[command(version)]
@@ -295,7 +297,11 @@ fn named<T: DeserializeOwned>(flag: &'static str, name: String) -> Result<T, Err
 fn variables(entries: Vec<String>) -> BTreeMap<String, String> {
     let with_value = |entry: String| match entry.split_once('=') {
         Some((name, value)) => Some((name.to_owned(), value.to_owned())),
-        None => std::env::var(&entry).ok().map(|value| (entry, value)),
+        None => {
+            let value = std::env::var(&entry)
+                .inspect_err(|error| warn(&format!("{entry} is not passed on: {error}")));
+            Some((entry, value.ok()?))
+        }
     };
     entries.into_iter().filter_map(with_value).collect()
 }

@@ -22,6 +22,13 @@ const MAX_VARIABLE: usize = 128 << 10;
 const UNATTENDED: [(&str, &str); 4] =
     [("PAGER", "cat"), ("GIT_PAGER", "cat"), ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0")];
 
+/// uv would warn that it cannot link from its cache, and each check for updates would be a refusal.
+const QUIETING: [(&str, &str); 3] = [
+    ("UV_LINK_MODE", "copy"),
+    ("NPM_CONFIG_UPDATE_NOTIFIER", "false"),
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
+];
+
 /// The host's values of these variables, as far as it has them.
 fn passed(names: &[String]) -> impl Iterator<Item = (String, String)> {
     names.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)))
@@ -43,8 +50,7 @@ pub(crate) fn base(
     env.insert("PATH".into(), std::env::join_paths(search_path()).unwrap_or_default());
     env.insert("HOME".into(), (&spec.home).into());
     env.insert("SHELL".into(), bash.into());
-    // Its cache is on another file system than the project, which it would otherwise warn of.
-    env.insert("UV_LINK_MODE".into(), "copy".into());
+    env.extend(QUIETING.map(|(name, value)| (name.into(), value.into())));
     env.extend(rules.toolchain_env.clone());
     let given = passed(&policy.openings().passed_env)
         .chain(policy.env().clone())

@@ -166,6 +166,8 @@ impl Approver {
             return answer;
         }
         let name = host.rsplit_once(':').filter(|_| obstacle.is_built_in()).map(|(name, _)| name);
+        // A rule has no port, and must not open all of a machine nearby.
+        let name = name.filter(|name| *name != "localhost" && name.ends_with(char::is_alphabetic));
         let suggested_rule = name.map(|name| format!("WebFetch(domain:{name})"));
         let Some(request) = running.request(Action::Connect, obstacle) else { return false };
         let question =

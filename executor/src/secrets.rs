@@ -4,7 +4,7 @@
 //! get a secret out can encode it in a way that is not looked for.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -45,15 +45,34 @@ pub struct RedactingStream {
 
 fn forms_of(value: &str) -> Vec<String> {
     let in_json = Value::from(value).to_string();
-    let in_url = value.bytes().map(|byte| match byte {
-        _ if byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) => char::from(byte).into(),
-        _ => format!("%{byte:02X}"),
-    });
-    // Whole groups only, since the last one depends on what follows, such as `echo`'s newline.
-    let in_base64 = STANDARD_NO_PAD.encode(&value.as_bytes()[..value.len() / 3 * 3]);
-    let parts = value.lines().map(|line| line.trim().to_owned()).chain([in_base64]);
-    let whole = [value.into(), in_json[1..in_json.len() - 1].into(), in_url.collect()];
-    whole.into_iter().chain(parts.filter(|part| part.len() >= MIN_LINE_BYTES)).collect()
+    let in_url = |plain: &[u8]| -> String {
+        let encoded = value.bytes().map(|byte| match byte {
+            _ if byte.is_ascii_alphanumeric() || plain.contains(&byte) => char::from(byte).into(),
+            _ => format!("%{byte:02X}"),
+        });
+        encoded.collect()
+    };
+    // Whole groups only, since those at the ends depend on what is around, such as a user's name.
+    let in_base64 = |skipped: usize| {
+        let rest = &value.as_bytes()[skipped..];
+        STANDARD_NO_PAD.encode(&rest[..rest.len() / 3 * 3])
+    };
+    let in_urls = [
+        in_url(b"-_.~"),
+        in_url(b"-_.~").replace("%20", "+"),
+        in_url(b"-_.~/"),
+        in_url(b"-_.~!*'()"),
+    ];
+    let whole = [value.into(), in_json[1..in_json.len() - 1].into()].into_iter().chain(in_urls);
+    // In lower case is how it would show in a host's name.
+    let parts = value
+        .lines()
+        .map(|line| line.trim().to_owned())
+        .chain([0, 1, 2].map(in_base64))
+        .chain([value.to_lowercase()]);
+    let forms: BTreeSet<String> =
+        whole.chain(parts.filter(|part| part.len() >= MIN_LINE_BYTES)).collect();
+    forms.into_iter().collect()
 }
 
 impl Redactor {

@@ -239,14 +239,17 @@ impl NetworkRules {
     }
 
     fn unlisted(&self, to: &Destination) -> Obstacle {
+        // A whole machine nearby has more to lose than the one service that was asked for.
+        let is_near = to.host == "localhost"
+            || to.address().is_some_and(|address| Reach::of(address) != Reach::Public);
+        let entry = if is_near { to.to_string() } else { to.host.clone() };
         let hint = format!(
-            "The user can add {0} to sandbox.network.allowedDomains, or pass --allow-domain {0}.",
-            to.host
+            "The user can add {entry} to sandbox.network.allowedDomains, or pass --allow-domain {entry}."
         );
         let ask = Obstacle::built_in(
             Verdict::Ask,
             "unlisted host",
-            format!("no rule allows {}", to.host),
+            format!("no rule allows {entry}"),
             hint,
         );
         let ask = Obstacle { subject: to.to_string(), ..ask };

@@ -24,7 +24,7 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-fn warn(message: &str) {
+pub fn warn(message: &str) {
     complain(format_args!("warning: {message}"));
 }
 

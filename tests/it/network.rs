@@ -186,7 +186,7 @@ def send(request):
     connection.sendall(request)
     return connection
 for request in [b'\x16\x03\x01 junk\r\n\r\n', b'GET /hello HTTP/1.1\r\n\r\n', b'CONNECT localhost HTTP/1.1\r\n\r\n', b'GET ftp://localhost/ HTTP/1.1\r\n\r\n',
-                b'GET http://localhost:99999/ HTTP/1.1\r\n\r\n', b'GET http://localhost/ HTTP/1.1\r\nX: ' + b'x' * 70000]:
+                b'GET http://localhost:99999/ HTTP/1.1\r\n\r\n', b'GET http://localhost/ HTTP/1.1\r\nX: ' + b'x' * 66000 + b'\r\n\r\n']:
     print(send(request).recv(12)[9:].decode(), end=' ')
 stalled = [send(b'GET http://local') for _ in range(600)]
 print(urllib.request.urlopen('{}').read().decode(), end=' ')

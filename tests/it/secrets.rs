@@ -10,8 +10,8 @@ as_both! {
         let cell = world.cell_with(json!({"secrets": {"TOKEN": SECRET}, "approvals": true, "settings": settings}));
         let mut seen = Vec::new();
         for script in [
-            "echo $TOKEN | tee file; echo $TOKEN >&2", "printf %s ${TOKEN:0:9}; sleep 0.05; echo ${TOKEN:9}", "echo $TOKEN | base64",
-            "python3 -c 'import os, urllib.parse as p; print(p.quote_plus(os.environ[\"TOKEN\"]))'", "mkdir made; touch $TOKEN; mkdir denied-$TOKEN",
+            "echo $TOKEN | tee file; echo $TOKEN >&2", "printf %s ${TOKEN:0:9}; sleep 0.05; echo ${TOKEN:9}", "echo u:$TOKEN | base64",
+            "python3 -c 'import os, urllib.parse as p; print(p.quote(os.environ[\"TOKEN\"]))'", "mkdir made; touch $TOKEN; mkdir denied-$TOKEN",
             "yes $TOKEN | head -c 100007",
         ] {
             let id = cell.server.send("tool/call", cell.params(json!({"name": "Bash", "input": {"command": script}, "stream": true})));

@@ -108,6 +108,15 @@ impl Visitor {
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Reply {
         self.has_spoken.cancel();
+        // hyper's own bound is on its buffer, which it may fill up to twice over.
+        let fields =
+            request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
+        if fields.sum::<usize>() + request.uri().to_string().len() > MAX_HEAD_BYTES {
+            return plain(
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                "A request's head may have at most 64 KiB.",
+            );
+        }
         let (uri, is_tunnel) = (request.uri(), request.method() == Method::CONNECT);
         let port = match (uri.port_u16(), uri.scheme_str()) {
             (port, None) if is_tunnel => port,
