@@ -42,6 +42,21 @@ pub enum Subcommand {
     Init(InitArguments),
     /// Show or clear the package caches and home folders that cells have kept
     Cache(CacheArguments),
+    /// Try each protection in a scratch cell, and show how to close each gap
+    #[command(
+        after_help = "The exit status is 1 if no cell opens or a promised protection fails; a gap alone is 0."
+    )]
+    Doctor(DoctorArguments),
+}
+
+#[derive(Args)]
+pub struct DoctorArguments {
+    /// The isolation to try
+    #[arg(long, value_parser = ["auto", "namespaces", "landlock"], default_value = "auto")]
+    pub isolation: String,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]
@@ -178,6 +193,9 @@ pub struct CellArguments {
     /// direct does without the write broker: native speed, fewer guarantees
     #[arg(long, value_parser = ["brokered", "direct"], default_value = "brokered")]
     writes: String,
+    /// landlock does without namespaces; auto uses them where the host allows it
+    #[arg(long, value_parser = ["auto", "namespaces", "landlock"], default_value = "auto")]
+    isolation: String,
     /// Do without a protection that this host cannot give, and without the warning about it
     #[arg(long, value_name = "NAME")]
     accept_unenforced: Vec<String>,
@@ -277,6 +295,7 @@ impl CellArguments {
         let mut options = self.policy.into_options()?;
         (options.hooks_on_host, options.accept_unenforced) =
             (self.hooks_on_host, self.accept_unenforced);
+        options.isolation = named("--isolation", self.isolation)?;
         options.writes = Some(named("--writes", self.writes)?);
         (options.network, options.caches) =
             (named("--network", self.network)?, named("--caches", self.caches)?);
@@ -289,7 +308,7 @@ impl CellArguments {
 }
 
 /// The value that has this name in the protocol.
-fn named<T: DeserializeOwned>(flag: &'static str, name: String) -> Result<T, Error> {
+pub fn named<T: DeserializeOwned>(flag: &'static str, name: String) -> Result<T, Error> {
     serde_json::from_value(name.into()).map_err(invalid(flag))
 }
 

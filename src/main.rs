@@ -31,6 +31,7 @@ fn main() -> ExitCode {
         }
     };
     toolcell_executor::raise_descriptor_limit();
+    let _delegation = toolcell_executor::Delegation::adopt();
     // One thread: the work happens in the cells, and a hop between threads costs more than a call's share.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
             Subcommand::Explain(arguments) => commands::explain::run(arguments),
             Subcommand::Check(arguments) => Ok(commands::check::run(arguments)?),
             Subcommand::Cache(arguments) => Ok(commands::cache::run(arguments)?),
+            Subcommand::Doctor(arguments) => commands::doctor::run(arguments).await,
             Subcommand::Init(arguments) => Ok(commands::init::run(arguments)?),
         }
     });

@@ -23,7 +23,8 @@ type Group = (&'static str, fn(&Path));
 
 fn main() {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let groups: [Group; 8] = [
+    let groups: [Group; 9] = [
+        ("landlock", rules::without_namespaces),
         ("network", network::run),
         ("tree", rules::on_a_large_tree),
         ("work", rules::on_real_work),

@@ -15,6 +15,8 @@ const GLOBS: &str = "Read(.env) Read(.env.*) Read(*.pem) Read(*.key) Read(*.p12)
 const COMMANDS: [&str; 5] =
     ["Bash(git push *)", "Bash(curl *)", "Bash(wget *)", "Bash(sudo *)", "Bash(npm publish *)"];
 
+const BUILD: (&str, &str) = ("rm -rf target", "cargo build -q --offline");
+
 fn options(writes: &str) -> Value {
     let deny: Vec<&str> = GLOBS.split(' ').chain(COMMANDS).collect();
     json!({"writes": writes, "settings": {"permissions": {"deny": deny}}})
@@ -106,7 +108,29 @@ pub fn on_real_work(dir: &Path) {
         );
     }
 
-    // A workspace of twenty small crates, which starts and writes more for its size than most.
+    make_workspace(dir);
+    for (writes, target) in [("brokered", 1.15), ("direct", 1.1)] {
+        compare_work(&format!("A cargo build, {writes}"), dir, options(writes), 5, BUILD, target);
+    }
+}
+
+pub fn without_namespaces(dir: &Path) {
+    make_workspace(dir);
+    fs::write(dir.join(".env"), "made up").unwrap();
+    let mut server = Server::start();
+    for (name, deny, target) in
+        [("landlock", json!([]), 1.15), ("landlock, `.env` denied", json!(["Read(.env)"]), 1.3)]
+    {
+        let options = json!({"isolation": "landlock", "settings": {"permissions": {"deny": deny}}});
+        let cell = server.open_with(dir, options.clone());
+        let call = || timed(|| server.call(&cell, "Bash", json!({"command": "true"})));
+        report(&format!("Bash `true`, {name} / bare"), compare(1000, call, bare), Some(2.0));
+        compare_work(&format!("A cargo build, {name}"), dir, options, 7, BUILD, target);
+    }
+}
+
+/// Twenty small crates, which start and write more for their size than most.
+fn make_workspace(dir: &Path) {
     fs::write(dir.join("Cargo.toml"), "[workspace]\nmembers = [\"crates/*\"]\nresolver = \"3\"")
         .unwrap();
     for number in 0..20 {
@@ -119,17 +143,5 @@ pub fn on_real_work(dir: &Path) {
         .unwrap();
         let main = "fn main() { let map: std::collections::BTreeMap<_, _> = std::env::vars().collect(); println!(\"{map:?}\"); }";
         fs::write(package.join("src/main.rs"), main).unwrap();
-    }
-    let build = "cargo build -q --offline";
-    for (writes, target) in [("brokered", 1.15), ("direct", 1.1)] {
-        let options = options(writes);
-        compare_work(
-            &format!("A cargo build, {writes}"),
-            dir,
-            options,
-            5,
-            ("rm -rf target", build),
-            target,
-        );
     }
 }

@@ -25,14 +25,14 @@ use crate::instance::Instance;
 use crate::jobs::{JobOutput, JobStatus, Jobs};
 use crate::layout::{real_workdir, view_of};
 use crate::network::Gateway;
-use crate::options::{CellOptions, Writes};
+use crate::options::{CellOptions, Isolation, Writes};
 use crate::questions::Approver;
 use crate::report::Report;
 use crate::result::ToolResult;
 use crate::rulebook::Rulebook;
 use crate::secrets::Redactor;
 use crate::tools::{Tool, ToolDefinition, tool_definitions};
-use crate::{limits, lock};
+use crate::{isolation, limits, lock};
 
 /// A place where one agent's tool calls run. Calls may run concurrently.
 pub struct Cell {
@@ -52,6 +52,7 @@ pub struct Cell {
     pub(crate) env: Environment,
     unenforced: Vec<&'static str>,
     warnings: Vec<String>,
+    has_cgroup: bool,
     notes: Notes,
     gateway: Arc<Gateway>,
     pub(crate) redactor: Redactor,
@@ -90,12 +91,41 @@ pub struct ModeChange {
 impl Cell {
     /// Builds a cell. If any layer cannot be set up, this fails and nothing has run.
     pub async fn open(options: CellOptions, client: impl Client) -> Result<Self, Error> {
-        options.check_supported()?;
-        let launch = Launch::begin()?;
-        let mut rules = Rulebook::load(&options)?;
-        let (bash, client, notes) = (environment::find_bash(), Arc::new(client), Notes::default());
-        let mut env = environment::base(&rules, &options, &bash)?;
-        let redactor = Redactor::new(&environment::secrets(&rules, &options))?;
+        options.check_names()?;
+        let client: Arc<dyn Client> = Arc::new(client);
+        match Self::build(&options, Arc::clone(&client), options.isolation == Isolation::Landlock)
+            .await
+        {
+            Err(error)
+                if options.isolation == Isolation::Auto
+                    && isolation::host_refuses_namespaces(&error).await =>
+            {
+                Self::build(&options, client, true).await
+            }
+            built => built,
+        }
+    }
+
+    async fn build(
+        options: &CellOptions,
+        client: Arc<dyn Client>,
+        is_shared: bool,
+    ) -> Result<Self, Error> {
+        let launch = Launch::begin(is_shared)?;
+        let mut rules = Rulebook::load_with(options, |layout| {
+            if is_shared {
+                isolation::share_host(&mut layout.spec)?;
+                let needs_broker =
+                    "writes are brokered, since without namespaces nothing else holds the rules";
+                layout
+                    .warnings
+                    .extend((options.writes == Some(Writes::Direct)).then(|| needs_broker.into()));
+            }
+            layout.use_store(options)
+        })?;
+        let (bash, notes) = (environment::find_bash(), Notes::default());
+        let mut env = environment::base(&rules, options, &bash)?;
+        let redactor = Redactor::new(&environment::secrets(&rules, options))?;
         let approver = Arc::new(Approver {
             client: client.clone(),
             patience: options.approval_patience(),
@@ -104,13 +134,11 @@ impl Cell {
             notes: notes.clone(),
             redactor: redactor.clone(),
         });
-        let gateway = Gateway::new(&rules, &options, Arc::clone(&approver), notes.clone())?;
-        gateway.add_files(&mut rules.layout.spec);
-        gateway.direct_clients(&mut env);
-        rules.layout.use_store(&options)?;
+        let gateway = Gateway::new(&rules, options, Arc::clone(&approver), notes.clone())?;
+        gateway.direct_clients(&mut rules.layout.spec, &mut env);
         let instance = match Instance::open(launch, &rules.layout, &gateway).await {
             Err(Error::Sandbox(sandbox::Error::Setup(cause)))
-                if cause.step == sandbox::Step::Broker =>
+                if cause.step == sandbox::Step::Broker && !is_shared =>
             {
                 if rules.layout.spec.brokers_writes
                     || !options.accept_unenforced.iter().any(|name| name == "command_rules")
@@ -118,7 +146,7 @@ impl Cell {
                     return Err(rules.without_listener(cause));
                 }
                 rules.layout.spec.gates_exec = false;
-                Instance::open(Launch::begin()?, &rules.layout, &gateway).await?
+                Instance::open(Launch::begin(false)?, &rules.layout, &gateway).await?
             }
             instance => instance?,
         };
@@ -128,11 +156,17 @@ impl Cell {
             Unenforced::PrivateSystemFiles => "private_system_files",
         });
         Ok(Self {
-            shell: Shell::new(bash, rules.layout.workdir.clone(), environment::unattended(&env)),
+            shell: Shell::new(
+                bash,
+                rules.layout.workdir.clone(),
+                environment::unattended(&env),
+                rules.layout.spec.place(sandbox::REPORT_DIR),
+            ),
             files: FileMemory::default(),
             indexes: SeenIndexes::default(),
             jobs: Jobs::new(client, redactor.clone()),
             approver,
+            has_cgroup: instance.sandbox.has_cgroup(),
             hooks_on_host: options.hooks_on_host,
             session_id: crate::random_id(),
             mode: RwLock::new(rules.first_mode),
@@ -161,6 +195,20 @@ impl Cell {
     /// The limits in force, defaults included.
     pub fn limits(&self) -> limits::LimitOptions {
         self.rules.layout.spec.limits.into()
+    }
+
+    /// `cgroup` or `watcher`.
+    pub fn limits_by(&self) -> &'static str {
+        if self.has_cgroup { "cgroup" } else { "watcher" }
+    }
+
+    /// The isolation in force, which is never [`Isolation::Auto`].
+    pub fn isolation(&self) -> Isolation {
+        if self.rules.layout.spec.shared.is_some() {
+            Isolation::Landlock
+        } else {
+            Isolation::Namespaces
+        }
     }
 
     /// The names of the protections that this cell lacks.
@@ -303,7 +351,12 @@ impl Cell {
         if is_replaced || !instance.sandbox.is_alive() {
             instance.close().await;
             real_workdir(self.workdir())?;
-            *instance = Instance::open(Launch::begin()?, &self.rules.layout, &self.gateway).await?;
+            *instance = Instance::open(
+                Launch::begin(self.isolation() == Isolation::Landlock)?,
+                &self.rules.layout,
+                &self.gateway,
+            )
+            .await?;
             let cause = if is_replaced {
                 "The working directory was replaced"
             } else {

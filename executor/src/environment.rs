@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use toolcell_sandbox::HIDDEN_LIST;
+
 use crate::error::Error;
 use crate::layout::is_system;
 use crate::options::CellOptions;
@@ -50,6 +52,16 @@ pub(crate) fn base(
     env.insert("PATH".into(), std::env::join_paths(search_path()).unwrap_or_default());
     env.insert("HOME".into(), (&spec.home).into());
     env.insert("SHELL".into(), bash.into());
+    if let Some(shared) = &spec.shared {
+        env.insert("TMPDIR".into(), (&shared.tmp).into());
+        // Java reads neither variable, and would use the host's folders.
+        let java = format!(
+            "-Djava.io.tmpdir={} -Duser.home={} -XX:-UsePerfData",
+            shared.tmp.display(),
+            spec.home.display()
+        );
+        env.insert("JAVA_TOOL_OPTIONS".into(), java.into());
+    }
     env.extend(QUIETING.map(|(name, value)| (name.into(), value.into())));
     env.extend(rules.toolchain_env.clone());
     let given = passed(&policy.openings().passed_env)
@@ -70,7 +82,7 @@ pub(crate) fn base(
     }
     env.retain(|name, _| !policy.withheld_env().iter().any(|withheld| name == withheld.as_str()));
     if spec.covers.is_some() {
-        add_git_settings(&mut env);
+        add_git_settings(&mut env, &spec.place(HIDDEN_LIST));
     }
     Ok(env)
 }
@@ -106,14 +118,14 @@ pub(crate) fn find_bash() -> PathBuf {
 }
 
 /// Has git take a stand-in for the file that it hides, and pass over the untracked ones.
-fn add_git_settings(env: &mut Environment) {
+fn add_git_settings(env: &mut Environment, hidden_list: &Path) {
     let given = env
         .get(&OsString::from("GIT_CONFIG_COUNT"))
         .and_then(|count| count.to_str()?.parse::<u16>().ok());
     let settings = [
         ("core.checkStat", "minimal"),
         ("core.trustctime", "false"),
-        ("core.excludesFile", toolcell_sandbox::HIDDEN_LIST),
+        ("core.excludesFile", &hidden_list.to_string_lossy()),
     ];
     for (index, (key, value)) in (u32::from(given.unwrap_or(0))..).zip(settings) {
         env.insert(format!("GIT_CONFIG_KEY_{index}").into(), key.into());

@@ -3,12 +3,12 @@
 use std::path::{Component, Path, PathBuf};
 
 use toolcell_policy::{Access, Mode, PathGrant};
-use toolcell_sandbox::{Grant, Limits, SYSTEM_DIRS, Spec, View};
+use toolcell_sandbox::{Grant, Limits, SYSTEM_DIRS, Shared, Spec, View};
 
 use crate::error::Error;
 
 /// The home folder of a cell that cannot have one at the user's own path.
-const SPARE_HOME: &str = "/run/toolcell/home";
+pub(crate) const SPARE_HOME: &str = "/run/toolcell/home";
 /// The cell has its own of these, so the host's cannot be granted.
 const RESERVED_DIRS: [&str; 4] = ["/proc", "/sys", "/dev/pts", "/run/toolcell"];
 
@@ -106,11 +106,17 @@ impl Layout {
             ));
         }
         let grants = vec![Grant { path: shown.into(), writable }];
-        Ok(Spec {
+        let mut spec = Spec {
             grants,
             rules: self.spec.rules.clone(),
             ..Spec::new(SPARE_HOME.into(), self.spec.limits, view)
-        })
+        };
+        if let Some(shared) = &self.spec.shared {
+            let dir = shared.dir.with_file_name(crate::random_id());
+            (spec.home, spec.brokers_writes) = (dir.join("home"), true);
+            spec.shared = Some(Shared::new(dir));
+        }
+        Ok(spec)
     }
 
     /// Whether a shell that ends in `dir` stays there for the next call.

@@ -33,6 +33,7 @@ mod git_index;
 mod hidden_tracked;
 mod hooks;
 mod instance;
+mod isolation;
 mod jobs;
 mod judge;
 mod layout;
@@ -65,7 +66,7 @@ pub use secrets::{RedactingStream, Redactor};
 pub use store::{Store, StoredProject};
 pub use toolcell_policy::{Decision, Given, Mode, Problem, SettingSource, Verdict, check_file};
 pub use toolcell_sandbox::{
-    Exit, Process, SpawnError, Status, Stream, Streams, raise_descriptor_limit,
+    Delegation, Exit, Process, SpawnError, Status, Stream, Streams, raise_descriptor_limit,
 };
 pub use tools::{ToolDefinition, tool_definitions};
 

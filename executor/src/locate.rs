@@ -12,6 +12,8 @@ use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use toolcell_policy::{Access, Files, Place, Resolved, normalize};
 
+use toolcell_sandbox::OWN_DIR;
+
 use crate::layout::{Layout, is_system};
 
 /// The kernel's own bound on links in one path.
@@ -60,7 +62,10 @@ impl Locator<'_> {
             Place::Granted { writable: grant.writable }
         } else if is_system(path) {
             Place::System
-        } else if ["/dev", "/proc", "/run/toolcell"].iter().any(|dir| path.starts_with(dir)) {
+        } else if ["/dev", "/proc", OWN_DIR]
+            .iter()
+            .any(|dir| path.starts_with(self.layout.spec.place(dir)))
+        {
             Place::Private
         } else {
             Place::Outside
@@ -71,6 +76,9 @@ impl Locator<'_> {
     /// or a new file beside the project or in the home folder, does not mean the cell's copy, and a
     /// write there would seem to succeed and then vanish.
     fn means_the_hosts(&self, path: &Path, for_writing: bool) -> bool {
+        if self.layout.spec.shared.is_some() {
+            return false;
+        }
         let exists_in_cell = |path: &Path| !matches!(self.in_cell(path), Entry::Missing);
         let Some(nearest) = path.ancestors().find(|path| exists_in_cell(path)) else { return true };
         if nearest == path {

@@ -77,7 +77,7 @@ impl Layout {
         None
     }
 
-    /// Call it last, since this creates the project's folder in the store.
+    /// This creates the project's folder in the store.
     pub fn use_store(&mut self, options: &CellOptions) -> Result<(), Error> {
         let keeps_caches = options.caches == Caches::Project;
         if !keeps_caches && !options.keep_home {
@@ -111,6 +111,12 @@ impl Layout {
             Err(why) => {
                 self.warnings.push(format!("package caches will not outlast the cell: {why}"))
             }
+        }
+        // With no mount to put it in the usual place, the kept home is used where it lies, caches and all.
+        if let Some(store) =
+            home.store.as_ref().filter(|_| home.is_kept && self.spec.shared.is_some())
+        {
+            (self.spec.home, home.keeps_caches) = (store.join("home"), false);
         }
         Ok(())
     }

@@ -14,6 +14,10 @@ const PROTECTIONS: [&str; 7] = [
     "unix_sockets_in_workdir", "write_reports",
 ];
 
+/// What a cell lacks in the isolation `landlock`.
+pub(crate) const NEED_NAMESPACES: [&str; 5] =
+    ["private_tmp", "private_processes", "private_loopback", "private_file_names", "second_wall"];
+
 pub(crate) const ALL_SOURCES: [SettingSource; 3] =
     [SettingSource::User, SettingSource::Project, SettingSource::Local];
 
@@ -125,7 +129,7 @@ pub enum Writes {
 }
 
 /// What keeps a cell apart from the host.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {
     /// The strongest that works here.
@@ -149,21 +153,14 @@ impl CellOptions {
             .then(|| std::time::Duration::from_millis(self.approval_timeout_ms.unwrap_or(600_000)))
     }
 
-    /// Refuses what the protocol names but this version cannot do, rather than ignore it.
-    pub(crate) fn check_supported(&self) -> Result<(), Error> {
-        if let Some(name) =
-            self.accept_unenforced.iter().find(|name| !PROTECTIONS.contains(&name.as_str()))
-        {
-            return Err(Error::InvalidOption {
+    pub(crate) fn check_names(&self) -> Result<(), Error> {
+        let known = [&PROTECTIONS[..], &NEED_NAMESPACES].concat();
+        match self.accept_unenforced.iter().find(|name| !known.contains(&name.as_str())) {
+            Some(name) => Err(Error::InvalidOption {
                 name: "accept_unenforced",
-                cause: format!("{name:?} is none of {}", PROTECTIONS.join(", ")),
-            });
+                cause: format!("{name:?} is none of {}", known.join(", ")),
+            }),
+            None => Ok(()),
         }
-        if self.isolation == Isolation::Landlock {
-            return Err(Error::Unsupported(
-                "isolation \"landlock\" is not supported: use \"namespaces\"",
-            ));
-        }
-        Ok(())
     }
 }

@@ -81,6 +81,9 @@ impl Cell {
                 Action::Write,
                 Obstacle::outside_cell(path.as_ref(), Access::Write),
             )),
+            Refusal::Connection(to) => {
+                Some(Denial::new(Action::Connect, Obstacle::direct_connection(to)))
+            }
             Refusal::Missing(path) => {
                 let file = files.resolve(path.as_ref(), Access::Write);
                 let host_has_folder =
@@ -93,6 +96,15 @@ impl Cell {
         let mut denials: Vec<Denial> = refused.collect();
 
         self.infer_reads(instance, output, cwds, &mut denials);
+        if let Some(shared) = &self.rules.layout.spec.shared {
+            let scratch = format!("$TMPDIR ({})", shared.tmp.display());
+            denials.iter_mut().for_each(|denial| {
+                denial.hint = denial
+                    .hint
+                    .replace("/tmp for", &format!("{scratch} for"))
+                    .replace("/tmp is", &format!("{scratch} is"))
+            });
+        }
         let changes = record.changes.into_iter().map(|(path, change)| Change {
             path: path.display().to_string(),
             kind: match change {

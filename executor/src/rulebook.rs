@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::judge::CoverRules;
 use crate::layout::{Layout, host_home, real_workdir};
 use crate::locate::Locator;
-use crate::options::{Caches, CellOptions, Writes};
+use crate::options::{Caches, CellOptions, NEED_NAMESPACES, Writes};
 use crate::repository::Repository;
 use crate::toolchains::Finder;
 use crate::tools;
@@ -43,6 +43,14 @@ pub fn locations(workdir: &Path) -> Locations {
 impl Rulebook {
     /// Reads the settings.
     pub fn load(options: &CellOptions) -> Result<Self, Error> {
+        Self::load_with(options, |_| Ok(()))
+    }
+
+    /// `settle` says where the cell's own folders are, once its grants are known.
+    pub(crate) fn load_with(
+        options: &CellOptions,
+        settle: impl FnOnce(&mut Layout) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
         let workdir = real_workdir(&options.workdir)?;
         let inline =
             options.settings.clone().map(|settings| Given::Inline("cell/open".into(), settings));
@@ -75,6 +83,8 @@ impl Rulebook {
             Some(format!("cannot read {config} as git would, so a core.hooksPath or include that it names is not guarded; add an Edit deny rule for those"))
         }));
         layout.open_up(policy.openings());
+        layout.spec.brokers_writes = options.writes != Some(Writes::Direct);
+        settle(&mut layout)?;
         let mut finder = Finder::new(&mut layout, policy.walls());
         let toolchain_env = if options.toolchains == Some(false) {
             Environment::new()
@@ -84,7 +94,6 @@ impl Rulebook {
         if options.caches != Caches::None {
             finder.add_caches();
         }
-        layout.spec.brokers_writes = options.writes != Some(Writes::Direct);
         layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
         layout.spec.rules = serde_json::to_vec(policy.walls()).map_err(std::io::Error::from)?;
         layout.spec.covers = CoverRules::encode(policy.walls(), &layout.spec);
@@ -122,7 +131,13 @@ impl Rulebook {
             ("command_rules", !spec.gates_exec && walls.first_command_rule().is_some()),
             ("read_ask_rules", has(Verdict::Ask, Access::Read)),
         ];
-        gaps.into_iter().filter(|(_, is_open)| *is_open).map(|(name, _)| name).collect()
+        let shared = NEED_NAMESPACES.map(|name| (name, spec.shared.is_some()));
+        shared
+            .into_iter()
+            .chain(gaps)
+            .filter(|(_, is_open)| *is_open)
+            .map(|(name, _)| name)
+            .collect()
     }
 
     /// Says which rule needs the seccomp listener that the host does not offer, and the way out.

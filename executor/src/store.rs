@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
+use toolcell_sandbox::remove_tree;
 
 use crate::layout::host_home;
 
@@ -158,31 +159,11 @@ impl Store {
     }
 }
 
-/// Visits `top` and all in it, each folder before it is listed. No link is followed.
-fn walk(top: &Path, mut visit: impl FnMut(&Path, &fs::Metadata)) {
-    let mut pending = vec![top.to_owned()];
-    while let Some(path) = pending.pop() {
-        let Ok(metadata) = path.symlink_metadata() else { continue };
-        visit(&path, &metadata);
-        if metadata.is_dir() {
-            pending
-                .extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
-        }
-    }
-}
-
 fn disk_usage(top: &Path) -> u64 {
-    let mut bytes = 0;
-    walk(top, |_, metadata| bytes += if metadata.is_dir() { 0 } else { metadata.blocks() * 512 });
-    bytes
-}
-
-/// Overlays and Go both leave folders that their owner may not write.
-fn remove_tree(top: &Path) -> io::Result<()> {
-    walk(top, |path, metadata| {
-        if metadata.is_dir() && metadata.mode() & 0o700 != 0o700 {
-            let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
-        }
-    });
-    fs::remove_dir_all(top)
+    let files = ignore::WalkBuilder::new(top).standard_filters(false).build().flatten();
+    files
+        .filter_map(|entry| entry.metadata().ok())
+        .filter(|file| !file.is_dir())
+        .map(|file| file.blocks() * 512)
+        .sum()
 }

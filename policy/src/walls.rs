@@ -98,6 +98,26 @@ impl Obstacle {
         Self { subject: target.to_string(), ..closed }
     }
 
+    /// A connection that does not go through the proxy, to an address that is not the cell's own.
+    pub fn direct_connection(to: std::net::SocketAddr) -> Self {
+        let hint = match to.ip().is_loopback() {
+            true => format!(
+                "The user can grant it with --host-port {}, or toolcell.hostPorts.",
+                to.port()
+            ),
+            false => {
+                "Use the proxy that $https_proxy names, to a host that the user has allowed.".into()
+            }
+        };
+        let refused = Self::built_in(
+            Verdict::Deny,
+            "outside the cell",
+            "it is not a server of this cell",
+            hint,
+        );
+        Self { subject: to.to_string(), ..refused }
+    }
+
     /// A path that the cell does not have, or has only for reading.
     pub fn outside_cell(path: &Path, access: Access) -> Self {
         let (setting, needed) = if access == Access::Read {

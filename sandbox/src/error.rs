@@ -52,6 +52,8 @@ pub enum Step {
     Home,
     /// Mounting the grants over a kept home folder.
     KeptHome,
+    /// Making the private folders of a cell that has no mounts.
+    PrivateFolders,
 }
 
 impl Step {
@@ -62,13 +64,12 @@ impl Step {
                 "check the process and descriptor limits (ulimit -u, ulimit -n) and that /proc is mounted"
             }
             Self::Namespaces | Self::Mounts | Self::Loopback => {
-                "allow user namespaces with mounts in them: set the sysctl \
-                 user.max_user_namespaces above 0; on Ubuntu 24.04 set \
-                 kernel.apparmor_restrict_unprivileged_userns=0; in Docker pass --security-opt \
+                "use isolation \"auto\", or allow user namespaces with mounts in them: set the sysctl \
+                 user.max_user_namespaces above 0; on Ubuntu 24.04 load toolcell's AppArmor profile; in Docker pass --security-opt \
                  seccomp=unconfined, apparmor=unconfined and systempaths=unconfined"
             }
             Self::Broker => {
-                "use a host that offers a seccomp listener; WSL2 and nested sandboxes may hold the only one"
+                "use a host that offers a seccomp listener; WSL2 and nested sandboxes may hold the only one. Without namespaces, kernel.yama.ptrace_scope must also be 0 or 1"
             }
             Self::Covers => {
                 "narrow the Read rules, or raise the sysctls fs.inotify.max_user_watches, fs.inotify.max_user_instances and fs.mount-max"
@@ -77,6 +78,7 @@ impl Step {
             Self::KeptHome => {
                 "remove what is in the way from the kept home, which `toolcell cache` shows, or clear it"
             }
+            Self::PrivateFolders => "set TMPDIR to a folder that this user can write",
             Self::Limits => "let the process call setrlimit and sched_setaffinity",
             Self::Capabilities => "let the process call capset and prctl",
             Self::Landlock => {

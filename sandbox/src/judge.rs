@@ -59,6 +59,11 @@ pub enum Ruling {
 pub trait Judge {
     /// Rules on a change in a writable grant or a private folder.
     fn write(&self, write: Write<'_>) -> Ruling;
+    /// Rules on reading a file. It is asked only in a cell that has covers and no mounts for them.
+    fn read(&self, _path: &Path) -> Ruling {
+        Ruling::Refuse(Vec::new())
+    }
+
     /// Hears of a change that has been made.
     fn done(&mut self, write: Write<'_>);
     /// Whether a change to this path belongs in [`crate::Record::changes`].

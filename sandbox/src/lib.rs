@@ -17,6 +17,7 @@
 //! # Ok(()) }
 //! ```
 
+mod cgroup;
 mod error;
 mod host;
 mod inside;
@@ -27,15 +28,16 @@ mod spec;
 mod sys;
 mod wire;
 
+pub use cgroup::Delegation;
 pub use error::{Error, SetupError, Step};
 pub use host::{Asker, Cell, Launch, Process, Stream, Streams, Worker, raise_descriptor_limit};
-pub use inside::become_cell_if_asked;
+pub use inside::{become_cell_if_asked, remove_tree, sweep_abandoned};
 pub use judge::{Cover, Covers, Judge, Kind, Look, Plugins, Ruling, Write};
 pub use message::{
     CallId, Change, Command, Exit, Freeze, Limit, Record, Refusal, SpawnError, Status, StoppedCall,
     Unenforced,
 };
 pub use spec::{
-    Cache, Grant, HIDDEN_LIST, Home, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES, REPORT_DIR, SHARE_DIR,
-    SYSTEM_DIRS, Spec, View,
+    Cache, Grant, HIDDEN_LIST, Home, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES, OWN_DIR, REPORT_DIR,
+    SHARE_DIR, SYSTEM_DIRS, Shared, Spec, View,
 };

@@ -1,6 +1,7 @@
 //! The messages that the host and a cell's own processes exchange.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
@@ -139,6 +140,8 @@ pub enum Refusal {
     Outside(OsString),
     /// A write in a folder that the cell does not have.
     Missing(OsString),
+    /// In a cell without namespaces, a connection to an address that is not its own.
+    Connection(SocketAddr),
 }
 
 /// What happened to a file.
@@ -162,6 +165,15 @@ pub(crate) enum Role {
 /// The cell's first answer, sent with handles on the output folder and the root, a socket to the keeper, and
 /// if it has covers, the two descriptors that tell whether it has work left.
 pub(crate) type Opened = Result<Shortfalls, SetupError>;
+
+/// What the keeper builds a cell from. A cell's cgroup comes with it as descriptors.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Order<S> {
+    pub spec: S,
+    /// The soft limit on descriptors that the host had before it raised its own.
+    pub usual_open_files: Option<u64>,
+    pub cgroup_name: Option<PathBuf>,
+}
 
 /// Where a cell falls short of its description.
 #[derive(Debug, Serialize, Deserialize)]
@@ -209,6 +221,8 @@ pub(crate) enum Request {
     Socket {
         is_ipv6: bool,
     },
+    /// Asks whether a server at this address would be the cell's own.
+    IsOwnAddress(SocketAddr),
     /// Asks which call has the connection with these local and remote ports.
     CallAt((u16, u16)),
     /// Adds the host's own refusal to a call's record.
@@ -228,6 +242,7 @@ pub(crate) enum Reply {
     Failed(SetupError),
     Frozen(Freeze),
     Collected(Record),
+    Is(bool),
     Call(Option<CallId>),
     /// The host fills in the descriptor that came with the reply.
     Socket(#[serde(skip)] Option<OwnedFd>),

@@ -1,5 +1,6 @@
 //! The description of a cell: what it sees and how much it may use.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,13 @@ pub const SYSTEM_DIRS: &[&str] = &[
     "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store",
     "/sys/devices/system/cpu",
 ];
+
+/// Room above the process limit for the cell's own processes, and for the watcher to see the limit
+/// crossed and name it before `fork` starts to fail.
+pub(crate) const PROCESS_HEADROOM: u64 = 64;
+
+/// Holds the folders below. Without namespaces they are elsewhere: see [`Spec::place`].
+pub const OWN_DIR: &str = "/run/toolcell";
 
 /// A folder that the host fills through [`crate::Cell::output_dir`] and the cell can only read.
 pub const OUTPUT_DIR: &str = "/run/toolcell/output";
@@ -61,6 +69,30 @@ pub struct Spec {
     pub rules: Vec<u8>,
     /// What the [`crate::Covers`] are made from, if there are any.
     pub covers: Option<Vec<u8>>,
+    /// Set for a cell that does without namespaces, and so needs [`Spec::brokers_writes`]. The judge
+    /// then rules on reads in place of the covers, and links and overlays are not made.
+    pub shared: Option<Shared>,
+}
+
+/// What a cell needs when it shares the host's files, network and process list.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Shared {
+    /// Created for the cell and removed with it. Its parent must hold nothing but such folders.
+    pub dir: PathBuf,
+    /// The cell's folder for temporary files.
+    pub tmp: PathBuf,
+    /// An address of the host that every view may connect to.
+    pub proxy: Option<SocketAddr>,
+    /// Loopback ports of the host that [`View::Writable`] may connect to.
+    pub host_ports: Vec<u16>,
+}
+
+impl Shared {
+    /// With no way to the host's network.
+    pub fn new(dir: PathBuf) -> Self {
+        Self { tmp: dir.join("tmp"), dir, proxy: None, host_ports: Vec::new() }
+    }
 }
 
 /// A host file or folder that the cell sees.
@@ -139,6 +171,7 @@ impl Spec {
             gates_exec: false,
             rules: Vec::new(),
             covers: None,
+            shared: None,
         }
     }
 
@@ -146,9 +179,25 @@ impl Spec {
         self.brokers_writes || self.gates_exec
     }
 
-    /// The writable folders that belong to the cell and vanish with it.
+    /// Whether the broker opens every file, since there are no mounts to hide one with.
+    pub(crate) fn brokers_reads(&self) -> bool {
+        self.shared.is_some() && self.covers.is_some()
+    }
+
+    /// Where this cell has [`OWN_DIR`], or a path inside it.
+    pub fn place(&self, usual: &str) -> PathBuf {
+        match self.shared.as_ref().zip(Path::new(usual).strip_prefix(OWN_DIR).ok()) {
+            Some((shared, rest)) => shared.dir.join(rest).components().collect(),
+            None => usual.into(),
+        }
+    }
+
+    /// The writable folders that belong to the cell and vanish with it. One may be named more than once.
     pub fn private_dirs(&self) -> [&Path; 4] {
-        [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm"), &self.home]
+        match &self.shared {
+            Some(Shared { tmp, .. }) => [tmp, tmp, tmp, &self.home],
+            None => [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm"), &self.home],
+        }
     }
 
     /// The innermost grant that holds `path`. Grants are mounted last, over all else.
@@ -161,7 +210,15 @@ impl Spec {
 
     /// Whether `path` lies in the cell's `/tmp` or another folder that vanishes with it.
     pub fn is_private(&self, path: &Path) -> bool {
-        self.grant_of(path).is_none() && self.private_dirs().iter().any(|dir| is_within(path, dir))
+        // Without mounts, the caches are links into the store.
+        let store = self.home_contents.store.as_ref().filter(|_| self.shared.is_some());
+        let is_cache = || {
+            store.is_some_and(|store| {
+                path.strip_prefix(store).is_ok_and(|rest| rest.starts_with("caches"))
+            })
+        };
+        self.grant_of(path).is_none()
+            && (self.private_dirs().iter().any(|dir| is_within(path, dir)) || is_cache())
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod check;
+pub mod doctor;
 pub mod explain;
 pub mod init;
 pub mod run;

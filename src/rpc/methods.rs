@@ -177,10 +177,10 @@ impl Methods {
             "cell_id": cell_id,
             "workdir": cell.workdir(),
             "mode": cell.mode().await,
-            "isolation": "namespaces",
+            "isolation": cell.isolation(),
             "writes": cell.writes(),
             "limits": cell.limits(),
-            "limits_by": "watcher",
+            "limits_by": cell.limits_by(),
             "unenforced": cell.unenforced(),
             "warnings": cell.warnings(),
         });

@@ -168,8 +168,8 @@ as_both! {
             (libc::SYS_prlimit64, "limits"),
             (libc::SYS_seccomp, "seccomp"),
         ] {
-            let (server, run) = refusing(syscall, libc::EPERM, || (world.server(), world.toolcell(&["run", "touch", "ran"]).output().unwrap()));
-            let error = server.error("cell/open", server.open_params(json!({})));
+            let (server, run) = refusing(syscall, libc::EPERM, || (world.server(), world.toolcell(&["run", "--isolation", "namespaces", "touch", "ran"]).output().unwrap()));
+            let error = server.error("cell/open", server.open_params(json!({"isolation": "namespaces"})));
             assert_eq!((&error["data"]["kind"], &error["data"]["step"]), (&json!("setup_failed"), &json!(step)), "{error}");
             assert_eq!(run.status.code(), Some(125));
             assert_has(String::from_utf8_lossy(&run.stderr), "Fix: ");
@@ -183,7 +183,7 @@ as_both! {
 fn a_host_without_user_namespaces_is_told_the_fix() {
     let world = World::new(Who::User);
     let server = refusing(libc::SYS_unshare, libc::EPERM, || world.server());
-    let error = server.error("cell/open", server.open_params(json!({})));
+    let error = server.error("cell/open", server.open_params(json!({"isolation": "namespaces"})));
     assert_eq!(error["data"]["step"], "namespaces");
     assert_has(error["data"]["fix"].as_str().unwrap(), "user.max_user_namespaces");
 }

@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
-use toolcell_sandbox::OUTPUT_DIR;
+use toolcell_sandbox::OUTPUT_DIR_BYTES;
 
 use crate::lock;
 
@@ -18,7 +19,10 @@ pub(super) const FILE_CAP: u64 = 16 << 20;
 /// A cell's output folder. When it is full, the oldest file makes room.
 pub(crate) struct OutputStore {
     dir: OwnedFd,
-    names: Mutex<VecDeque<String>>,
+    /// Where the cell has it.
+    path: PathBuf,
+    /// Oldest first, each with its size. Without a mount of its own, the folder has no other bound.
+    files: Mutex<VecDeque<(String, u64)>>,
     created: AtomicU64,
 }
 
@@ -31,8 +35,8 @@ pub(crate) struct OutputFile {
 }
 
 impl OutputStore {
-    pub fn new(dir: OwnedFd) -> Self {
-        Self { dir, names: Mutex::default(), created: AtomicU64::new(0) }
+    pub fn new(dir: OwnedFd, path: PathBuf) -> Self {
+        Self { dir, path, files: Mutex::default(), created: AtomicU64::new(0) }
     }
 
     /// Output is still counted and shown in part without a file, so failure is no error.
@@ -40,26 +44,37 @@ impl OutputStore {
         let name = format!("{}.log", self.created.fetch_add(1, Ordering::Relaxed) + 1);
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = self
-            .making_room(&name, || Ok(rustix::fs::openat(&self.dir, &name, flags, Mode::RUSR)?))
+            .making_room(&name, 0, || Ok(rustix::fs::openat(&self.dir, &name, flags, Mode::RUSR)?))
             .ok()?;
-        lock(&self.names).push_back(name.clone());
+        lock(&self.files).push_back((name.clone(), 0));
         Some(OutputFile { store: Arc::clone(self), name, file: Some(file.into()), saved_bytes: 0 })
     }
 
+    /// Tries to add `bytes` to the file `own`. That fails if it was removed while it was being written.
     fn making_room<T>(
         &self,
-        spare: &str,
+        own: &str,
+        bytes: usize,
         mut attempt: impl FnMut() -> io::Result<T>,
     ) -> io::Result<T> {
+        let mut files = lock(&self.files);
+        if bytes > 0 {
+            files.iter_mut().rfind(|(name, _)| name == own).ok_or(io::ErrorKind::NotFound)?.1 +=
+                bytes as u64;
+        }
         loop {
-            let error = match attempt() {
-                Err(error) if error.kind() == io::ErrorKind::StorageFull => error,
-                result => return result,
-            };
-            let mut names = lock(&self.names);
-            let oldest =
-                names.iter().position(|name| name != spare).and_then(|index| names.remove(index));
-            rustix::fs::unlinkat(&self.dir, oldest.ok_or(error)?, AtFlags::empty())?;
+            let has_room =
+                files.iter().map(|(_, size)| size + 4096).sum::<u64>() <= OUTPUT_DIR_BYTES;
+            let error =
+                match if has_room { attempt() } else { Err(io::ErrorKind::StorageFull.into()) } {
+                    Err(error) if error.kind() == io::ErrorKind::StorageFull => error,
+                    result => return result,
+                };
+            let oldest = files
+                .iter()
+                .position(|(name, _)| name != own)
+                .and_then(|index| files.remove(index));
+            rustix::fs::unlinkat(&self.dir, oldest.ok_or(error)?.0, AtFlags::empty())?;
         }
     }
 }
@@ -67,14 +82,15 @@ impl OutputStore {
 impl OutputFile {
     /// Its path inside the cell.
     pub fn path(&self) -> String {
-        format!("{OUTPUT_DIR}/{}", self.name)
+        self.store.path.join(&self.name).display().to_string()
     }
 
     /// Saves as much of `bytes` as fits.
     pub fn append(&mut self, bytes: &[u8]) {
         let mut bytes = &bytes[..bytes.len().min((FILE_CAP - self.saved_bytes) as usize)];
         while let Some(file) = self.file.as_mut().filter(|_| !bytes.is_empty()) {
-            let written = self.store.making_room(&self.name, || file.write(bytes)).unwrap_or(0);
+            let written =
+                self.store.making_room(&self.name, bytes.len(), || file.write(bytes)).unwrap_or(0);
             self.saved_bytes += written as u64;
             bytes = &bytes[written..];
             if written == 0 || self.saved_bytes == FILE_CAP {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use toolcell_sandbox::{Command, REPORT_DIR};
+use toolcell_sandbox::Command;
 
 use super::exports;
 use crate::environment::Environment;
@@ -41,13 +41,20 @@ pub(crate) struct Shell {
     bash: PathBuf,
     initial: ShellState,
     state: Mutex<ShellState>,
+    report_dir: PathBuf,
     reports: AtomicU64,
 }
 
 impl Shell {
-    pub fn new(bash: PathBuf, cwd: PathBuf, env: Environment) -> Self {
+    pub fn new(bash: PathBuf, cwd: PathBuf, env: Environment, report_dir: PathBuf) -> Self {
         let initial = ShellState { cwd, env: Arc::new(env) };
-        Self { bash, state: Mutex::new(initial.clone()), initial, reports: AtomicU64::new(0) }
+        Self {
+            bash,
+            state: Mutex::new(initial.clone()),
+            initial,
+            report_dir,
+            reports: AtomicU64::new(0),
+        }
     }
 
     pub fn bash(&self) -> &Path {
@@ -70,13 +77,16 @@ impl Shell {
     }
 
     pub fn command(&self, state: &ShellState, script: &str, manner: Manner) -> Command {
-        let report = (manner == Manner::Foreground)
-            .then(|| format!("{REPORT_DIR}/{}", self.reports.fetch_add(1, Ordering::Relaxed)));
+        let report = (manner == Manner::Foreground).then(|| {
+            self.report_dir.join(self.reports.fetch_add(1, Ordering::Relaxed).to_string())
+        });
         let wrapper = match &report {
             None => format!("{READ_SCRIPT}; {RUN_SCRIPT}"),
             // Saved after the script, which may replace the trap, or else by the trap, since the
             // script may call `exit`. Tracing is turned off where nobody hears it.
             Some(report) => {
+                // Quoted for the trap, which is itself in quotes.
+                let report = quote(&report.to_string_lossy()).replace('\'', "'\\''");
                 let save = "{ builtin pwd; builtin printf \"\\0\"; builtin export -p; builtin printf \"\\0\"; }";
                 // Descriptor 4 is moved up and closed around the script, which therefore never sees it.
                 // The trap runs with it closed, and has to use the file.
@@ -101,7 +111,7 @@ impl Shell {
             cwd: state.cwd.clone().into(),
             terminal,
             script: Some(script.to_owned()),
-            report: report.map(PathBuf::from),
+            report,
         }
     }
 

@@ -153,6 +153,10 @@ impl Judge for CellJudge {
         ruling(Action::Write, obstacle)
     }
 
+    fn read(&self, path: &Path) -> Ruling {
+        ruling(Action::Read, self.walls.deny_on_read(path, false))
+    }
+
     fn done(&mut self, write: Write<'_>) {
         self.repositories.note(write);
     }

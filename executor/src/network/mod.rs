@@ -37,6 +37,8 @@ pub(crate) struct Gateway {
     rules: NetworkRules,
     host_ports: Vec<u16>,
     published: Vec<TcpListener>,
+    /// Set if the cell has no network of its own. Its broker then lets it reach this and the host ports.
+    on_host: Option<Arc<TcpListener>>,
     /// Cancelled while plan mode lasts, which cuts every connection.
     cut: Mutex<CancellationToken>,
     room: Arc<Semaphore>,
@@ -78,13 +80,16 @@ impl Gateway {
             [&options.publish_ports, &openings.publish_ports],
             &taken,
         )?;
+        let mut published: Vec<_> =
+            published.into_iter().map(ports::listen_on_host).collect::<Result<_, _>>()?;
+        let is_shared = rules.layout.spec.shared.is_some();
+        // They are free, and such a cell listens on them itself.
+        published.retain(|_| !is_shared);
         let gateway = Self {
+            on_host: is_shared.then(|| ports::listen_on_host(0).map(Arc::new)).transpose()?,
             rules: network,
             host_ports,
-            published: published
-                .into_iter()
-                .map(ports::listen_on_host)
-                .collect::<Result<_, _>>()?,
+            published,
             cut: Mutex::default(),
             room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             approver,
@@ -92,6 +97,13 @@ impl Gateway {
         };
         gateway.follow_mode(rules.first_mode);
         Ok(Arc::new(gateway))
+    }
+
+    fn proxy_port(&self) -> u16 {
+        self.on_host
+            .as_ref()
+            .and_then(|listener| listener.local_addr().ok())
+            .map_or(PROXY_PORT, |address| address.port())
     }
 
     pub fn follow_mode(&self, mode: Mode) {
@@ -110,9 +122,13 @@ impl Gateway {
         gone: CancellationToken,
     ) -> Result<(), Error> {
         let link = Link { gateway: Arc::clone(self), instance: Arc::downgrade(instance), gone };
+        if let Some(listener) = &self.on_host {
+            link.spawn(proxy::serve(link.clone(), Arc::clone(listener)));
+            return Ok(());
+        }
         let listener =
             listen_inside(&instance.sandbox, (Ipv4Addr::LOCALHOST, PROXY_PORT).into()).await?;
-        link.spawn(proxy::serve(link.clone(), listener));
+        link.spawn(proxy::serve(link.clone(), listener.into()));
         ports::forward(&link, &instance.sandbox).await
     }
 }

@@ -17,6 +17,14 @@ fn encode(obstacle: &Obstacle) -> Vec<u8> {
 }
 
 impl Link {
+    /// On the host's loopback, anyone could connect to use the cell's grants and the upstream proxy's password.
+    pub(super) async fn is_from_cell(&self, (from, to): Origin) -> bool {
+        match self.instance.upgrade().filter(|_| self.gateway.on_host.is_some()) {
+            Some(instance) => instance.sandbox.call_connected(from, to).await.is_some(),
+            None => self.gateway.on_host.is_none(),
+        }
+    }
+
     pub(super) async fn permit_host(&self, origin: Origin, to: &Destination) -> Result<(), Denial> {
         let is_closed = self.cut().is_cancelled();
         match if is_closed {

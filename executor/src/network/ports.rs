@@ -91,6 +91,9 @@ impl Link {
     pub(super) async fn connect_inside(&self, port: u16) -> io::Result<TcpStream> {
         for address in LOOPBACK {
             let instance = self.instance.upgrade().ok_or(io::ErrorKind::NotConnected)?;
+            if !instance.sandbox.is_own_address((address, port).into()).await {
+                continue;
+            }
             let socket =
                 instance.sandbox.tcp_socket(address.is_ipv6()).await.map_err(io::Error::other)?;
             drop(instance);

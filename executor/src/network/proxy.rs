@@ -53,7 +53,7 @@ struct Onward {
     upstream: Option<Intercept>,
 }
 
-pub(super) async fn serve(link: Link, listener: TcpListener) {
+pub(super) async fn serve(link: Link, listener: Arc<TcpListener>) {
     let Ok(port) = listener.local_addr().map(|address| address.port()) else { return };
     let mut silent: VecDeque<(CancellationToken, CancellationToken)> = VecDeque::new();
     loop {
@@ -89,6 +89,9 @@ pub(super) async fn serve(link: Link, listener: TcpListener) {
 impl Visitor {
     async fn serve(self: Arc<Self>, stream: TcpStream) {
         let _spoken = self.has_spoken.drop_guard_ref();
+        if !self.link.is_from_cell(self.origin).await {
+            return;
+        }
         let service = hyper::service::service_fn(|request| {
             let visitor = Arc::clone(&self);
             async move { Ok::<_, Infallible>(visitor.answer(request).await) }

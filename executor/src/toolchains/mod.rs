@@ -152,7 +152,7 @@ impl<'a> Finder<'a> {
         let holds = |inner: &Path| inner.starts_with(path);
         is_reserved(path)
             || path.starts_with("/dev")
-            || self.layout.spec.private_dirs().into_iter().any(holds)
+            || self.layout.spec.private_dirs().into_iter().chain([Path::new("/tmp")]).any(holds)
             || self.home.iter().any(|home| NEVER_SHOWN.iter().any(|name| holds(&home.join(name))))
     }
 
@@ -183,12 +183,15 @@ impl<'a> Finder<'a> {
             let moved =
                 cache.moved_by.iter().find_map(|(name, rest)| Some(join(&path_in(name)?, rest)));
             let on_host = moved.or_else(|| Some(self.home.as_ref()?.join(cache.path)));
-            let host = on_host.and_then(|path| self.resolve(&path)).filter(|host| {
-                !self.is_too_broad(host)
-                    && ![host, &path]
-                        .iter()
-                        .any(|dir| self.walls.may_deny_inside(Access::Read, dir))
-            });
+            let host = on_host
+                .filter(|_| self.layout.spec.shared.is_none())
+                .and_then(|path| self.resolve(&path))
+                .filter(|host| {
+                    !self.is_too_broad(host)
+                        && ![host, &path]
+                            .iter()
+                            .any(|dir| self.walls.may_deny_inside(Access::Read, dir))
+                });
             let host = host.filter(|host| self.is_our_own(cache.name, host));
             self.layout.spec.home_contents.caches.push(Cache {
                 name: cache.name.into(),

@@ -11,17 +11,19 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, ResolveFlags};
 use tokio::net::TcpSocket;
 use tokio::process::Child;
 
 use super::control::{Asker, Control};
 use super::link::Link;
 use super::{Process, Streams, Worker};
+use crate::cgroup::CellGroup;
 use crate::error::{During, Error, Step};
-use crate::inside::CELL_ARG0;
+use crate::inside::{CELL_ARG0, SHARED_ARG};
 use crate::message::{
-    CallId, Command, Freeze, Limit, Opened, Record, Reply, Request, Role, Shortfalls, Unenforced,
+    CallId, Command, Freeze, Limit, Opened, Order, Record, Reply, Request, Role, Shortfalls,
+    Unenforced,
 };
 use crate::spec::{RECORD_LIST, Spec, View};
 use crate::wire::encode;
@@ -58,10 +60,12 @@ pub struct Launch {
 
 impl Launch {
     /// Starts the cell's first process. Use it at once: it holds a copy of the host's mount table.
-    pub fn begin() -> Result<Self, Error> {
+    /// `is_shared` must agree with [`Spec::shared`].
+    pub fn begin(is_shared: bool) -> Result<Self, Error> {
         let (init, theirs) = Link::pair()?;
         let keeper = tokio::process::Command::new("/proc/self/exe")
             .arg0(CELL_ARG0)
+            .args(is_shared.then_some(SHARED_ARG))
             .env_clear()
             .stdin(theirs)
             .stdout(Stdio::null())
@@ -75,14 +79,22 @@ impl Launch {
 impl Cell {
     /// Builds a cell. Every layer is in place when this returns, or else nothing is left of it.
     pub async fn open(spec: &Spec) -> Result<Self, Error> {
-        Self::finish(Launch::begin()?, spec).await
+        Self::finish(Launch::begin(spec.shared.is_some())?, spec).await
     }
 
     /// As [`Cell::open`].
     pub async fn finish(Launch { mut init, keeper }: Launch, spec: &Spec) -> Result<Self, Error> {
+        let (cgroup, cgroup_fds) =
+            CellGroup::create(&spec.limits).during(Step::Limits, "create a cgroup")?.unzip();
+        let order = Order {
+            spec,
+            usual_open_files: USUAL_OPEN_FILES.get().copied(),
+            cgroup_name: cgroup.as_ref().map(|group| group.name().into()),
+        };
         let exchange = async {
+            let fds: Vec<BorrowedFd<'_>> = cgroup_fds.iter().flatten().map(AsFd::as_fd).collect();
             // A keeper that has failed already has left its reason to be read.
-            let sent = init.send(&encode(&(spec, USUAL_OPEN_FILES.get()))?, &[]).await;
+            let sent = init.send(&encode(&order)?, &fds).await;
             let frame = init.receive().await.or_else(|error| sent.and(Err(error)))?;
             io::Result::Ok((frame.decode::<Opened>()?, frame.fds))
         };
@@ -90,12 +102,18 @@ impl Cell {
         let shortfalls = opened?;
         let keepers_signs = fds.split_off(fds.len().min(3));
         let [output_dir, root, requests] = fds.try_into().map_err(|_| Error::Gone)?;
-        let control = Arc::new(Control::start(init, keeper));
+        let control = Arc::new(Control::start(init, keeper, cgroup));
         // A host that offers no listener must fail the open, and not the first call.
         control.keep_for_reuse(control.helper(spec.first_view, Role::Reaper).await?.0);
         let keeper = spec.covers.as_ref().map(|_| Link::new(requests.into())).transpose()?;
         let open_list = |_| {
-            rustix::fs::openat(&root, &RECORD_LIST[1..], OFlags::CLOEXEC, rustix::fs::Mode::empty())
+            rustix::fs::openat2(
+                &root,
+                spec.place(RECORD_LIST),
+                OFlags::CLOEXEC,
+                rustix::fs::Mode::empty(),
+                ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS,
+            )
         };
         Ok(Self {
             record_list: spec
@@ -173,6 +191,16 @@ impl Cell {
             Reply::Socket(Some(socket)) => Ok(TcpSocket::from_std_stream(socket.into())),
             _ => Err(io::Error::other("the cell cannot create such a socket").into()),
         }
+    }
+
+    /// Whether a server at this address of the cell's loopback would be the cell's own.
+    pub async fn is_own_address(&self, address: std::net::SocketAddr) -> bool {
+        matches!(self.control.ask(Request::IsOwnAddress(address), None).await, Ok(Reply::Is(true)))
+    }
+
+    /// Whether a cgroup holds the limits, and not only the watcher.
+    pub fn has_cgroup(&self) -> bool {
+        self.control.has_cgroup()
     }
 
     /// The call that has connected from one port to another on the cell's loopback.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use tokio::io::AsyncWriteExt;
@@ -12,6 +12,7 @@ use tokio::process::Child;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::link::{self, Link};
+use crate::cgroup::CellGroup;
 use crate::error::Error;
 use crate::inside::AWAKE_FOR;
 use crate::message::{CallId, FromInit, Limit, Record, Reply, Request, Role, ToInit};
@@ -58,6 +59,7 @@ pub(super) struct Control {
     orders: mpsc::UnboundedSender<Order>,
     state: Arc<Mutex<State>>,
     next_id: AtomicU64,
+    cgroup: Option<Weak<CellGroup>>,
     /// Closes when every process of the cell is gone.
     gone: watch::Receiver<()>,
 }
@@ -67,16 +69,27 @@ fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
 }
 
 impl Control {
-    pub fn start(init: Link, keeper: Child) -> Self {
+    pub fn start(init: Link, keeper: Child, cgroup: Option<CellGroup>) -> Self {
+        let cgroup = cgroup.map(Arc::new);
+        let weak_cgroup = cgroup.as_ref().map(Arc::downgrade);
         let (orders, queue) = mpsc::unbounded_channel();
         let (alive, gone) = watch::channel(());
         let state = Arc::<Mutex<State>>::default();
         let (shared, answers) = (Arc::clone(&state), orders.downgrade());
         tokio::spawn(async move {
             converse(init, keeper, queue, answers, &shared).await;
-            drop(alive);
+            drop((cgroup, alive));
         });
-        Self { orders, state, next_id: AtomicU64::new(0), gone }
+        Self { orders, state, next_id: AtomicU64::new(0), cgroup: weak_cgroup, gone }
+    }
+
+    pub fn has_cgroup(&self) -> bool {
+        self.cgroup.is_some()
+    }
+
+    /// How many processes the cell's cgroup has lost for want of memory.
+    pub fn memory_kills(&self) -> u64 {
+        self.cgroup.as_ref().and_then(Weak::upgrade).map_or(0, |cgroup| cgroup.memory_kills())
     }
 
     pub fn is_alive(&self) -> bool {

@@ -7,7 +7,7 @@ use super::control::{Asker, Control, Helper};
 use super::link::was_never_read;
 use crate::error::Error;
 use crate::message::{
-    CallId, Command, Exit, Record, Request, Role, Started, Status, StreamKind, ToInit,
+    CallId, Command, Exit, Limit, Record, Request, Role, Started, Status, StreamKind, ToInit,
 };
 use crate::spec::View;
 use crate::wire::encode;
@@ -36,6 +36,7 @@ pub struct Process {
     terminal: Option<OwnedFd>,
     reaper: Option<Helper>,
     exit: Option<Exit>,
+    memory_kills_before: u64,
 }
 
 impl Process {
@@ -66,6 +67,7 @@ impl Process {
                 terminal: None,
                 reaper: None,
                 exit: None,
+                memory_kills_before: control.memory_kills(),
             };
             let answer = async {
                 reaper.link.send(&request, &fds).await?;
@@ -129,6 +131,11 @@ impl Process {
         if exit.status.shell_code() == 128 + libc::SIGKILL {
             self.reaper = None;
             exit.limit = self.control.limit_that_ended(self.call).await.or(exit.limit);
+        }
+        // The kernel kills only the largest process, and does not say whose that was.
+        if exit.status != Status::Code(0) && self.control.memory_kills() > self.memory_kills_before
+        {
+            exit.limit = Some(Limit::Memory);
         }
         exit.clone()
     }

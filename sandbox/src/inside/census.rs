@@ -1,7 +1,8 @@
-//! Reads the cell's `/proc`: which processes exist, whose they are and what they use.
+//! Reads `/proc`: which processes the cell has, whose they are and what they use.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
+use std::path::PathBuf;
 
 use nix::unistd::Pid;
 
@@ -14,6 +15,8 @@ pub(super) struct Task {
     pub name: String,
     pub state: char,
     pub parent: Pid,
+    /// The device of its controlling terminal.
+    pub terminal: u64,
     pub threads: u64,
     pub resident_bytes: u64,
     /// A thread through which the process's memory can be read.
@@ -36,6 +39,7 @@ impl Task {
             name: head.split_once('(')?.1.to_owned(),
             state: fields[0].chars().next()?,
             parent: Pid::from_raw(fields[1].parse().ok()?),
+            terminal: fields[4].parse().unwrap_or(0),
             threads: fields[17].parse().ok()?,
             resident_bytes: pages * rustix::param::page_size() as u64,
             live_thread: pid,
@@ -84,6 +88,44 @@ pub(super) fn threads_of(pid: Pid) -> impl Iterator<Item = Pid> {
     ids_in(&format!("/proc/{pid}/task"))
 }
 
+/// Whether this process is the init of a PID namespace.
+pub(super) fn is_pid_one() -> bool {
+    std::process::id() == 1
+}
+
+/// Every process of the cell but this one, which must be PID 1 or adopt its descendants' orphans.
+pub(super) fn members() -> Vec<Pid> {
+    let this = Pid::this();
+    if is_pid_one() {
+        return ids_in("/proc").filter(|&pid| pid != this).collect();
+    }
+    // A kernel that lists no children makes us look at all of the host's processes.
+    let lists_children = fs::exists("/proc/thread-self/children").unwrap_or(false);
+    let everyone: Vec<Task> =
+        if lists_children { Vec::new() } else { ids_in("/proc").filter_map(Task::read).collect() };
+    let (mut found, mut pending) = (BTreeSet::new(), vec![this]);
+    while let Some(parent) = pending.pop() {
+        let lists = threads_of(parent).filter_map(|thread| {
+            fs::read_to_string(format!("/proc/{parent}/task/{thread}/children")).ok()
+        });
+        let listed: Vec<Pid> = lists
+            .collect::<String>()
+            .split_whitespace()
+            .filter_map(|id| id.parse().ok().map(Pid::from_raw))
+            .collect();
+        let children =
+            everyone.iter().filter(|task| task.parent == parent).map(|task| task.pid).chain(listed);
+        pending.extend(children.filter(|&child| found.insert(child)));
+    }
+    found.into_iter().collect()
+}
+
+/// Each link in a process's `fd` folder, with its text.
+pub(super) fn open_files(pid: Pid) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+    let links = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    links.filter_map(|link| Some((link.path(), link.path().read_link().ok()?)))
+}
+
 /// The last process or thread id that the cell gave out. While it stands still, nothing has forked.
 pub(super) fn newest_id() -> Option<u64> {
     fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last()?.parse().ok()
@@ -107,12 +149,9 @@ pub(super) struct Census {
 
 impl Census {
     pub fn take(own: &HashMap<Pid, Own>) -> Self {
-        let init = Pid::from_raw(1);
-        let tasks: Vec<Task> = ids_in("/proc")
-            .filter(|&pid| pid != init)
-            .filter_map(Task::read)
-            .map(Task::with_live_thread)
-            .collect();
+        let init = Pid::this();
+        let tasks: Vec<Task> =
+            members().into_iter().filter_map(Task::read).map(Task::with_live_thread).collect();
         let parents: HashMap<Pid, Pid> = tasks.iter().map(|task| (task.pid, task.parent)).collect();
 
         let mut census = Self::default();

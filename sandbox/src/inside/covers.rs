@@ -44,6 +44,8 @@ pub(super) struct Coverer {
     listed: HashSet<PathBuf>,
     /// Only what exists at the start is sealed: later files may be a command's own, such as lock files.
     seals: bool,
+    /// Without mounts the broker hides the files, and only their list is kept here.
+    has_mounts: bool,
 }
 
 /// Whatever is looked at may be removed or replaced at any moment, and then has its own event.
@@ -79,14 +81,16 @@ impl Coverer {
                 })
                 .collect();
             io::Result::Ok(Self {
+                has_mounts: spec.shared.is_none(),
                 uncovered: roots
                     .iter()
+                    .filter(|_| spec.shared.is_none())
                     .map(|root| Ok((root.clone(), private_clone(root)?)))
                     .collect::<io::Result<_>>()?,
                 inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?,
-                stand_in_device: fs::metadata(STAND_IN_DIR)?.dev(),
-                list: File::options().append(true).open(HIDDEN_LIST)?,
-                record_list: File::create_new(RECORD_LIST)?,
+                stand_in_device: fs::metadata(spec.place(STAND_IN_DIR))?.dev(),
+                list: File::options().append(true).open(spec.place(HIDDEN_LIST))?,
+                record_list: File::create_new(spec.place(RECORD_LIST))?,
                 watched: HashMap::new(),
                 stand_ins: HashMap::new(),
                 records: HashMap::new(),
@@ -222,6 +226,7 @@ impl Coverer {
             self.list.write_all(&self.covers.list_entry(path))?;
         }
         match cover {
+            Some(_) if !self.has_mounts => return Ok(()),
             Some(Cover::Hide) if !is_dir => return self.hide_file(path),
             Some(Cover::Hide) if is_covered_dir(path) => return Ok(()),
             Some(Cover::Hide) if !in_hidden && is_large(path) => {

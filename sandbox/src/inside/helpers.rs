@@ -8,9 +8,12 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rustix::process::WaitOptions;
 
-use super::census::{Census, Own, Task};
+use super::census::{self, Census, Own, Task};
+use super::reaper::ALL_CHILDREN;
 use super::spawner::{Blueprint, PATIENCE, Spawner};
+use crate::cgroup;
 use crate::error::{During, SetupError, Step};
 use crate::message::{CallId, Role};
 use crate::spec::View;
@@ -46,10 +49,36 @@ pub(super) fn signal_all<'a>(tasks: impl IntoIterator<Item = &'a Task>, signal: 
     }
 }
 
-/// Signals every process of the cell but init, in one step that no fork can outrun.
+/// Signals every process of the cell but this one. In a PID namespace that is one step, which no fork
+/// can outrun. Without one, forks fail once the broker has let go of their call.
 pub(super) fn signal_cell(signal: Signal) {
-    assert_eq!(std::process::id(), 1, "only a cell's init may signal every process");
-    let _ = kill(Pid::from_raw(-1), signal);
+    let targets = if census::is_pid_one() { vec![Pid::from_raw(-1)] } else { census::members() };
+    for target in targets {
+        let _ = kill(target, signal);
+    }
+}
+
+/// Does what the kernel would when the init of a PID namespace exits.
+pub(super) fn kill_descendants() {
+    loop {
+        signal_cell(Signal::SIGKILL);
+        match rustix::process::wait(ALL_CHILDREN | WaitOptions::NOHANG) {
+            Ok(Some(_)) => {
+                while let Ok(Some(_)) = rustix::process::wait(ALL_CHILDREN | WaitOptions::NOHANG) {}
+            }
+            Ok(None) => std::thread::sleep(Duration::from_millis(1)),
+            Err(_) => return,
+        }
+    }
+}
+
+/// A helper that has just started.
+pub(super) struct Started {
+    pub pid: Pid,
+    /// Its seccomp listener, if the cell has a broker.
+    pub listener: Option<OwnedFd>,
+    /// A reaper's lifeline.
+    pub lifeline: Option<OwnedFd>,
 }
 
 impl<'a> Helpers<'a> {
@@ -63,14 +92,13 @@ impl<'a> Helpers<'a> {
         [self.blueprint.views.output_dir.as_fd(), self.blueprint.views.root.as_fd()]
     }
 
-    /// Returns the helper's seccomp listener, if the cell has a broker, and a reaper's lifeline.
     pub fn start(
         &mut self,
         call: CallId,
         view: View,
         role: Role,
         host: BorrowedFd<'_>,
-    ) -> Result<[Option<OwnedFd>; 2], SetupError> {
+    ) -> Result<Started, SetupError> {
         const ACTION: &str = "start a helper";
         let (lifeline, theirs) = UnixStream::pair().during(Step::Launch, ACTION)?;
         let running = self.spawners.get_mut(&view);
@@ -100,7 +128,7 @@ impl<'a> Helpers<'a> {
         hello.decode::<Result<(), SetupError>>().during(Step::Launch, ACTION)??;
         self.helpers
             .insert(call, Helper { pid, view, role, lifeline, kill_at: None, waiting: Vec::new() });
-        Ok([hello.fds.pop(), for_broker.map(OwnedFd::from)])
+        Ok(Started { pid, listener: hello.fds.pop(), lifeline: for_broker.map(OwnedFd::from) })
     }
 
     /// Forgets a child of init that has ended, before its id can be reused.
@@ -129,6 +157,16 @@ impl<'a> Helpers<'a> {
 
     pub fn is_ending(&self, call: CallId) -> bool {
         self.helpers.get(&call).is_some_and(|helper| helper.kill_at.is_some())
+    }
+
+    /// The calls whose grace is over.
+    pub fn overdue(&self) -> impl Iterator<Item = CallId> {
+        let is_overdue = |helper: &Helper| helper.kill_at.is_some_and(|at| at <= Instant::now());
+        self.helpers.iter().filter(move |(_, helper)| is_overdue(helper)).map(|(&call, _)| call)
+    }
+
+    pub fn cgroup(&self) -> Option<&cgroup::Inside> {
+        self.blueprint.cgroup.as_ref()
     }
 
     pub fn any_ending(&self) -> bool {

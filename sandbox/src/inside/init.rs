@@ -1,5 +1,5 @@
 //! PID 1 of a cell. No command can signal or trace it, so it is the one that watches the others.
-//! When it exits, the kernel kills every process of the cell.
+//! When it exits, the kernel kills every process of the cell, or without namespaces the keeper does.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,14 +11,13 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
-use rustix::process::WaitOptions;
+use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 
 use super::broker::Broker;
 use super::census::{self, Census, Task};
-use super::helpers::{GRACE, Helpers, signal_all, signal_cell};
-use super::mounts::HostTrees;
+use super::helpers::{GRACE, Helpers, kill_descendants, signal_all, signal_cell};
 use super::reaper::ALL_CHILDREN;
-use super::setup::set_up;
+use super::setup::{Materials, set_up};
 use super::tracer::{Progress, Tracer};
 use super::{peers, watcher};
 use crate::judge::Plugins;
@@ -37,7 +36,9 @@ struct Init<'a> {
     host: &'a mut Channel,
     limits: Limits,
     helpers: Helpers<'a>,
-    tracer: Tracer,
+    tracer: Tracer<'a>,
+    has_frozen_cgroup: bool,
+    has_lost_keeper: bool,
     broker: Broker<'a>,
     child_events: SignalFd,
     next_watch: Option<Instant>,
@@ -49,12 +50,12 @@ pub(super) fn run(
     host: &mut Channel,
     mut keeper: Channel,
     spec: &Spec,
-    trees: HostTrees,
+    materials: Materials,
     plugins: Plugins,
 ) {
     let mut keepers_signs = Vec::new();
     let (helpers, broker, child_events, shortfalls) =
-        match set_up(spec, &mut keeper, &mut keepers_signs, trees, plugins) {
+        match set_up(spec, &mut keeper, &mut keepers_signs, materials, plugins) {
             Ok(parts) => parts,
             Err(error) => return drop(host.send(&Opened::Err(error), &[])),
         };
@@ -68,7 +69,13 @@ pub(super) fn run(
     }
     let mut init = Init {
         host,
-        limits: spec.limits,
+        // A cgroup counts memory better than the watcher can.
+        limits: Limits {
+            memory_bytes: helpers.cgroup().map_or(spec.limits.memory_bytes, |_| u64::MAX),
+            ..spec.limits
+        },
+        has_frozen_cgroup: false,
+        has_lost_keeper: false,
         helpers,
         tracer: Tracer::new(spec),
         broker,
@@ -78,8 +85,12 @@ pub(super) fn run(
         newest_id: None,
     };
     // Whatever the error, the host has gone or cannot be served, and the cell must go too.
-    while init.turn().is_ok() {}
+    while init.turn().is_ok() && !init.has_lost_keeper {}
     init.shut_down();
+    if spec.shared.is_some() {
+        init.broker.cut_off(|_| true);
+        kill_descendants();
+    }
     // The host may hold its copy for longer, and the keeper must not wait for that.
     let _ = rustix::net::shutdown(&keeper, rustix::net::Shutdown::Write);
 }
@@ -155,7 +166,9 @@ impl Init<'_> {
     }
 
     fn reap(&mut self) {
-        let _ = self.child_events.read_signal();
+        self.has_lost_keeper |= self.child_events.read_signal().is_ok_and(|signal| {
+            signal.is_some_and(|signal| signal.ssi_signo == Signal::SIGTERM as u32)
+        });
         // Bounded, so that a storm of signals cannot keep init from its other work.
         for _ in 0..256 {
             let Ok(Some((pid, status))) = rustix::process::wait(ALL_CHILDREN | WaitOptions::NOHANG)
@@ -212,14 +225,12 @@ impl Init<'_> {
         let reply = match request {
             Request::StartHelper { call, view, role } => {
                 let socket = frame.fds.first().ok_or(io::ErrorKind::InvalidData)?;
-                match self.helpers.start(call, view, role, socket.as_fd()) {
-                    Ok(handles) => {
-                        self.broker.listen(call, handles, view);
-                        Reply::Done
-                    }
-                    Err(error) => Reply::Failed(error),
-                }
+                let started = self.helpers.start(call, view, role, socket.as_fd());
+                started
+                    .and_then(|helper| self.broker.listen(call, helper, view))
+                    .map_or_else(Reply::Failed, |()| Reply::Done)
             }
+            Request::IsOwnAddress(address) => Reply::Is(self.broker.is_own_address(address)),
             Request::Collect { call, reset } => Reply::Collected(self.broker.collect(call, reset)),
             Request::End(call) if self.helpers.notify_when_gone(call, id) => {
                 self.helpers.end(call, &self.helpers.census(), GRACE);
@@ -246,6 +257,11 @@ impl Init<'_> {
             Request::Freeze => Reply::Frozen(self.freeze()?),
             Request::Thaw => {
                 self.tracer.thaw();
+                if let Some(cgroup) = self.helpers.cgroup().filter(|_| self.has_frozen_cgroup) {
+                    // One that has ended needs no thaw.
+                    census::members().into_iter().for_each(|pid| drop(cgroup.admit(pid)));
+                    self.has_frozen_cgroup = false;
+                }
                 self.broker.retry(&mut self.tracer, true);
                 Reply::Done
             }
@@ -265,10 +281,14 @@ impl Init<'_> {
         if watcher::is_overrun(&census, &self.limits) {
             signal_cell(Signal::SIGKILL);
         }
+        let overdue: Vec<CallId> = self.helpers.overdue().collect();
+        self.broker.cut_off(|call| overdue.contains(&call));
+        self.broker.tidy();
         self.helpers.enforce(&census);
 
         // A process that keeps forking and exiting can slip through a scan, but not past the ids.
-        let previous_id = std::mem::replace(&mut self.newest_id, census::newest_id());
+        let newest_id = self.newest_id();
+        let previous_id = std::mem::replace(&mut self.newest_id, newest_id);
         let busy = previous_id != self.newest_id
             || !census.calls.is_empty()
             || !census.strays.is_empty()
@@ -287,19 +307,15 @@ impl Init<'_> {
         let mut quiet_at = None;
         loop {
             self.reap();
-            let (id_before, census) = (census::newest_id(), self.helpers.census());
+            let (id_before, census) = (self.newest_id(), self.helpers.census());
             let mut settled = census.strays.iter().all(Task::is_dead);
             signal_all(&census.strays, Signal::SIGKILL);
             let mut paused = Vec::new();
-            for (&call, tasks) in
-                census.calls.iter().filter(|(call, _)| self.helpers.is_in(**call, View::Writable))
-            {
-                let progress = tasks
-                    .iter()
-                    .map(|task| {
-                        self.tracer.freeze(task.pid, |thread| self.broker.is_parked(thread))
-                    })
-                    .max();
+            for (&call, tasks) in &census.calls {
+                if !self.helpers.is_in(call, View::Writable) {
+                    continue;
+                }
+                let progress = tasks.iter().map(|task| self.hold(task)).max();
                 settled &= progress == Some(Progress::Frozen);
                 if progress == Some(Progress::Impossible) {
                     ended.entry(call).or_insert_with(|| stopped_call(call, &census));
@@ -312,7 +328,7 @@ impl Init<'_> {
             }
 
             // Two quiet scans with no id given out in between can have missed nothing.
-            let quiet_now = id_before.filter(|_| settled && id_before == census::newest_id());
+            let quiet_now = id_before.filter(|_| settled && id_before == self.newest_id());
             if quiet_now.is_some() && quiet_now == quiet_at {
                 return Ok(Freeze { paused, ended: ended.into_values().collect() });
             }
@@ -330,34 +346,66 @@ impl Init<'_> {
         }
     }
 
-    /// A killed process can still be finishing a write, so this waits until none is left.
-    fn kill_everything(&mut self) -> io::Result<()> {
-        signal_cell(Signal::SIGKILL);
-        if self.wait_for_commands_to_end(FREEZE_PATIENCE) {
-            Ok(())
-        } else {
-            Err(io::ErrorKind::TimedOut.into())
+    /// Starts to freeze a process, or looks how far that has come.
+    fn hold(&mut self, task: &Task) -> Progress {
+        let Some(cgroup) = self.helpers.cgroup() else {
+            return self.tracer.freeze(task.pid, |thread| self.broker.is_parked(thread));
+        };
+        // Each time, since the id may be another process's by now.
+        if cgroup.freeze(task.pid).is_err() {
+            return if Task::read(task.pid).is_some() {
+                Progress::Impossible
+            } else {
+                Progress::Pending
+            };
         }
+        self.has_frozen_cgroup = true;
+        census::threads_of(task.pid).for_each(|thread| self.broker.send_round_again(thread));
+        if task.is_dead() || cgroup.is_frozen() { Progress::Frozen } else { Progress::Pending }
     }
 
-    fn wait_for_commands_to_end(&mut self, patience: Duration) -> bool {
-        let deadline = Instant::now() + patience;
+    /// While this stands still, nothing has forked.
+    fn newest_id(&self) -> Option<u64> {
+        if census::is_pid_one() { census::newest_id() } else { Some(self.broker.forks()) }
+    }
+
+    /// A killed process can still be finishing a write, so this waits until none is left.
+    fn kill_everything(&mut self) -> io::Result<()> {
+        self.broker.cut_off(|_| true);
+        let deadline = Instant::now() + FREEZE_PATIENCE;
+        // With no child left, there can be no other descendant.
+        while rustix::process::waitid(
+            WaitId::All,
+            WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT,
+        )
+        .is_ok()
+        {
+            if Instant::now() > deadline {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            signal_cell(Signal::SIGKILL);
+            self.pause();
+        }
+        Ok(())
+    }
+
+    fn wait_for_commands_to_end(&mut self) {
+        let deadline = Instant::now() + GRACE;
         while Instant::now() < deadline {
             self.reap();
             let census = self.helpers.census();
             if census.calls.is_empty() && census.strays.is_empty() {
-                return true;
+                return;
             }
             self.pause();
         }
-        false
     }
 
     /// Gives commands the chance to run their traps. Frozen ones stay frozen until they are killed.
     fn shut_down(&mut self) {
         signal_cell(Signal::SIGTERM);
         signal_cell(Signal::SIGCONT);
-        self.wait_for_commands_to_end(GRACE);
+        self.wait_for_commands_to_end();
     }
 }
 

@@ -15,10 +15,13 @@ use nix::unistd::{getegid, geteuid, setsid};
 use super::covers::Coverer;
 use super::home::Claim;
 use super::mounts::HostTrees;
-use super::{init, privileges};
+use super::own_dir::OwnDir;
+use super::setup::Materials;
+use super::{SHARED_ARG, helpers, init, privileges};
+use crate::cgroup;
 use crate::error::{During, SetupError, Step};
 use crate::judge::Plugins;
-use crate::message::Opened;
+use crate::message::{Opened, Order};
 use crate::spec::Spec;
 use crate::sys;
 use crate::wire::Channel;
@@ -39,16 +42,34 @@ pub(super) fn run(plugins: Plugins) -> ! {
 
 fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     leave_the_callers_session()?;
-    // Only the real root can hide its own files by ID mapping, and only before it gives that up.
-    let mut trees = HostTrees::take_as_root();
-    enter_namespaces()?;
+    let is_shared = std::env::args_os().nth(1).is_some_and(|argument| argument == SHARED_ARG);
+    let mut trees = HostTrees::default();
+    if !is_shared {
+        // Only the real root can hide its own files by ID mapping, and only before it gives that up.
+        trees = HostTrees::take_as_root();
+        enter_namespaces()?;
+    }
     // Read only now, so that the host can work it out meanwhile.
-    let (spec, usual_open_files): (Spec, Option<u64>) = host
-        .receive()
-        .and_then(|frame| frame.decode())
-        .during(Step::Launch, "read the cell's description")?;
+    const READ: &str = "read the cell's description";
+    let order = host.receive().during(Step::Launch, READ)?;
+    let Order::<Spec> { spec, usual_open_files, cgroup_name } =
+        order.decode().during(Step::Launch, READ)?;
+    let (cgroup, cgroup_parent) = cgroup::Inside::from_fds(order.fds).unzip();
+    if is_shared != spec.shared.is_some()
+        || (is_shared && !spec.brokers_writes)
+        || cgroup.is_some() != cgroup_name.is_some()
+    {
+        return Err("it does not fit this keeper").during(Step::Launch, READ);
+    }
     let claim = Claim::take(&spec.home_contents)?;
-    trees.take_the_rest(&spec)?;
+    let _own_dir = spec.shared.as_ref().map(|shared| OwnDir::create(&shared.dir)).transpose()?;
+    if is_shared {
+        nix::sys::prctl::set_child_subreaper(true)
+            .and_then(|()| nix::unistd::chdir("/"))
+            .during(Step::Launch, "adopt orphans")?;
+    } else {
+        trees.take_the_rest(&spec)?;
+    }
     trees.cache_slot.clone_from(&claim.slot);
     privileges::remember_open_files(usual_open_files);
 
@@ -56,9 +77,11 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     let (requests, theirs) = UnixStream::pair().during(Step::Launch, START)?;
     let mut keep = trees.raw_fds();
     keep.extend([host.as_fd().as_raw_fd(), theirs.as_raw_fd()]);
-    let init = sys::fork(&keep, || init::run(host, Channel::new(theirs), &spec, trees, plugins))
-        .during(Step::Launch, START)?;
-
+    keep.extend(cgroup.iter().flat_map(cgroup::Inside::raw_fds));
+    let init = sys::fork(&keep, || {
+        init::run(host, Channel::new(theirs), &spec, Materials { trees, cgroup }, plugins)
+    })
+    .during(Step::Launch, START)?;
     // The host must see its socket close when init is gone.
     *host = Channel::new(UnixStream::pair().during(Step::Launch, START)?.0);
     if let Some(covers) = &spec.covers {
@@ -68,8 +91,15 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
             let _ = nix::sys::signal::kill(init, nix::sys::signal::Signal::SIGKILL);
         }
     }
-    nix::sys::wait::waitpid(init, None).during(Step::Launch, "wait for the cell's init")?;
-    Ok(())
+    let waited = nix::sys::wait::waitpid(init, None);
+    if is_shared {
+        helpers::kill_descendants();
+    }
+    cgroup_parent
+        .zip(cgroup_name)
+        .into_iter()
+        .for_each(|(parent, name)| cgroup::remove(parent.as_fd(), &name));
+    waited.map(drop).during(Step::Launch, "wait for the cell's init")
 }
 
 /// Answers each request once all that has happened before it is covered. Init makes the first, when

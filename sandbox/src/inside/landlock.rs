@@ -1,40 +1,69 @@
-//! The Landlock layers, which repeat the mounts' allow-list as a second, independent wall.
+//! The Landlock layers, which repeat the mounts' allow-list as a second, independent wall. In a cell
+//! without namespaces they are the allow-list.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, LandlockStatus, PathBeneath, PathFd,
-    RestrictionStatus, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus, Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, LandlockStatus,
+    PathBeneath, PathFd, RestrictionStatus, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    RulesetStatus, Scope,
 };
 
-use super::mounts::DEVICES;
+use super::mounts::{DEVICES, Views};
+use super::root_files;
 use crate::error::{During, SetupError, Step};
 use crate::spec::{HIDDEN_LIST, OUTPUT_DIR, REPORT_DIR, SHARE_DIR, SYSTEM_DIRS, Spec, View};
+
+type Rules = Vec<(PathBuf, BitFlags<AccessFs>)>;
+
+/// What this kernel's Landlock governs, of all that older ones do not.
+#[derive(Clone, Copy)]
+pub(super) struct Governed {
+    pub truncation: bool,
+    pub unix_sockets: bool,
+}
 
 /// Before this, Landlock refuses every rename across folders.
 const OLDEST: ABI = ABI::V2;
 /// The first that governs connecting to a Unix socket by path.
 const NEWEST: ABI = ABI::V9;
 
-/// Confines init, and so the whole cell. Returns whether the host's Unix sockets are out of reach.
+/// Confines init, and so the whole cell.
 ///
 /// Only sockets that were bound inside the cell or granted by name accept connections.
-pub(super) fn restrict_cell(spec: &Spec) -> Result<bool, SetupError> {
+pub(super) fn restrict_cell(spec: &Spec, views: &Views) -> Result<Governed, SetupError> {
     let ruleset = handling(AccessFs::from_all(NEWEST))?
         .scope(Scope::from_all(NEWEST))
         .during(Step::Landlock, "scope signals and abstract sockets")?;
-    let mut rules = rules(spec, View::Writable, true);
+    let mut rules = rules(spec, views, View::Writable, true)?;
     rules.extend(spec.sockets.iter().map(|socket| (socket.clone(), AccessFs::ResolveUnix.into())));
-    let status = enforce(ruleset, rules)?;
-    Ok(
-        matches!(status.landlock, LandlockStatus::Available { effective_abi, .. } if effective_abi >= NEWEST),
-    )
+    if spec.shared.is_some() {
+        use AccessFs::{IoctlDev, MakeReg, ReadFile, RemoveFile, Truncate, WriteFile};
+        // The broker hands out what is the cell's own in these.
+        let shared = [("/dev/pts", IoctlDev.into()), ("/dev/shm", MakeReg | RemoveFile)];
+        let present = shared.into_iter().filter(|(dir, _)| Path::new(dir).exists());
+        rules.extend(
+            present.map(|(dir, rights)| (dir.into(), rights | ReadFile | WriteFile | Truncate)),
+        );
+    }
+    let has = match enforce(ruleset, rules)?.landlock {
+        LandlockStatus::Available { effective_abi, .. } => effective_abi,
+        _ => OLDEST,
+    };
+    Ok(Governed { truncation: has >= ABI::V3, unix_sockets: has >= NEWEST })
 }
 
 /// Confines one view. The views become sibling domains, so neither can reach the other's mounts or
 /// open files through `/proc`, while the calls of one view can inspect each other.
-pub(super) fn restrict_view(spec: &Spec, view: View) -> Result<(), SetupError> {
-    enforce(handling(file_rights())?, rules(spec, view, !spec.brokers_writes)).map(drop)
+pub(super) fn restrict_view(spec: &Spec, views: &Views, view: View) -> Result<(), SetupError> {
+    let mut ruleset = handling(file_rights())?;
+    if spec.shared.is_some() {
+        // The broker makes every connection; where the kernel can, it stands behind that.
+        ruleset =
+            ruleset.handle_access(AccessNet::ConnectTcp).during(Step::Landlock, "close TCP")?;
+    }
+    enforce(ruleset, rules(spec, views, view, !spec.brokers_writes)?).map(drop)
 }
 
 fn file_rights() -> BitFlags<AccessFs> {
@@ -53,50 +82,88 @@ fn handling(rights: BitFlags<AccessFs>) -> Result<Ruleset, SetupError> {
 
 /// Without `may_write`, only devices and the like can be written: the rest is the broker's. Rights
 /// pass down across mounts, so even `/tmp` would open a grant that lies inside it.
-fn rules(spec: &Spec, view: View, may_write: bool) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
+fn rules(spec: &Spec, views: &Views, view: View, may_write: bool) -> Result<Rules, SetupError> {
     use AccessFs::{IoctlDev, MakeReg, ReadDir, ReadFile, RemoveFile, Truncate, WriteFile};
     let read = AccessFs::from_read(NEWEST);
     let write = if may_write { file_rights() } else { read };
     let existing_files = ReadFile | WriteFile | Truncate;
-
-    let mut rules = vec![
-        ("/".into(), ReadDir.into()),
-        ("/proc".into(), existing_files),
-        (OUTPUT_DIR.into(), ReadFile.into()),
-        (REPORT_DIR.into(), existing_files | MakeReg | RemoveFile),
-    ];
-    rules.extend(spec.covers.as_ref().map(|_| (HIDDEN_LIST.into(), ReadFile.into())));
+    let (mut rules, terminals): (Rules, _) = match spec.shared {
+        None => (vec![("/".into(), ReadDir.into()), ("/proc".into(), existing_files)], "pts"),
+        Some(_) => (vec![("/proc".into(), ReadDir | ReadFile)], "ptmx"),
+    };
+    rules.push((spec.place(OUTPUT_DIR), ReadDir | ReadFile));
+    rules.push((spec.place(REPORT_DIR), existing_files | MakeReg | RemoveFile));
+    rules.extend(spec.covers.as_ref().map(|_| (spec.place(HIDDEN_LIST), ReadFile.into())));
+    let devices = DEVICES
+        .iter()
+        .chain([&terminals])
+        .map(|name| Path::new("/dev").join(name))
+        .filter(|device| device.exists());
     rules.extend(
-        DEVICES
-            .iter()
-            .chain(&["pts"])
-            .map(|name| (PathBuf::from("/dev").join(name), existing_files | IoctlDev)),
+        devices
+            .chain(spec.devices.clone())
+            .map(|device| (device, existing_files | IoctlDev | ReadDir)),
     );
-    rules.extend(spec.devices.iter().map(|device| (device.clone(), existing_files | IoctlDev)));
-    rules.extend(
-        SYSTEM_DIRS
-            .iter()
-            .chain(&[SHARE_DIR])
-            .map(PathBuf::from)
-            .filter(|dir| dir.exists())
-            .map(|dir| (dir, read)),
-    );
-    rules.extend(
-        spec.private_dirs()
-            .into_iter()
-            .filter(|dir| dir.exists() && spec.is_private(dir))
-            .map(|dir| (dir.into(), write)),
-    );
-    rules.extend(spec.grants.iter().map(|grant| {
-        (grant.path.clone(), if grant.writable && view == View::Writable { write } else { read })
-    }));
+    let private =
+        spec.private_dirs().into_iter().filter(|dir| dir.exists() && spec.is_private(dir));
     rules
+        .extend(private.map(PathBuf::from).chain(views.cache_dirs.clone()).map(|dir| (dir, write)));
+    let writable = spec.grants.iter().filter(|grant| grant.writable);
+    rules.extend(
+        writable
+            .map(|grant| (grant.path.clone(), if view == View::Writable { write } else { read })),
+    );
+
+    let system = SYSTEM_DIRS
+        .iter()
+        .map(PathBuf::from)
+        .chain([spec.place(SHARE_DIR)])
+        .filter(|dir| dir.exists());
+    let read_only = system
+        .chain(spec.grants.iter().filter(|grant| !grant.writable).map(|grant| grant.path.clone()));
+    let allow = || {
+        let withheld = withheld(spec)?;
+        read_only.into_iter().try_for_each(|path| allow_all_but(path, &withheld, &mut rules))
+    };
+    allow().during(Step::Landlock, "leave out private files")?;
+    Ok(rules)
 }
 
-fn enforce(
-    ruleset: Ruleset,
-    rules: Vec<(PathBuf, BitFlags<AccessFs>)>,
-) -> Result<RestrictionStatus, SetupError> {
+/// What mounts would hide: root's private files, and those whose content is to be replaced by nothing.
+fn withheld(spec: &Spec) -> io::Result<Vec<PathBuf>> {
+    if spec.shared.is_none() {
+        return Ok(Vec::new());
+    }
+    let mut withheld: Vec<PathBuf> = spec
+        .replaced
+        .iter()
+        .filter(|(_, content)| content.is_empty())
+        .map(|(path, _)| path.clone())
+        .collect();
+    for dir in root_files::WALKED_DIRS.iter().filter(|_| rustix::process::geteuid().is_root()) {
+        withheld.extend(root_files::private_entries(Path::new(dir), usize::MAX)?);
+    }
+    Ok(withheld)
+}
+
+/// Landlock cannot subtract from a folder, so one that holds something withheld is allowed entry by entry.
+fn allow_all_but(path: PathBuf, withheld: &[PathBuf], rules: &mut Rules) -> io::Result<()> {
+    if !withheld.iter().any(|inner| inner.starts_with(&path)) {
+        rules.push((path, AccessFs::from_read(NEWEST)));
+    } else if !withheld.contains(&path) {
+        for entry in path.read_dir()? {
+            let entry = entry?;
+            // A rule on a link would be one on its target.
+            if !entry.file_type()?.is_symlink() {
+                allow_all_but(entry.path(), withheld, rules)?;
+            }
+        }
+        rules.push((path, AccessFs::ReadDir.into()));
+    }
+    Ok(())
+}
+
+fn enforce(ruleset: Ruleset, rules: Rules) -> Result<RestrictionStatus, SetupError> {
     let mut ruleset = ruleset.create().during(Step::Landlock, "create a ruleset")?;
     for (path, rights) in rules {
         let action = format_args!("allow {}", path.display());

@@ -7,6 +7,9 @@
 //!     ├ reaper one a running call: starts the command, adopts what it leaves behind
 //!     └ worker runs a function of the host program under the same walls
 //! ```
+//!
+//! Without namespaces the tree is the same. Init then adopts every orphan instead of being PID 1, and the
+//! keeper kills what init leaves behind.
 
 mod broker;
 mod census;
@@ -17,12 +20,14 @@ mod init;
 mod keeper;
 mod landlock;
 mod mounts;
+mod own_dir;
 mod peers;
 mod privileges;
 mod reaper;
 mod restart;
 mod root_files;
 mod seccomp;
+mod seccomp_shared;
 mod setup;
 mod spawner;
 mod tracer;
@@ -30,11 +35,15 @@ mod trees;
 mod watcher;
 
 pub(crate) use init::AWAKE_FOR;
+pub use own_dir::{remove_tree, sweep_abandoned};
 
 use crate::judge::Plugins;
 
 /// The `argv[0]` that tells a copy of the program to become a cell.
 pub(crate) const CELL_ARG0: &str = "toolcell-cell";
+
+/// The argument that tells it to do without namespaces.
+pub(crate) const SHARED_ARG: &str = "--shared";
 
 /// Becomes a cell, and never returns, if this process was started by [`crate::Cell::open`].
 ///

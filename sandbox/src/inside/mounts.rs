@@ -55,8 +55,10 @@ pub(super) struct HostTrees {
 
 /// The finished views.
 pub(super) struct Views {
-    writable: File,
-    read_only: File,
+    /// The writable and the read-only one, unless the cell does without.
+    pub namespaces: Option<[File; 2]>,
+    /// The caches that are not inside the home folder.
+    pub cache_dirs: Vec<PathBuf>,
     /// A writable handle on [`OUTPUT_DIR`], for the host.
     pub output_dir: OwnedFd,
     /// The root of the writable view, for the host.
@@ -67,11 +69,10 @@ pub(super) struct Views {
 }
 
 impl Views {
-    pub fn namespace(&self, view: View) -> &File {
-        match view {
-            View::Writable => &self.writable,
-            View::ReadOnly => &self.read_only,
-        }
+    pub fn namespace(&self, view: View) -> Option<&File> {
+        self.namespaces
+            .as_ref()
+            .map(|[writable, read_only]| if view == View::Writable { writable } else { read_only })
     }
 }
 
@@ -207,8 +208,8 @@ pub(super) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
     make_read_only(Path::new("/"), false)?;
     let ((writable, root), (read_only, read_only_root)) = split_views(spec)?;
     Ok(Views {
-        writable,
-        read_only,
+        namespaces: Some([writable, read_only]),
+        cache_dirs: Vec::new(),
         output_dir,
         root,
         read_only_root,

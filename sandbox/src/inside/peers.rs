@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::census::Census;
+use super::census::{Census, open_files};
 use crate::message::CallId;
 
 /// The call that holds the socket with these local and remote ports.
@@ -17,12 +17,7 @@ pub(super) fn call_at(census: &Census, (local, remote): (u16, u16)) -> Option<Ca
         })
     };
     let socket = socket_in("/proc/self/net/tcp").or_else(|| socket_in("/proc/self/net/tcp6"))?;
-    let holds_it = |pid| {
-        let mut fds = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        fds.any(|fd| {
-            fd.path().read_link().is_ok_and(|target| target.as_os_str() == socket.as_str())
-        })
-    };
+    let holds_it = |pid| open_files(pid).any(|(_, target)| target.as_os_str() == socket.as_str());
     let mut calls = census.calls.iter();
     calls.find(|(_, tasks)| tasks.iter().any(|task| holds_it(task.pid))).map(|(&call, _)| call)
 }

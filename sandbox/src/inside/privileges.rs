@@ -10,7 +10,7 @@ use rustix::process::DumpableBehavior;
 use rustix::thread::CapabilitySet;
 
 use crate::error::{During, SetupError, Step};
-use crate::spec::Limits;
+use crate::spec::{PROCESS_HEADROOM, Spec};
 
 /// What `setns` needs to enter a view.
 const ENTER_VIEW: [Capability; 2] = [Capability::CAP_SYS_ADMIN, Capability::CAP_SYS_CHROOT];
@@ -20,10 +20,6 @@ const ENTER_VIEW: [Capability; 2] = [Capability::CAP_SYS_ADMIN, Capability::CAP_
 /// same, but would shut out the broker too.
 const MARKER: Capability = Capability::CAP_WAKE_ALARM;
 
-/// Room above the process limit for the cell's own processes, and for the watcher to see the limit
-/// crossed and name it before `fork` starts to fail.
-const PROCESS_HEADROOM: u64 = 64;
-
 /// The soft limit on descriptors that the host had before it raised its own.
 static USUAL_OPEN_FILES: OnceLock<Option<u64>> = OnceLock::new();
 
@@ -32,17 +28,27 @@ pub(super) fn remember_open_files(usual: Option<u64>) {
 }
 
 /// Leaves init able to trace and, in a child only, to enter a view. No `exec` regains anything.
-pub(super) fn keep_what_init_needs() -> Result<(), SetupError> {
+/// Without a user namespace a capability would be the host's, so it keeps none.
+pub(super) fn keep_what_init_needs(has_namespaces: bool) -> Result<(), SetupError> {
     // By number, so that capabilities newer than any list of names go too.
     for bit in 0..u64::BITS {
         let capability = CapabilitySet::from_bits_retain(1 << bit);
         match rustix::thread::remove_capability_from_bounding_set(capability) {
             Err(rustix::io::Errno::INVAL) if bit > 0 => break,
+            // That takes a capability itself, and `no_new_privs` does the same work.
+            Err(rustix::io::Errno::PERM) if !has_namespaces => break,
             result => result.during(Step::Capabilities, "empty the bounding set")?,
         }
     }
-    let permitted = ENTER_VIEW.into_iter().chain([Capability::CAP_SYS_PTRACE, MARKER]).collect();
-    caps::set(None, CapSet::Effective, &CapsHashSet::from([Capability::CAP_SYS_PTRACE]))
+    let (effective, permitted) = match has_namespaces {
+        true => (
+            [Capability::CAP_SYS_PTRACE].into(),
+            ENTER_VIEW.into_iter().chain([Capability::CAP_SYS_PTRACE, MARKER]).collect(),
+        ),
+        false => (CapsHashSet::new(), CapsHashSet::new()),
+    };
+    caps::set(None, CapSet::Effective, &effective)
+        .and_then(|()| caps::clear(None, CapSet::Inheritable))
         .and_then(|()| caps::set(None, CapSet::Permitted, &permitted))
         .during(Step::Capabilities, "reduce init's capabilities")?;
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
@@ -58,17 +64,23 @@ pub(super) fn enter_view_then_drop_all(
     enter()?;
     caps::clear(None, CapSet::Effective)
         .and_then(|()| caps::set(None, CapSet::Permitted, &CapsHashSet::from([MARKER])))
-        .during(Step::Capabilities, "drop all capabilities")?;
+        .during(Step::Capabilities, "drop all capabilities")
+}
+
+pub(super) fn admit_broker() -> Result<(), SetupError> {
     rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
         .during(Step::Capabilities, "admit the broker")
 }
 
 /// Sets the limits that the kernel holds by itself. RLIMIT_AS is left alone on purpose: Node, Go
 /// and Java reserve far more address space than they use.
-pub(super) fn apply_rlimits(limits: &Limits) -> Result<(), SetupError> {
+pub(super) fn apply_rlimits(Spec { limits, shared, .. }: &Spec) -> Result<(), SetupError> {
+    // Without a user namespace, all of the user's processes on the host would count.
+    let processes =
+        if shared.is_some() { u64::MAX } else { limits.processes.saturating_add(PROCESS_HEADROOM) };
     for (resource, wanted) in [
         (Resource::RLIMIT_FSIZE, limits.file_bytes),
-        (Resource::RLIMIT_NPROC, limits.processes.saturating_add(PROCESS_HEADROOM)),
+        (Resource::RLIMIT_NPROC, processes),
         (Resource::RLIMIT_CORE, 0),
     ] {
         getrlimit(resource)

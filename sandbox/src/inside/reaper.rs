@@ -13,13 +13,14 @@ use std::path::{Path, PathBuf};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
-use rustix::fs::{Access, MemfdFlags, SealFlags};
+use rustix::fs::{Access, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::net::RecvFlags;
 use rustix::process::{WaitOptions, WaitStatus};
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
 use crate::message::{Command, Exit, Limit, SpawnError, Started, Status, StreamKind};
+use crate::spec::Spec;
 use crate::sys::{self, Source};
 use crate::wire::Channel;
 
@@ -28,21 +29,25 @@ const MAX_REPORT: u64 = 1 << 20;
 /// Waits for children of every kind, also those that signal nothing when they end.
 pub(super) const ALL_CHILDREN: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
 
-pub(super) fn serve(mut host: Channel, lifeline: BorrowedFd<'_>) -> io::Result<()> {
+pub(super) fn serve(mut host: Channel, lifeline: BorrowedFd<'_>, spec: &Spec) -> io::Result<()> {
     sys::set_auto_reap(false)?;
     nix::sys::prctl::set_child_subreaper(true)?;
-    let served = serve_calls(&mut host, lifeline);
+    let served = serve_calls(&mut host, lifeline, spec);
     drop(host);
     while rustix::process::wait(ALL_CHILDREN).is_ok() {}
     served
 }
 
-fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>) -> io::Result<()> {
+fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>, spec: &Spec) -> io::Result<()> {
     while !is_dismissed(host, lifeline)? {
         let frame = host.receive()?;
         let (command, streams): (Command, [StreamKind; 3]) = frame.decode()?;
         let report =
             command.report.as_ref().map(|_| memory_file(MemfdFlags::empty())).transpose()?;
+        if spec.shared.is_some() && spec.gates_exec {
+            // It fails, and tells the gate that the next program is a call's first, which was judged with the call.
+            let _ = nix::unistd::execv(c"", &[c""]);
+        }
         let (pid, terminal) = match start(&command, streams, frame.fds, report.as_ref()) {
             Ok(started) => started,
             Err(error) => {
@@ -57,7 +62,8 @@ fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>) -> io::Result<()> {
         let mut announcements = [0; 8];
         let exit = Exit {
             status,
-            limit: limit_behind(status),
+            limit: limit_behind(status)
+                .filter(|&limit| limit != Limit::Tmp || spec.shared.is_none()),
             left_processes: has_children(),
             report: report
                 .and_then(read_report)
@@ -102,34 +108,48 @@ fn start_here(
 ) -> io::Result<(Pid, Option<OwnedFd>)> {
     let terminal = command.terminal.map(open_terminal).transpose()?;
     let script = command.script.as_deref().map(sealed_file).transpose()?;
+    let null = terminal
+        .as_ref()
+        .map(|_| File::options().read(true).write(true).open("/dev/null"))
+        .transpose()?;
     let mut passed = passed.iter();
-    let mut sources = Vec::new();
+    let mut fds = Vec::new();
     for stream in streams {
-        let source = match stream {
-            StreamKind::Null if sources.is_empty() => {
-                Some(Source::Path(c"/dev/null", libc::O_RDONLY))
-            }
-            StreamKind::Null => Some(Source::Path(c"/dev/null", libc::O_WRONLY)),
+        fds.push(match stream {
+            StreamKind::Null => null.as_ref().map(AsFd::as_fd),
             StreamKind::Terminal => {
-                terminal.as_ref().map(|(_, name)| Source::Path(name, libc::O_RDWR))
+                Some(terminal.as_ref().ok_or(io::ErrorKind::InvalidInput)?.1.as_fd())
             }
-            StreamKind::Passed => passed.next().map(|fd| Source::Fd(fd.as_fd())),
-        };
-        sources.push(source.ok_or(io::ErrorKind::InvalidInput)?);
+            StreamKind::Passed => Some(passed.next().ok_or(io::ErrorKind::InvalidInput)?.as_fd()),
+        });
     }
-    sources.extend(script.iter().chain(report).map(|file| Source::Fd(file.as_fd())));
+    fds.extend(script.iter().chain(report).map(|file| Some(file.as_fd())));
 
-    let argv = command.argv.iter().map(|arg| CString::new(arg.as_bytes()));
+    let program = CString::new(find_program(command)?.as_os_str().as_bytes())?;
+    let argv: Vec<_> =
+        command.argv.iter().map(|arg| CString::new(arg.as_bytes())).collect::<Result<_, _>>()?;
     let env = command
         .env
         .iter()
         .map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
-    let pid = sys::spawn(
-        &CString::new(find_program(command)?.as_os_str().as_bytes())?,
-        &argv.collect::<Result<Vec<_>, _>>()?,
-        &env.collect::<Result<Vec<_>, _>>()?,
-        &sources,
-    )?;
+    let env: Vec<_> = env.collect::<Result<_, _>>()?;
+    let pid = match &terminal {
+        Some((_, own_end)) => {
+            let fds: Vec<_> = fds.into_iter().flatten().collect();
+            sys::terminal::spawn_on_terminal(&program, &argv, &env, &fds, own_end.as_fd())?
+        }
+        None => {
+            let null = |number| {
+                Source::Path(
+                    c"/dev/null",
+                    if number == 0 { libc::O_RDONLY } else { libc::O_WRONLY },
+                )
+            };
+            let sources: Vec<_> =
+                (0..).zip(fds).map(|(number, fd)| fd.map_or(null(number), Source::Fd)).collect();
+            sys::spawn(&program, &argv, &env, &sources)?
+        }
+    };
     Ok((pid, terminal.map(|(master, _)| master)))
 }
 
@@ -145,14 +165,16 @@ fn find_program(command: &Command) -> io::Result<PathBuf> {
         .ok_or_else(|| io::Error::from_raw_os_error(libc::ENOENT))
 }
 
-fn open_terminal((rows, columns): (u16, u16)) -> io::Result<(OwnedFd, CString)> {
+/// The master side, and the command's.
+fn open_terminal((rows, columns): (u16, u16)) -> io::Result<(OwnedFd, OwnedFd)> {
     let master =
         rustix::pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     rustix::pty::unlockpt(&master)?;
     let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
     rustix::termios::tcsetwinsize(&master, size)?;
     let name = rustix::pty::ptsname(&master, Vec::new())?;
-    Ok((master, name))
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    Ok((master, rustix::fs::open(name, flags, Mode::empty())?))
 }
 
 /// Numbered above the descriptors that a new program is given, so that none of those replaces it.

@@ -2,13 +2,15 @@
 
 use nix::unistd::Pid;
 
+use crate::spec::Spec;
+
 /// The kernel's own codes for "restart this call unless a handler says otherwise", and "restart it".
 pub(super) const ERESTARTSYS: i32 = 512;
 pub(super) const ERESTARTNOINTR: i32 = 513;
 
 /// Call it when `thread` has stopped to take `signal`.
 #[cfg(target_arch = "x86_64")]
-pub(super) fn hide_interruption(thread: Pid, signal: i32) {
+pub(super) fn hide_interruption(spec: &Spec, thread: Pid, signal: i32) {
     use super::broker::{is_trapped, status_field};
     use nix::sys::ptrace;
 
@@ -38,7 +40,7 @@ pub(super) fn hide_interruption(thread: Pid, signal: i32) {
         [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9];
     let code = match (registers.rax as i64).wrapping_neg().try_into() {
         // The signal came before the broker had taken the call up, so nothing of it has happened.
-        Ok(ERESTARTSYS) if is_trapped(number, arguments) => ERESTARTNOINTR,
+        Ok(ERESTARTSYS) if is_trapped(spec, number, arguments) => ERESTARTNOINTR,
         Ok(libc::EINTR) if NEVER_RESTARTED.contains(&number) && is_ignored() => ERESTARTNOHAND,
         _ => return,
     };
@@ -49,4 +51,4 @@ pub(super) fn hide_interruption(thread: Pid, signal: i32) {
 
 /// On aarch64 the kernel has settled the restart before the tracer sees the signal.
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) fn hide_interruption(_: Pid, _: i32) {}
+pub(super) fn hide_interruption(_: &Spec, _: Pid, _: i32) {}

@@ -9,7 +9,10 @@ use seccompiler::{
     SeccompFilter, SeccompRule, sock_filter,
 };
 
-use super::broker::{ATTACH_REQUESTS, Call, LAST_NUMBER, WRITE_FLAGS};
+use super::broker::{
+    ATTACH_REQUESTS, Call, LAST_NUMBER, TRAPPED, TRAPPED_LEGACY, WRITE_FLAGS, When,
+};
+use super::seccomp_shared;
 use crate::error::{During, SetupError, Step};
 use crate::message::Role;
 use crate::spec::Spec;
@@ -69,12 +72,12 @@ const FORBIDDEN: &[c_long] = &[
 const SOCKET_FAMILIES: [libc::c_int; 4] =
     [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
-type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+pub(super) type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 
 /// `setxattrat`, `removexattrat` and `file_setattr`, which would change metadata behind the broker's back.
 const NEW_METADATA_CALLS: [c_long; 3] = [463, 466, 469];
 
-fn always(calls: &[c_long]) -> Rules {
+pub(super) fn always(calls: &[c_long]) -> Rules {
     calls.iter().map(|&call| (call, vec![])).collect()
 }
 
@@ -91,6 +94,10 @@ pub(super) fn install(spec: &Spec, pin_cpus: bool) -> Result<(), SetupError> {
         forbidden.extend((!spec.needs_broker()).then(new_listeners).transpose()?);
         let mut absent = always(ABSENT);
         absent.extend(always(&NEW_METADATA_CALLS));
+        let mut ignored = always(if pin_cpus { &[libc::SYS_sched_setaffinity] } else { &[] });
+        if spec.shared.is_some() {
+            ignored.extend(seccomp_shared::extend(&mut absent, &mut forbidden)?);
+        }
         // The kernel skips the filters for a call that all of them always allow. The broker's looks at
         // each `openat`, so this one is run too, and should be done with it at once.
         let mut tables = vec![
@@ -98,7 +105,7 @@ pub(super) fn install(spec: &Spec, pin_cpus: bool) -> Result<(), SetupError> {
             (absent, errno(libc::ENOSYS)),
             (forbidden, errno(libc::EPERM)),
         ];
-        tables.extend(pin_cpus.then(|| (always(&[libc::SYS_sched_setaffinity]), errno(0))));
+        tables.extend((!ignored.is_empty()).then(|| (ignored, errno(0))));
         compile(tables)
     };
     let mut program = compiled().during(Step::Seccomp, "compile the filter")?;
@@ -122,14 +129,30 @@ pub(super) fn install_for_broker(spec: &Spec, role: Role) -> Result<OwnedFd, Set
                 _ if !spec.brokers_writes => continue,
                 // A worker only reads with it, and does so for each file of a search.
                 Some(Call::Open2 { .. }) if role == Role::Worker => continue,
-                Some(Call::Open { flags: index @ 1..=2, .. }) => WRITE_FLAGS
-                    .iter()
-                    .map(|&flag| has_bit(index as u8, flag as u64))
-                    .collect::<Result<_, _>>()?,
+                Some(Call::Open { flags: index @ 1..=2, .. }) => {
+                    let writes = WRITE_FLAGS.iter().map(|&flag| has_bit(index as u8, flag as u64));
+                    // With either of these flags, no file's content can be read.
+                    let reads = spec.brokers_reads().then(|| {
+                        lacks_bits(index as u8, (libc::O_DIRECTORY | libc::O_PATH) as u64)
+                    });
+                    writes.chain(reads).collect::<Result<_, _>>()?
+                }
                 Some(_) => vec![],
             };
             trapped.insert(number, conditions);
         }
+        for (number, when) in TRAPPED.iter().filter(|_| spec.shared.is_some()) {
+            let condition = match *when {
+                When::Always => None,
+                When::IsNotZero(index) => {
+                    Some(SeccompRule::new(vec![argument(index, SeccompCmpOp::Ne, 0)?])?)
+                }
+                When::Equals(index, value) => Some(equals(index, value)?),
+                When::LacksBit(index, bit) => Some(lacks_bits(index, bit)?),
+            };
+            trapped.insert(*number, condition.into_iter().collect());
+        }
+        trapped.extend(always(if spec.shared.is_some() { TRAPPED_LEGACY } else { &[] }));
         let opens = trapped
             .remove_entry(&libc::SYS_openat)
             .map(|opens| ([opens].into(), SeccompAction::Trace(0)));
@@ -175,15 +198,23 @@ fn compile(tables: Vec<(Rules, SeccompAction)>) -> Result<BpfProgram, BackendErr
 }
 
 /// Only the low half of an argument is compared, since the kernel ignores the high half.
-fn argument(index: u8, op: SeccompCmpOp, value: u64) -> Result<SeccompCondition, BackendError> {
+pub(super) fn argument(
+    index: u8,
+    op: SeccompCmpOp,
+    value: u64,
+) -> Result<SeccompCondition, BackendError> {
     SeccompCondition::new(index, SeccompCmpArgLen::Dword, op, value)
 }
 
-fn has_bit(index: u8, bit: u64) -> Result<SeccompRule, BackendError> {
+pub(super) fn has_bit(index: u8, bit: u64) -> Result<SeccompRule, BackendError> {
     SeccompRule::new(vec![argument(index, SeccompCmpOp::MaskedEq(bit), bit)?])
 }
 
-fn equals(index: u8, value: u64) -> Result<SeccompRule, BackendError> {
+fn lacks_bits(index: u8, bits: u64) -> Result<SeccompRule, BackendError> {
+    SeccompRule::new(vec![argument(index, SeccompCmpOp::MaskedEq(bits), 0)?])
+}
+
+pub(super) fn equals(index: u8, value: u64) -> Result<SeccompRule, BackendError> {
     SeccompRule::new(vec![argument(index, SeccompCmpOp::Eq, value)?])
 }
 

@@ -4,14 +4,15 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::broker::Broker;
 use super::helpers::Helpers;
 use super::mounts::{self, HostTrees};
 use super::spawner::Blueprint;
-use super::{landlock, privileges};
+use super::{landlock, own_dir, privileges};
+use crate::cgroup;
 use crate::error::{During, SetupError, Step};
 use crate::judge::Plugins;
 use crate::message::{Shortfalls, Unenforced};
@@ -19,39 +20,54 @@ use crate::spec::{Spec, View};
 use crate::sys;
 use crate::wire::Channel;
 
+/// What the keeper has made ready for init.
+pub(super) struct Materials {
+    pub trees: HostTrees,
+    pub cgroup: Option<cgroup::Inside>,
+}
+
 pub(super) type Parts<'a> = (Helpers<'a>, Broker<'a>, SignalFd, Shortfalls);
 
 pub(super) fn set_up<'a>(
     spec: &'a Spec,
     keeper: &mut Channel,
     keepers_signs: &mut Vec<OwnedFd>,
-    trees: HostTrees,
+    Materials { trees, cgroup }: Materials,
     plugins: Plugins,
 ) -> Result<Parts<'a>, SetupError> {
-    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)
+    let has_namespaces = spec.shared.is_none();
+    // Without a PID namespace, init's death would not take the cell along, so it must get to do that itself.
+    let last_word = if has_namespaces { Signal::SIGKILL } else { Signal::SIGTERM };
+    nix::sys::prctl::set_pdeathsig(last_word)
+        .and_then(|()| nix::sys::prctl::set_child_subreaper(true))
         .during(Step::Launch, "tie init to the keeper")?;
     // Until the root changes, /proc is the host's, where this process has an id of its own.
     let host_pid = std::fs::read_link("/proc/self").ok().and_then(|pid| pid.to_str()?.parse().ok());
     let cpus = privileges::choose_cpus(spec.limits.cpus, host_pid.unwrap_or(0))?;
-    let mut views = mounts::build(spec, trees)?;
-    UnixDatagram::unbound()
-        .and_then(|socket| sys::bring_up_loopback(socket.as_fd()))
-        .during(Step::Loopback, "bring up lo")?;
+    let mut views = if has_namespaces {
+        let views = mounts::build(spec, trees)?;
+        UnixDatagram::unbound()
+            .and_then(|socket| sys::bring_up_loopback(socket.as_fd()))
+            .during(Step::Loopback, "bring up lo")?;
+        views
+    } else {
+        own_dir::furnish(spec, trees.cache_slot.as_deref())?
+    };
     if spec.covers.is_some() {
         keeper.send(&(), &[]).during(Step::Covers, "ask the keeper")?;
         *keepers_signs = hear_from(keeper)?;
     }
     sys::ask_for_prompt_wakeups();
-    privileges::keep_what_init_needs()?;
-    let blocks_host_sockets = landlock::restrict_cell(spec)?;
+    privileges::keep_what_init_needs(has_namespaces)?;
+    let governed = landlock::restrict_cell(spec, &views)?;
     let child_events = SignalFd::with_flags(
-        &Signal::SIGCHLD.into(),
+        &SigSet::from_iter([Signal::SIGCHLD, last_word]),
         SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
     )
     .during(Step::Launch, "watch for SIGCHLD")?;
 
     let gaps = [
-        (!blocks_host_sockets).then_some(Unenforced::UnixSocketsInGrants),
+        (has_namespaces && !governed.unix_sockets).then_some(Unenforced::UnixSocketsInGrants),
         (!views.hides_private_files).then_some(Unenforced::PrivateSystemFiles),
     ];
     let judge =
@@ -63,13 +79,13 @@ pub(super) fn set_up<'a>(
         ])
     };
     let broker = roots()
-        .and_then(|roots| Broker::new(spec, roots.into(), judge))
+        .and_then(|roots| Broker::new(spec, roots.into(), judge, governed))
         .during(Step::Broker, "open the views")?;
     let shortfalls = Shortfalls {
         unenforced: gaps.into_iter().flatten().collect(),
         warnings: std::mem::take(&mut views.warnings),
     };
-    let helpers = Helpers::new(Blueprint { spec, views, cpus, worker: plugins.worker })?;
+    let helpers = Helpers::new(Blueprint { spec, views, cpus, cgroup, worker: plugins.worker })?;
     Ok((helpers, broker, child_events, shortfalls))
 }
 

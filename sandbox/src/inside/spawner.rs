@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 
 use super::mounts::Views;
 use super::{landlock, privileges, reaper, seccomp};
+use crate::cgroup;
 use crate::error::{During, SetupError, Step};
 use crate::message::Role;
 use crate::spec::{Spec, View};
@@ -27,6 +28,7 @@ pub(super) struct Blueprint<'a> {
     pub spec: &'a Spec,
     pub views: Views,
     pub cpus: Option<CpuSet>,
+    pub cgroup: Option<cgroup::Inside>,
     pub worker: WorkerFn,
 }
 
@@ -43,13 +45,24 @@ impl Spawner {
         let (ours, theirs) = UnixStream::pair().during(Step::Launch, ACTION)?;
         ours.set_read_timeout(Some(PATIENCE)).during(Step::Launch, ACTION)?;
         ours.set_write_timeout(Some(PATIENCE)).during(Step::Launch, ACTION)?;
-        let keep = [theirs.as_raw_fd(), blueprint.views.namespace(view).as_raw_fd()];
+        let keep: Vec<_> = blueprint
+            .views
+            .namespace(view)
+            .map(AsRawFd::as_raw_fd)
+            .into_iter()
+            .chain([theirs.as_raw_fd()])
+            .collect();
         let pid = sys::fork(&keep, || run(Channel::new(theirs), blueprint, view))
             .during(Step::Launch, ACTION)?;
 
         let mut channel = Channel::new(ours);
         let confined = channel.receive().and_then(|frame| frame.decode::<Result<(), SetupError>>());
         confined.during(Step::Launch, ACTION)??;
+        blueprint
+            .cgroup
+            .iter()
+            .try_for_each(|cgroup| cgroup.admit(pid))
+            .during(Step::Limits, "enter the cgroup")?;
         Ok(Self { pid, channel })
     }
 
@@ -77,13 +90,15 @@ fn run(mut init: Channel, blueprint: &Blueprint<'_>, view: View) {
 
 fn confine(blueprint: &Blueprint<'_>, view: View) -> Result<(), SetupError> {
     let spec = blueprint.spec;
-    privileges::enter_view_then_drop_all(|| {
-        setns(blueprint.views.namespace(view), CloneFlags::CLONE_NEWNS)
-            .during(Step::Mounts, "enter the view")
-    })?;
-    privileges::apply_rlimits(&spec.limits)?;
+    if let Some(namespace) = blueprint.views.namespace(view) {
+        privileges::enter_view_then_drop_all(|| {
+            setns(namespace, CloneFlags::CLONE_NEWNS).during(Step::Mounts, "enter the view")
+        })?;
+    }
+    privileges::admit_broker()?;
+    privileges::apply_rlimits(spec)?;
     blueprint.cpus.as_ref().map(privileges::pin_to).transpose()?;
-    landlock::restrict_view(spec, view)?;
+    landlock::restrict_view(spec, &blueprint.views, view)?;
     seccomp::install(spec, blueprint.cpus.is_some())?;
     sys::set_auto_reap(true).during(Step::Launch, "ignore SIGCHLD")
 }
@@ -108,7 +123,7 @@ fn start_next_helper(init: &mut Channel, blueprint: &Blueprint<'_>) -> io::Resul
         }
         // An error ends the helper, which the host sees as a closed socket.
         let _ = match role {
-            Role::Reaper => reaper::serve(host, lifeline.as_fd()),
+            Role::Reaper => reaper::serve(host, lifeline.as_fd(), blueprint.spec),
             Role::Worker => serve_requests(host, blueprint.worker),
         };
     });

@@ -30,8 +30,8 @@ pub(super) enum Progress {
     Impossible,
 }
 
-#[derive(Default)]
-pub(super) struct Tracer {
+pub(super) struct Tracer<'a> {
+    spec: &'a Spec,
     /// Whether threads stay traced when they are not frozen.
     stays_attached: bool,
     stops_at_exec: bool,
@@ -42,12 +42,15 @@ pub(super) struct Tracer {
     interrupted: HashSet<Pid>,
 }
 
-impl Tracer {
-    pub fn new(spec: &Spec) -> Self {
+impl<'a> Tracer<'a> {
+    pub fn new(spec: &'a Spec) -> Self {
         Self {
             stays_attached: spec.needs_broker(),
             stops_at_exec: spec.gates_exec,
-            ..Self::default()
+            spec,
+            frozen: HashMap::new(),
+            leaving: HashSet::new(),
+            interrupted: HashSet::new(),
         }
     }
 
@@ -127,7 +130,7 @@ impl Tracer {
         let resume = match status.as_raw() >> 16 {
             0 => {
                 if self.stays_attached && !is_interrupted {
-                    restart::hide_interruption(thread, signal);
+                    restart::hide_interruption(self.spec, thread, signal);
                 }
                 Resume::Run(signal)
             }

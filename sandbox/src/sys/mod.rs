@@ -5,6 +5,7 @@
 //! them starts; a worker may start threads, and never forks.
 
 pub(crate) mod notify;
+pub(crate) mod terminal;
 
 use std::ffi::{CStr, CString};
 use std::io;
@@ -13,7 +14,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 
-use nix::sys::signal::{SigHandler, SigSet, Signal};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal};
 use nix::unistd::{ForkResult, Pid};
 
 fn check(result: libc::c_long) -> io::Result<libc::c_long> {
@@ -64,6 +65,20 @@ pub(crate) fn set_auto_reap(on: bool) -> io::Result<()> {
     // SAFETY: neither action runs code of ours in a signal handler.
     unsafe { nix::sys::signal::signal(Signal::SIGCHLD, action) }?;
     Ok(())
+}
+
+/// Runs `work`, in which any system call that waits for a second fails with EINTR.
+pub(crate) fn with_deadline<T>(work: impl FnOnce() -> T) -> T {
+    extern "C" fn interrupt(_: libc::c_int) {}
+    let action = SigAction::new(SigHandler::Handler(interrupt), SaFlags::empty(), SigSet::empty());
+    // SAFETY: the handler does nothing, so it is safe at any moment.
+    let _ = unsafe { nix::sys::signal::sigaction(Signal::SIGALRM, &action) };
+    let _ = SigSet::from(Signal::SIGALRM).thread_unblock();
+    nix::unistd::alarm::set(1);
+    let outcome = work();
+    nix::unistd::alarm::cancel();
+    let _ = SigSet::from(Signal::SIGALRM).thread_block();
+    outcome
 }
 
 /// Asks for the shortest time slice, which since Linux 6.12 lets this process get ahead of a busy
@@ -144,7 +159,6 @@ pub(crate) fn ptrace_resume(thread: Pid, resume: Resume) -> io::Result<()> {
 /// What a new program finds on one of its descriptors.
 pub(crate) enum Source<'a> {
     Fd(BorrowedFd<'a>),
-    /// Opened by the new process, so that a terminal becomes its controlling one.
     Path(&'a CStr, libc::c_int),
 }
 

@@ -1,6 +1,7 @@
 //! A scratch world for one test, and a client for the server.
 
 mod client;
+mod hosts;
 mod processes;
 mod site;
 mod tools;
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use client::{Cell, Server};
+pub use hosts::Host;
 pub use processes::{descendants, is_running, kill, memory_kb, unique_name};
 pub use serde_json::{Value, json};
 pub use site::Site;

@@ -116,6 +116,9 @@ impl World {
     /// A path by which any program of the test's user can start toolcell.
     pub fn installed_binary(&self) -> String {
         let path = self.scratch.path().join("toolcell");
+        if path.exists() {
+            return path.to_str().unwrap().into();
+        }
         // Not `fs::copy`: a descriptor open for writing leaks into other tests' forks, and blocks `exec`.
         assert!(
             Command::new("install").args(["-m755", BINARY]).arg(&path).status().unwrap().success()

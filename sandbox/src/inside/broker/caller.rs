@@ -105,7 +105,16 @@ impl Caller {
         let remote = [RemoteIoVec { base: address as usize, len: length }];
         match process_vm_readv(self.thread, &mut [IoSliceMut::new(&mut bytes)], &remote) {
             Ok(read) if read == length => Ok(bytes),
-            Err(nix::errno::Errno::EPERM) => Err(Errno::ACCESS),
+            // Older Docker profiles withhold that call, and not this file.
+            Err(nix::errno::Errno::EPERM | nix::errno::Errno::ENOSYS) => {
+                let memory = File::from(rustix::fs::openat(
+                    &self.proc_dir,
+                    "mem",
+                    OFlags::CLOEXEC,
+                    Mode::empty(),
+                )?);
+                memory.read_exact_at(&mut bytes, address).map(|()| bytes).map_err(|_| Errno::FAULT)
+            }
             _ => Err(Errno::FAULT),
         }
     }

@@ -2,6 +2,9 @@
 
 use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, c_long};
 
+use super::shared::SharedCall;
+use crate::spec::Spec;
+
 /// An open with any of these may change something.
 pub(crate) const WRITE_FLAGS: [i32; 4] =
     [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC];
@@ -122,7 +125,10 @@ pub(crate) fn may_write(open_flags: i32) -> bool {
 
 /// Whether a call with these arguments waits for the broker, and for nothing else.
 #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
-pub(crate) fn is_trapped(number: c_long, arguments: [u64; 6]) -> bool {
-    Call::decode(number, arguments)
-        .is_some_and(|call| !matches!(call, Call::Open { flags, .. } if !may_write(flags)))
+pub(crate) fn is_trapped(spec: &Spec, number: c_long, arguments: [u64; 6]) -> bool {
+    match Call::decode(number, arguments) {
+        Some(Call::Open { flags, .. }) => may_write(flags) || spec.brokers_reads(),
+        Some(_) => true,
+        None => spec.shared.is_some() && SharedCall::decode(number, arguments).is_some(),
+    }
 }

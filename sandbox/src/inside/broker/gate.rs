@@ -22,6 +22,16 @@ pub(super) struct Expected {
 }
 
 impl Trap<'_> {
+    /// A program's memory would show its content. This look can be raced, so it stops only accidents.
+    pub(super) fn refuse_hidden_program(&mut self, at: At, flags: i32) -> Result<(), Halt> {
+        let program = self
+            .resolver
+            .caller
+            .path(at.path)
+            .and_then(|path| self.resolver.object(at.dir, &path, flags));
+        program.map_or(Ok(()), |program| self.permit_read(&program.path))
+    }
+
     pub(super) fn first_look(
         &mut self,
         at: At,
@@ -30,7 +40,7 @@ impl Trap<'_> {
         expected: &mut Option<Expected>,
     ) -> Result<Answer, Halt> {
         // A call's first program was judged with the call.
-        if self.resolver.caller.is_our_own() {
+        if self.belongings.starting.remove(&self.call) || self.resolver.caller.is_our_own() {
             return Err(Halt::PassOn);
         }
         *expected = Some(Expected { call: self.call, path: OsString::new(), argv: Vec::new() });

@@ -8,10 +8,12 @@ mod calls;
 mod gate;
 mod ledger;
 mod resolve;
+mod shared;
 mod writes;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -23,11 +25,16 @@ pub(super) use self::calls::{ATTACH_REQUESTS, Call, LAST_NUMBER, WRITE_FLAGS};
 use self::gate::Expected;
 use self::ledger::Ledger;
 use self::resolve::Resolver;
+use self::shared::{Belongings, SharedCall};
+pub(super) use self::shared::{TRAPPED, TRAPPED_LEGACY, When};
 #[cfg(target_arch = "x86_64")]
 pub(super) use self::{caller::status_field, calls::is_trapped};
 use super::census::Task;
+use super::helpers::Started;
+use super::landlock::Governed;
 use super::restart::{ERESTARTNOINTR, ERESTARTSYS};
 use super::tracer::Tracer;
+use crate::error::{During, SetupError, Step};
 use crate::judge::{Judge, Ruling};
 use crate::message::{CallId, Record, Refusal};
 use crate::spec::{Spec, View};
@@ -72,6 +79,7 @@ struct Trap<'a> {
     resolver: Resolver<'a>,
     judge: &'a mut dyn Judge,
     ledger: &'a mut Ledger,
+    belongings: &'a mut Belongings,
     questions: &'a mut Vec<(CallId, Vec<u8>)>,
 }
 
@@ -104,7 +112,10 @@ pub(super) struct Broker<'a> {
     roots: HashMap<View, OwnedFd>,
     own_fds: OwnedFd,
     judge: Box<dyn Judge>,
-    listeners: BTreeMap<CallId, (OwnedFd, View)>,
+    governed: Governed,
+    belongings: Belongings,
+    /// Each with its view, and the helper that made it.
+    listeners: BTreeMap<CallId, (OwnedFd, (View, Pid))>,
     /// A reaper's lifeline. A byte on it says that its call has a record, which spares most calls the asking.
     announcements: HashMap<CallId, OwnedFd>,
     ledgers: BTreeMap<CallId, Ledger>,
@@ -120,6 +131,7 @@ impl<'a> Broker<'a> {
         spec: &'a Spec,
         roots: HashMap<View, OwnedFd>,
         judge: Box<dyn Judge>,
+        governed: Governed,
     ) -> io::Result<Self> {
         Ok(Self {
             spec,
@@ -130,6 +142,8 @@ impl<'a> Broker<'a> {
                 rustix::fs::Mode::empty(),
             )?,
             judge,
+            governed,
+            belongings: Belongings::default(),
             listeners: BTreeMap::new(),
             announcements: HashMap::new(),
             ledgers: BTreeMap::new(),
@@ -140,11 +154,57 @@ impl<'a> Broker<'a> {
         })
     }
 
-    pub fn listen(&mut self, call: CallId, [listener, lifeline]: [Option<OwnedFd>; 2], view: View) {
+    pub fn listen(
+        &mut self,
+        call: CallId,
+        Started { pid, listener, lifeline }: Started,
+        view: View,
+    ) -> Result<(), SetupError> {
+        if self.spec.shared.is_some() {
+            // Without a capability this is the host's to allow. The helper is a copy of us, so it has this address.
+            let reads = Caller::new(pid)
+                .and_then(|helper| helper.bytes(std::ptr::from_ref(self.spec).addr() as u64, 1));
+            reads.during(Step::Broker, "read a command's memory")?;
+        }
         self.announcements.extend(lifeline.map(|lifeline| (call, lifeline)));
         if let Some(listener) = listener {
             notify::prefer_callers_cpu(listener.as_fd());
-            self.listeners.insert(call, (listener, view));
+            self.listeners.insert(call, (listener, (view, pid)));
+        }
+        Ok(())
+    }
+
+    /// Every trapped call of these fails from now on, and without namespaces that includes `fork`.
+    pub fn cut_off(&mut self, is_doomed: impl Fn(CallId) -> bool) {
+        self.listeners.retain(|&call, _| !is_doomed(call));
+    }
+
+    /// Grows whenever a process of a cell without namespaces is about to fork.
+    pub fn forks(&self) -> u64 {
+        self.belongings.forks
+    }
+
+    pub fn is_own_address(&self, address: SocketAddr) -> bool {
+        self.spec.shared.is_none() || self.belongings.sockets.listens_at(address)
+    }
+
+    pub fn tidy(&mut self) {
+        self.belongings.sockets.tidy_now_and_then();
+    }
+
+    /// A thread that a cgroup is freezing stops only on its way out of the kernel. It calls again when it thaws.
+    pub fn send_round_again(&mut self, thread: Pid) {
+        self.belongings.waiting_readers.remove(&thread);
+        for (call, notification, _) in
+            self.parked.extract_if(.., |(_, notification, _)| notification.thread == thread)
+        {
+            if let Some((listener, _)) = self.listeners.get(&call) {
+                let _ = notify::respond(
+                    listener.as_fd(),
+                    &notification,
+                    Response::Error(ERESTARTNOINTR),
+                );
+            }
         }
     }
 
@@ -157,6 +217,7 @@ impl<'a> Broker<'a> {
     pub fn forget(&mut self, call: CallId) {
         self.listeners.remove(&call);
         self.announcements.remove(&call);
+        self.belongings.starting.remove(&call);
         self.parked.retain(|(owner, ..)| *owner != call);
         // A program that is being loaded still gets its second look, or killing the reaper would spare it.
         self.expected
@@ -261,12 +322,14 @@ impl<'a> Broker<'a> {
 
     /// Call it when a thread has ended, before its id can be used again.
     pub fn note_exit(&mut self, thread: Pid) {
+        self.belongings.waiting_readers.remove(&thread);
         self.callers.remove(&thread);
         self.expected.remove(&thread);
     }
 
     fn handle(&mut self, call: CallId, notification: Notification, tracer: &mut Tracer) {
         let outcome = self.perform(call, &notification, tracer);
+        self.belongings.shared_memory.settle(outcome.is_ok());
         self.announce(call);
         let Some(listener) = self.listeners.get(&call).map(|(listener, _)| listener.as_fd()) else {
             return;
@@ -301,6 +364,7 @@ impl<'a> Broker<'a> {
                 return self.parked.push((call, notification, Instant::now() + pause));
             }
         };
+        self.belongings.waiting_readers.remove(&notification.thread);
         // This fails only if the caller was killed meanwhile.
         let _ = notify::respond(listener, &notification, response);
     }
@@ -312,15 +376,16 @@ impl<'a> Broker<'a> {
         tracer: &mut Tracer,
     ) -> Result<Answer, Halt> {
         let thread = notification.thread;
-        let decoded =
-            Call::decode(notification.number, notification.arguments).ok_or(Errno::NOSYS)?;
+        let (view, helper) = self.listeners.get(&call).ok_or(Errno::NOSYS)?.1;
+        let decoded = Call::decode(notification.number, notification.arguments);
+        let shared = SharedCall::decode(notification.number, notification.arguments);
         match decoded {
-            Call::Ptrace { request, thread: target } => {
-                let target = if request == u64::from(libc::PTRACE_TRACEME) {
-                    thread
-                } else {
-                    Pid::from_raw(target)
-                };
+            Some(Call::Ptrace { request, thread: target }) => {
+                let is_own = request == u64::from(libc::PTRACE_TRACEME);
+                let target = if is_own { thread } else { Pid::from_raw(target) };
+                if self.spec.shared.is_some() && !is_own {
+                    shared::may_debug(target)?;
+                }
                 return Err(match tracer.is_frozen(target) {
                     true => Errno::PERM.into(),
                     false if !tracer.step_aside(target) => Halt::PassOn,
@@ -329,16 +394,27 @@ impl<'a> Broker<'a> {
                     false => Halt::Wait(Wait::Retry),
                 });
             }
-            Call::Exec { .. } => {
+            Some(Call::Exec { .. }) if thread == helper => {
+                self.belongings.starting.insert(call);
+                return Err(Errno::NOENT.into());
+            }
+            Some(Call::Exec { .. }) => {
                 // It fails if the thread is traced already, by us or by a debugger.
                 let _ = tracer.attach(thread);
-                if !self.spec.gates_exec {
+                if !self.spec.gates_exec && !self.spec.brokers_reads() {
                     return Err(Halt::PassOn);
                 }
             }
+            // Its flags lie in memory, so one that was passed on could turn into any open.
+            Some(Call::Open2 { .. }) if self.spec.brokers_reads() || !self.governed.truncation => {
+                return Err(Errno::NOSYS.into());
+            }
+            None if matches!(shared, Some(SharedCall::Fork)) => {
+                self.belongings.forks += 1;
+                return Err(Halt::PassOn);
+            }
             _ => {}
         }
-
         // A thread under a debugger ends unseen, so its entry may be another's by now.
         if !self.callers.get(&thread).is_some_and(Caller::is_alive) {
             if self.callers.len() >= 32 {
@@ -346,7 +422,6 @@ impl<'a> Broker<'a> {
             }
             self.callers.insert(thread, Caller::new(thread)?);
         }
-        let view = self.listeners.get(&call).ok_or(Errno::NOSYS)?.1;
         let mut trap = Trap {
             call,
             view,
@@ -359,9 +434,20 @@ impl<'a> Broker<'a> {
             },
             judge: &mut *self.judge,
             ledger: self.ledgers.entry(call).or_default(),
+            belongings: &mut self.belongings,
             questions: &mut self.questions,
         };
-        let Call::Exec { at, argv, flags } = decoded else { return trap.write(decoded) };
+        let (at, argv, flags) = match decoded {
+            Some(Call::Exec { at, argv, flags }) => (at, argv, flags),
+            Some(write) => return trap.write(write),
+            None => return trap.shared(shared.ok_or(Errno::NOSYS)?),
+        };
+        if self.spec.brokers_reads() {
+            trap.refuse_hidden_program(at, flags)?;
+        }
+        if !self.spec.gates_exec {
+            return Err(Halt::PassOn);
+        }
         let mut expected = None;
         let outcome = trap.first_look(at, argv, flags, &mut expected);
         self.expected.remove(&thread);

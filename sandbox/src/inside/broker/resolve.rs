@@ -199,6 +199,14 @@ impl Entry {
         rustix::fs::openat2(&self.dir, &self.name[..], flags, mode, ResolveFlags::NO_SYMLINKS)
     }
 
+    /// Opens what exists, with flags as a caller gave them, which `openat2` would be strict about.
+    pub fn open_as_is(&self, flags: OFlags) -> Result<OwnedFd> {
+        // A final slash would make the kernel follow a link.
+        let name = self.name.split(|&byte| byte == b'/').next().unwrap_or_default();
+        let slash = if name.len() < self.name.len() { OFlags::DIRECTORY } else { OFlags::empty() };
+        rustix::fs::openat(&self.dir, name, flags | slash | OFlags::NOFOLLOW, Mode::empty())
+    }
+
     pub fn kind(&self) -> Option<Kind> {
         self.stat.as_ref().map(kind_of)
     }

@@ -15,11 +15,11 @@ use super::resolve::{Entry, Found, Object, as_written, kind_of, own_link};
 use super::{Answer, Halt, Trap, Wait};
 use crate::judge::{Kind, Ruling, Write};
 use crate::message::{Change, Refusal};
-use crate::spec::{Cache, View};
+use crate::spec::{Cache, OWN_DIR, View};
 
 const MAX_XATTR_BYTES: u64 = 64 << 10;
 /// The cell's own, where the kernel needs no help and has nothing to report.
-const DIRECT_DIRS: [&str; 3] = ["/dev", "/proc", "/run/toolcell"];
+const DIRECT_DIRS: [&str; 3] = ["/dev", "/proc", OWN_DIR];
 
 type Outcome<T = Answer> = Result<T, Halt>;
 
@@ -67,11 +67,14 @@ impl Trap<'_> {
             Call::Chmod { subject, mode } => {
                 let file = self.metadata_of(subject)?;
                 match subject {
-                    Subject::Fd(_) => rustix::fs::fchmod(&file.fd, mode_of(mode))?,
-                    Subject::Path(..) if kind_of(&file.stat) == Kind::Link => {
+                    // Without `pidfd_getfd`, all that we have is a handle on its path.
+                    Subject::Fd(_) if self.spec.shared.is_none() => {
+                        rustix::fs::fchmod(&file.fd, mode_of(mode))?
+                    }
+                    _ if kind_of(&file.stat) == Kind::Link => {
                         return Err(Errno::OPNOTSUPP.into());
                     }
-                    Subject::Path(..) => rustix::fs::chmod(own_link(&file.fd), mode_of(mode))?,
+                    _ => rustix::fs::chmod(own_link(&file.fd), mode_of(mode))?,
                 }
                 if kind_of(&file.stat) == Kind::File
                     && mode_of(mode) != mode_of(file.stat.st_mode)
@@ -126,6 +129,7 @@ impl Trap<'_> {
     fn is_ours(&mut self, path: &Path) -> Outcome<bool> {
         match self.spec.grant_of(path) {
             None if self.spec.is_private(path) => Ok(true),
+            None if self.spec.shared.is_some() && self.owns_device(path) == Some(true) => Ok(true),
             Some(grant) if grant.writable && self.view == View::Writable => Ok(true),
             Some(grant) if grant.writable => {
                 self.ledger.refuse(Refusal::ReadOnlyView(path.into()));
@@ -133,7 +137,8 @@ impl Trap<'_> {
             }
             _ => {
                 let is_file = path.is_absolute() && !path.to_string_lossy().starts_with("/memfd:");
-                if is_file && !DIRECT_DIRS.iter().any(|dir| path.starts_with(dir)) {
+                if is_file && !DIRECT_DIRS.iter().any(|dir| path.starts_with(self.spec.place(dir)))
+                {
                     self.ledger.refuse(Refusal::Outside(path.into()));
                 }
                 Ok(false)
@@ -159,10 +164,38 @@ impl Trap<'_> {
     }
 
     fn open(&mut self, at: At, raw_flags: i32, mode: Mode) -> Outcome {
-        let flags = OFlags::from_bits_retain(raw_flags as u32);
+        let (flags, access) =
+            (OFlags::from_bits_retain(raw_flags as u32), raw_flags & libc::O_ACCMODE);
         if flags.contains(OFlags::PATH) {
             return Err(Halt::PassOn);
         }
+        // This mode asks for neither right, so Landlock would let it open any device for its ioctls.
+        if access == libc::O_ACCMODE
+            && (self.spec.shared.is_some() || flags.contains(OFlags::TRUNC))
+        {
+            return Err(Errno::ACCESS.into());
+        }
+        let outcome = if may_write(raw_flags) {
+            self.open_to_write(at, flags, mode)
+        } else {
+            Err(Halt::PassOn)
+        };
+        let reads_a_file = access == libc::O_RDONLY
+            && !flags.contains(OFlags::DIRECTORY)
+            && !flags.contains(OFlags::CREATE | OFlags::EXCL);
+        match outcome {
+            // Before ABI 3, Landlock would take it for a plain read.
+            Err(Halt::PassOn) if reads_a_file && flags.contains(OFlags::TRUNC) => {
+                Err(Errno::ACCESS.into())
+            }
+            Err(Halt::PassOn) if reads_a_file && self.spec.brokers_reads() => {
+                self.open_to_read(at, flags)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn open_to_write(&mut self, at: At, flags: OFlags, mode: Mode) -> Outcome {
         let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let entry = self.entry(at)?;
         let found = match is_exclusive
@@ -192,6 +225,9 @@ impl Trap<'_> {
         write.map(|write| self.permit(path, write)).transpose()?;
 
         let creates = stat.is_none() || write.is_none();
+        if !creates && self.spec.brokers_reads() {
+            self.permit_read(path)?;
+        }
         if creates {
             self.resolver.caller.adopt_umask()?;
         }
@@ -278,6 +314,7 @@ impl Trap<'_> {
         let source =
             self.resolver.object(from.dir, &path, flags & libc::AT_EMPTY_PATH | no_follow)?;
         let entry = self.entry(to)?;
+        self.stay_on_one_mount(&source.path, &entry.path)?;
         // A second name would be a way to change the file. One that has no name yet is the caller's own.
         if source.stat.st_nlink > 0 && entry.stat.is_none() {
             self.obey(self.judge.write(Write::Modify(&source.path)))?;
@@ -309,6 +346,11 @@ impl Trap<'_> {
         self.permit(&entry.path, write)?;
         rustix::fs::unlinkat(&entry.dir, &entry.name[..], AtFlags::from_bits_retain(flags as u32))?;
         self.judge.done(write);
+        entry
+            .stat
+            .iter()
+            .filter(|file| file.st_nlink == 1)
+            .for_each(|file| self.belongings.sockets.note_removed(file));
         match kind {
             Kind::Dir => self.ledger.removed_dir(&entry.path),
             _ => self.list(&entry.path, Change::Deleted),
@@ -322,6 +364,7 @@ impl Trap<'_> {
         if !(self.is_ours(&from.path)? && self.is_ours(&to.path)?) {
             return Err(Halt::PassOn);
         }
+        self.stay_on_one_mount(&from.path, &to.path)?;
         if flags.contains(RenameFlags::WHITEOUT) {
             return Err(Errno::PERM.into());
         }
@@ -371,6 +414,16 @@ impl Trap<'_> {
         Ok(())
     }
 
+    /// Without mounts, nothing else keeps a file from being both in a grant and where plan mode may write.
+    fn stay_on_one_mount(&self, from: &Path, to: &Path) -> Outcome<()> {
+        let place = |path| (self.spec.grant_of(path), self.spec.is_private(path));
+        if self.spec.shared.is_some() && place(from) != place(to) {
+            Err(Errno::XDEV.into())
+        } else {
+            Ok(())
+        }
+    }
+
     fn share_a_cache(&self, from: &Path, to: &Path) -> bool {
         let holds_both =
             |cache: &Cache| from.starts_with(&cache.path) && to.starts_with(&cache.path);
@@ -403,8 +456,8 @@ impl Trap<'_> {
         Ok(())
     }
 
-    /// The file whose metadata may be changed. Outside the writable roots, the mount decides.
-    fn metadata_of(&mut self, subject: Subject) -> Outcome<Object> {
+    /// The file whose metadata may be changed. Outside the writable roots, the mount decides if there is one.
+    pub(super) fn metadata_of(&mut self, subject: Subject) -> Outcome<Object> {
         let file = match subject {
             Subject::Fd(fd) => self.resolver.object_of(self.resolver.caller.fd(fd)?)?,
             Subject::Path(_, flags)
@@ -417,8 +470,14 @@ impl Trap<'_> {
                 self.resolver.object(at.dir, &path, flags)?
             }
         };
-        if self.is_ours(&file.path)? && file.stat.st_nlink > 0 {
+        let is_ours = self.is_ours(&file.path)?;
+        if is_ours && file.stat.st_nlink > 0 {
             self.obey(self.judge.write(Write::Metadata(&file.path, kind_of(&file.stat))))?;
+        }
+        let has_a_name = file.path.is_absolute()
+            && !(file.stat.st_nlink == 0 && file.path.to_string_lossy().starts_with("/memfd:"));
+        if !is_ours && has_a_name && self.spec.shared.is_some() {
+            return Err(Errno::ROFS.into());
         }
         Ok(file)
     }
@@ -432,11 +491,16 @@ impl Trap<'_> {
         let path = address
             .strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())
             .and_then(|path| path.split(|&byte| byte == 0).next());
-        let path = path
+        let Some(path) = path
             .filter(|path| !path.is_empty() && length as usize <= size_of::<libc::sockaddr_un>())
-            .ok_or(Halt::PassOn)?;
-        let (socket, cwd) =
-            (self.resolver.caller.fd(socket)?, self.resolver.start(libc::AT_FDCWD)?);
+        else {
+            return if self.spec.shared.is_some() {
+                self.bind_name(socket, &address)
+            } else {
+                Err(Halt::PassOn)
+            };
+        };
+        let (socket, cwd) = (self.socket(socket)?.0, self.resolver.start(libc::AT_FDCWD)?);
         let entry = self
             .resolver
             .entry_from(Some(rustix::io::fcntl_dupfd_cloexec(&cwd, 0)?), path)
@@ -452,7 +516,15 @@ impl Trap<'_> {
             let bound =
                 SocketAddrUnix::new(path).and_then(|address| rustix::net::bind(socket, &address));
             rustix::process::chdir("/").and(bound)
-        })
+        })?;
+        if self.spec.shared.is_some() {
+            self.belongings.sockets.note_bound(&rustix::fs::statat(
+                &entry.dir,
+                &entry.name[..],
+                AtFlags::SYMLINK_NOFOLLOW,
+            )?);
+        }
+        Ok(())
     }
 }
 

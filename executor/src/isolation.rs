@@ -1,0 +1,64 @@
+//! Chooses a cell's isolation, and places a cell that gets no namespaces among the host's files.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Once;
+
+use toolcell_sandbox::{self as sandbox, Shared, Spec, Step, View};
+
+use crate::error::Error;
+use crate::layout::{SPARE_HOME, is_system};
+use crate::limits::LimitOptions;
+
+/// Whether a cell failed to open because this host withholds namespaces, or mounts in them.
+///
+/// A command could have made one mount fail, to have the next cell opened with less. So that counts
+/// only if a cell that is granted nothing fails too.
+pub(crate) async fn host_refuses_namespaces(error: &Error) -> bool {
+    let is_theirs = |step| matches!(step, Step::Namespaces | Step::Mounts | Step::Loopback);
+    match (error.step(), LimitOptions::default().resolve()) {
+        (Some(Step::Namespaces), _) => true,
+        (Some(step), Ok(limits)) if is_theirs(step) => {
+            let probe =
+                sandbox::Cell::open(&Spec::new(SPARE_HOME.into(), limits, View::Writable)).await;
+            matches!(probe, Err(sandbox::Error::Setup(cause)) if is_theirs(cause.step))
+        }
+        _ => false,
+    }
+}
+
+/// Gives `spec` a folder of its own on the host, where no cell can reach it by a grant of this one's.
+pub(crate) fn share_host(spec: &mut Spec) -> Result<(), Error> {
+    static SWEEP: Once = Once::new();
+    let user = rustix::process::geteuid().as_raw();
+    let places = [
+        Some(std::env::temp_dir()),
+        Some("/var/tmp".into()),
+        std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
+    ];
+    let is_usable = |parent: &PathBuf| {
+        let is_ours = match parent.symlink_metadata() {
+            Ok(dir) => dir.is_dir() && dir.uid() == user,
+            Err(_) => parent
+                .parent()
+                .is_some_and(|dir| rustix::fs::access(dir, rustix::fs::Access::WRITE_OK).is_ok()),
+        };
+        is_ours
+            && parent.to_str().is_some()
+            && spec.grant_of(parent).is_none()
+            && !is_system(parent)
+    };
+    let mut parents = places
+        .into_iter()
+        .filter_map(|dir| Some(dir?.canonicalize().ok()?.join(format!("toolcell-{user}"))));
+    let parent = parents.find(is_usable).ok_or_else(|| Error::InvalidOption {
+        name: "TMPDIR",
+        cause: "without namespaces a cell needs a writable temporary folder outside its working directories".into(),
+    })?;
+    SWEEP.call_once(|| sandbox::sweep_abandoned(&parent));
+    // Short, since a socket's path may have only 107 bytes.
+    let dir = parent.join(&crate::random_id()[..10]);
+    (spec.home, spec.brokers_writes) = (dir.join("home"), true);
+    spec.shared = Some(Shared::new(dir));
+    Ok(())
+}

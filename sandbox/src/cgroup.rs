@@ -1,0 +1,183 @@
+//! Limits and freezing by cgroup v2, where one has been delegated.
+//!
+//! ```text
+//! the delegated cgroup
+//! ├ toolcell-server     this process, and each cell's keeper and init
+//! └ toolcell-cell-N     the limits
+//!   ├ running           helpers and commands
+//!   └ frozen            always frozen; commands are moved here and back
+//! ```
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use nix::unistd::Pid;
+use rustix::fs::AtFlags;
+
+use crate::spec::{Limits, PROCESS_HEADROOM};
+
+const MOUNT: &str = "/sys/fs/cgroup";
+const SERVER_LEAF: &str = "toolcell-server";
+const LEAVES: [&str; 2] = ["running", "frozen"];
+const CPU_PERIOD_MICROSECONDS: usize = 100_000;
+
+static DELEGATED: OnceLock<PathBuf> = OnceLock::new();
+
+/// This process's hold on its cgroup. Drop it after every cell is closed, to leave the cgroup as it was.
+pub struct Delegation {
+    dir: PathBuf,
+    controllers: Vec<&'static str>,
+}
+
+impl Delegation {
+    /// If this process is alone in a cgroup that it may manage, moves it into a leaf there, and has cells
+    /// that open from now on limited by cgroups. Call it before any other process is started.
+    pub fn adopt() -> Option<Self> {
+        let own = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let dir = Path::new(MOUNT).join(own.lines().find_map(|line| line.strip_prefix("0::/"))?);
+        let read = |name| fs::read_to_string(dir.join(name)).ok();
+        // The root of the tree has no type, and is nobody's to manage.
+        if read("cgroup.type")?.trim() != "domain"
+            || read("cgroup.procs")?.trim() != std::process::id().to_string()
+        {
+            return None;
+        }
+        let offered = read("cgroup.controllers")?;
+        let controllers: Vec<_> = ["memory", "pids", "cpu"]
+            .into_iter()
+            .filter(|name| offered.split_whitespace().any(|own| own == *name))
+            .collect();
+        controllers
+            .starts_with(&["memory", "pids"])
+            .then(|| fs::create_dir(dir.join(SERVER_LEAF)).ok())??;
+        let delegation = Self { dir, controllers };
+        fs::write(delegation.dir.join(SERVER_LEAF).join("cgroup.procs"), "0")
+            .and_then(|()| delegation.switch('+'))
+            .ok()?;
+        DELEGATED.set(delegation.dir.clone()).ok().map(|()| delegation)
+    }
+
+    fn switch(&self, sign: char) -> io::Result<()> {
+        let words: Vec<String> =
+            self.controllers.iter().map(|name| format!("{sign}{name}")).collect();
+        fs::write(self.dir.join("cgroup.subtree_control"), words.join(" "))
+    }
+}
+
+impl Drop for Delegation {
+    fn drop(&mut self) {
+        // Whoever delegated the cgroup removes what is left.
+        let _ = self.switch('-').and_then(|()| fs::write(self.dir.join("cgroup.procs"), "0"));
+        let _ = fs::remove_dir(self.dir.join(SERVER_LEAF));
+    }
+}
+
+/// The host's side of one cell's cgroup, which is removed when this is dropped.
+pub(crate) struct CellGroup {
+    dir: PathBuf,
+}
+
+impl CellGroup {
+    /// `None` without a delegation. The descriptors are for [`Inside::from_fds`].
+    pub fn create(limits: &Limits) -> io::Result<Option<(Self, [OwnedFd; 4])>> {
+        static CREATED: AtomicU64 = AtomicU64::new(0);
+        let Some(parent) = DELEGATED.get() else { return Ok(None) };
+        let group = Self {
+            dir: parent.join(format!("toolcell-cell-{}", CREATED.fetch_add(1, Ordering::Relaxed))),
+        };
+        LEAVES.iter().try_for_each(|leaf| fs::create_dir_all(group.dir.join(leaf)))?;
+        let quota = format!(
+            "{} {CPU_PERIOD_MICROSECONDS}",
+            limits.cpus.min(1 << 20) * CPU_PERIOD_MICROSECONDS
+        );
+        for (file, value, is_needed) in [
+            ("memory.max", limits.memory_bytes.to_string(), true),
+            ("pids.max", (limits.processes + PROCESS_HEADROOM).min(1 << 22).to_string(), true),
+            ("frozen/cgroup.freeze", "1".into(), true),
+            // The kernel may have no swap, and the delegation no CPU controller.
+            ("memory.swap.max", "0".into(), false),
+            ("cpu.max", quota, false),
+        ] {
+            fs::write(group.dir.join(file), value)
+                .or_else(|error| if is_needed { Err(error) } else { Ok(()) })?;
+        }
+        // Opened here, since the kernel judges a move by whoever opened the file.
+        let [running, frozen] = LEAVES.map(|leaf| {
+            File::options().write(true).open(group.dir.join(leaf).join("cgroup.procs"))
+        });
+        let fds = [
+            running?,
+            frozen?,
+            File::open(group.dir.join("frozen/cgroup.events"))?,
+            File::open(parent)?,
+        ];
+        Ok(Some((group, fds.map(OwnedFd::from))))
+    }
+
+    pub fn name(&self) -> &Path {
+        self.dir.file_name().unwrap_or_default().as_ref()
+    }
+
+    /// How many of its processes the kernel has killed for want of memory.
+    pub fn memory_kills(&self) -> u64 {
+        let events = fs::read_to_string(self.dir.join("memory.events")).unwrap_or_default();
+        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+    }
+}
+
+impl Drop for CellGroup {
+    fn drop(&mut self) {
+        remove(rustix::fs::CWD, &self.dir);
+    }
+}
+
+/// Both the keeper and the host try, since either may have been killed.
+pub(crate) fn remove(parent: BorrowedFd<'_>, group: &Path) {
+    for dir in LEAVES.map(|leaf| group.join(leaf)).into_iter().chain([group.into()]) {
+        let _ = rustix::fs::unlinkat(parent, dir, AtFlags::REMOVEDIR);
+    }
+}
+
+/// Init's side of its cell's cgroup.
+pub(crate) struct Inside {
+    running: File,
+    frozen: File,
+    events: File,
+}
+
+impl Inside {
+    /// With the parent's folder, for the keeper alone.
+    pub fn from_fds(fds: Vec<OwnedFd>) -> Option<(Self, OwnedFd)> {
+        let [running, frozen, events, parent] = <[OwnedFd; 4]>::try_from(fds).ok()?;
+        Some((
+            Self { running: running.into(), frozen: frozen.into(), events: events.into() },
+            parent,
+        ))
+    }
+
+    pub fn raw_fds(&self) -> [RawFd; 3] {
+        [&self.running, &self.frozen, &self.events].map(|file| file.as_fd().as_raw_fd())
+    }
+
+    /// Puts a process under the limits, or thaws it.
+    pub fn admit(&self, process: Pid) -> io::Result<()> {
+        self.running.write_all_at(process.to_string().as_bytes(), 0)
+    }
+
+    pub fn freeze(&self, process: Pid) -> io::Result<()> {
+        self.frozen.write_all_at(process.to_string().as_bytes(), 0)
+    }
+
+    /// Whether every process that was given to [`Inside::freeze`] has stopped.
+    pub fn is_frozen(&self) -> bool {
+        let mut events = [0; 128];
+        self.events
+            .read_at(&mut events, 0)
+            .is_ok_and(|length| String::from_utf8_lossy(&events[..length]).contains("frozen 1"))
+    }
+}

@@ -1,0 +1,109 @@
+//! Opens files for reading, where a deny rule could match among them.
+//!
+//! Landlock needs the right to read a file in order to run it, so it cannot hide one from a cell that
+//! builds and runs programs beside it. It lets these opens through, and so none is ever passed on.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, SpliceFlags};
+
+use crate::inside::broker::calls::At;
+use crate::inside::broker::resolve::{Found, kind_of, own_link};
+use crate::inside::broker::{Answer, Halt, Trap, Wait};
+use crate::judge::Kind;
+
+impl Trap<'_> {
+    pub(in crate::inside::broker) fn open_to_read(
+        &mut self,
+        at: At,
+        flags: OFlags,
+    ) -> Result<Answer, Halt> {
+        let thread = self.resolver.caller.thread;
+        let (file, is_fifo) = match self.belongings.waiting_readers.remove(&thread) {
+            Some(fifo) => (fifo, true),
+            None => self.open_checked(at, flags)?,
+        };
+        if !flags.contains(OFlags::NONBLOCK) {
+            if is_fifo && !has_met_a_writer(&file)? {
+                self.belongings.waiting_readers.insert(thread, file);
+                return Err(Halt::Wait(Wait::Retry));
+            }
+            rustix::fs::fcntl_setfl(&file, flags)?;
+        }
+        Ok(Answer::File(file, flags.contains(OFlags::CLOEXEC)))
+    }
+
+    fn open_checked(&mut self, at: At, flags: OFlags) -> Result<(OwnedFd, bool), Halt> {
+        let path = self.resolver.caller.path(at.path)?;
+        let entry = self.resolver.entry(at.dir, &path)?;
+        let follows = !flags.contains(OFlags::NOFOLLOW) || entry.name.ends_with(b"/");
+        if entry.kind() == Some(Kind::Link) {
+            self.permit_read(&entry.path)?;
+        }
+        let found = if follows { self.resolver.follow(entry)? } else { Found::Entry(entry) };
+        let (path, stat) = match &found {
+            Found::Entry(entry) => (&entry.path, entry.stat.ok_or(Errno::NOENT)?),
+            Found::Object(object) => (&object.path, object.stat),
+        };
+        // As with stand-ins, names stay visible.
+        if kind_of(&stat) != Kind::Dir {
+            self.permit_read(path)?;
+        }
+        // It exists, and must not be created if the host removes it now.
+        let own_flags =
+            (flags - OFlags::CREATE) | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
+        let opened = match &found {
+            _ if path == Path::new("/dev/tty") => rustix::fs::open(
+                self.controlling_terminal().ok_or(Errno::NXIO)?,
+                own_flags,
+                Mode::empty(),
+            ),
+            Found::Entry(entry) => entry.open_as_is(own_flags),
+            Found::Object(object) => {
+                rustix::fs::open(own_link(&object.fd), own_flags, Mode::empty())
+            }
+        };
+        match opened {
+            Err(Errno::AGAIN) if !flags.contains(OFlags::NONBLOCK) => Err(Halt::Wait(Wait::Retry)),
+            // A pipe without a name does not wait for a writer.
+            file => Ok((
+                file?,
+                FileType::from_raw_mode(stat.st_mode) == FileType::Fifo && path.is_absolute(),
+            )),
+        }
+    }
+
+    pub(in crate::inside::broker) fn permit_read(&mut self, path: &Path) -> Result<(), Halt> {
+        // The broker may read its own memory and the host's terminals, and must not lend that right.
+        let process = path
+            .strip_prefix("/proc")
+            .ok()
+            .and_then(|rest| rest.iter().next()?.to_str()?.parse().ok());
+        let is_for_anyone =
+            ["stat", "statm", "status", "cmdline", "comm"].iter().any(|name| path.ends_with(name));
+        let is_closed = process.is_some_and(|id: u32| {
+            path.ends_with("mem") || (id == std::process::id() && !is_for_anyone)
+        });
+        if is_closed || self.owns_device(path) == Some(false) {
+            return Err(Errno::ACCESS.into());
+        }
+        // A file that the host has replaced still holds the old secret.
+        let name = path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map(Path::new);
+        name.into_iter()
+            .chain([path])
+            .try_for_each(|path| self.obey(self.judge.read(path)).map(drop))
+    }
+}
+
+/// Whether a blocking open of this FIFO would have returned by now.
+fn has_met_a_writer(fifo: &OwnedFd) -> Result<bool, Errno> {
+    let (_reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+    // This takes nothing out, and gives 0 only if there is neither a writer nor anything to read.
+    let has_writer = rustix::pipe::tee(fifo, writer, 1, SpliceFlags::NONBLOCK) != Ok(0);
+    Ok(has_writer
+        || poll(&mut [PollFd::new(fifo.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1))
+}
