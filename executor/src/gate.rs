@@ -117,7 +117,11 @@ impl Cell {
                     tool.map(|tool| Admitted { tool, input, file, approved })
                         .map_err(ToolResult::failure)
                 }
-                Err(outcome) => Err(ToolResult::refusal(denial(&call.name, decision, &outcome))),
+                Err(outcome) => {
+                    let mut denial = denial(&call.name, decision, &outcome);
+                    crate::isolation::correct_advice(&self.rules.layout.spec, &mut denial.hint);
+                    Err(ToolResult::refusal(denial))
+                }
             });
         }
     }

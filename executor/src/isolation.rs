@@ -7,7 +7,7 @@ use std::sync::Once;
 use toolcell_sandbox::{self as sandbox, Shared, Spec, Step, View};
 
 use crate::error::Error;
-use crate::layout::{SPARE_HOME, is_system};
+use crate::layout::{SPARE_HOME, host_home, is_system};
 use crate::limits::LimitOptions;
 
 /// Whether a cell failed to open because this host withholds namespaces, or mounts in them.
@@ -61,4 +61,26 @@ pub(crate) fn share_host(spec: &mut Spec) -> Result<(), Error> {
     (spec.home, spec.brokers_writes) = (dir.join("home"), true);
     spec.shared = Some(Shared::new(dir));
     Ok(())
+}
+
+/// The cell's home is not at the user's path, so `~/.cargo/bin` and its kin need links to work.
+pub(crate) fn link_home(spec: &mut Spec) {
+    let Some(home) = host_home().filter(|_| spec.shared.is_some()) else { return };
+    let shown =
+        spec.grants.iter().map(|grant| &grant.path).chain(spec.links.iter().map(|(link, _)| link));
+    let in_home =
+        |path: &PathBuf| Some((spec.home.join(path.strip_prefix(&home).ok()?), path.clone()));
+    let links: Vec<_> = shown.filter_map(in_home).collect();
+    spec.links.extend(links);
+}
+
+/// Advice is written for a cell that has a `/tmp` of its own.
+pub(crate) fn correct_advice(spec: &Spec, text: &mut String) {
+    let Some(shared) = &spec.shared else { return };
+    for advice in ["/tmp for scratch files", "/tmp is writable"] {
+        *text = text.replace(
+            advice,
+            &advice.replace("/tmp", &format!("$TMPDIR ({})", shared.tmp.display())),
+        );
+    }
 }

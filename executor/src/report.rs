@@ -8,6 +8,7 @@ use toolcell_sandbox::{self as sandbox, Record, Refusal};
 
 use crate::cell::Cell;
 use crate::instance::Instance;
+use crate::isolation::correct_advice;
 use crate::judge::Note;
 use crate::locate::Locator;
 use crate::result::{Action, Change, ChangeKind, Denial, ToolResult};
@@ -96,15 +97,9 @@ impl Cell {
         let mut denials: Vec<Denial> = refused.collect();
 
         self.infer_reads(instance, output, cwds, &mut denials);
-        if let Some(shared) = &self.rules.layout.spec.shared {
-            let scratch = format!("$TMPDIR ({})", shared.tmp.display());
-            denials.iter_mut().for_each(|denial| {
-                denial.hint = denial
-                    .hint
-                    .replace("/tmp for", &format!("{scratch} for"))
-                    .replace("/tmp is", &format!("{scratch} is"))
-            });
-        }
+        denials
+            .iter_mut()
+            .for_each(|denial| correct_advice(&self.rules.layout.spec, &mut denial.hint));
         let changes = record.changes.into_iter().map(|(path, change)| Change {
             path: path.display().to_string(),
             kind: match change {

@@ -94,6 +94,7 @@ impl Rulebook {
         if options.caches != Caches::None {
             finder.add_caches();
         }
+        crate::isolation::link_home(&mut layout.spec);
         layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
         layout.spec.rules = serde_json::to_vec(policy.walls()).map_err(std::io::Error::from)?;
         layout.spec.covers = CoverRules::encode(policy.walls(), &layout.spec);

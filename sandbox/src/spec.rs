@@ -70,7 +70,7 @@ pub struct Spec {
     /// What the [`crate::Covers`] are made from, if there are any.
     pub covers: Option<Vec<u8>>,
     /// Set for a cell that does without namespaces, and so needs [`Spec::brokers_writes`]. The judge
-    /// then rules on reads in place of the covers, and links and overlays are not made.
+    /// then rules on reads in place of the covers, and links are made only in the home folder.
     pub shared: Option<Shared>,
 }
 

@@ -96,6 +96,13 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         }
     }
 
+    fn what_is_granted_in_the_home_folder_has_its_usual_name(world) {
+        world.write(world.home.join("notes/file"), "text");
+        let cell = Host::Landlock.cell(world, json!({"settings": {"sandbox": {"filesystem": {"allowRead": ["~/notes"]}}}}));
+        assert_eq!(cell.sh("cat ~/notes/file"), "text");
+        cell.write("/tmp/file", "").fails("$TMPDIR (");
+    }
+
     fn doctor_proves_each_protection_and_names_each_fix(world) {
         for host in [Host::Namespaces, Host::Docker] {
             let output = host.toolcell(world, &["doctor", "--json"]).output().unwrap();

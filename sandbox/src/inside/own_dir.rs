@@ -97,6 +97,10 @@ pub(super) fn furnish(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, S
             // A kept home has its own by now.
             let _ = make_file(path).and_then(|mut file| file.write_all(content));
         }
+        // Conveniences, like all that follows.
+        for (link, target) in spec.links.iter().filter(|(link, _)| link.starts_with(&spec.home)) {
+            let _ = make_link(link, target);
+        }
         let mut cache_dirs = Vec::new();
         for (cache, slot) in spec
             .home_contents
@@ -105,7 +109,6 @@ pub(super) fn furnish(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, S
             .zip(std::iter::repeat(cache_slot).map_while(|slot| slot))
         {
             let dir = slot.join(&cache.name).join("own");
-            // A convenience: without it the cache is part of the home folder.
             cache_dirs.extend(
                 make_dir(&dir).and_then(|_| make_link(&cache.path, &dir)).ok().map(|()| dir),
             );
