@@ -1,0 +1,144 @@
+"""What the server answers, as plain values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+from ._options import Json, Limits, Mode
+
+Action = Literal["call", "read", "write", "exec", "connect"]
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True)
+class CellInfo:
+    """A cell as it was opened."""
+
+    cell_id: str
+    workdir: str
+    mode: Mode
+    isolation: str
+    writes: str
+    limits: Limits
+    limits_by: str
+    unenforced: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A tool's definition, for a model."""
+
+    name: str
+    description: str
+    input_schema: Json
+
+
+@dataclass(frozen=True)
+class Denial:
+    """Something that a call was not allowed to do."""
+
+    action: Action
+    target: str
+    rule: str
+    source: str
+    reason: str
+    hint: str
+    inferred: bool
+
+
+@dataclass(frozen=True)
+class Change:
+    """A file that a call changed."""
+
+    path: str
+    kind: Literal["created", "modified", "deleted"]
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """The outcome of a call, refusals and failures included."""
+
+    content: list[Json]
+    is_error: bool
+    data: Json
+    denials: list[Denial]
+    changes: list[Change]
+    changes_truncated: bool
+
+    @property
+    def text(self) -> str:
+        """What the model should read, without images."""
+        return "\n".join(block["text"] for block in self.content if block["type"] == "text")
+
+
+@dataclass(frozen=True)
+class Output:
+    """A piece of a running command's output."""
+
+    stream: Literal["stdout", "stderr"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What the rules say of a call."""
+
+    decision: Literal["allow", "ask", "deny"]
+    rule: str
+    source: str
+    reason: str
+    suggested_rule: str | None
+
+
+@dataclass(frozen=True)
+class ModeChange:
+    """The new mode, and what became of the processes that were running."""
+
+    mode: Mode
+    paused_jobs: list[str]
+    ended_jobs: list[str]
+    paused_processes: list[str]
+    ended_processes: list[str]
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """The state of a background command."""
+
+    job_id: str
+    command: str
+    running: bool
+    exit_code: int | None
+    signal: int | None
+    limit: str | None
+    output_file: str | None
+
+
+@dataclass(frozen=True)
+class JobOutput(JobStatus):
+    """A job's output; `offset` is where to go on from."""
+
+    output: str
+    offset: int
+    dropped_bytes: int
+    denials: list[Denial]
+    changes: list[Change]
+
+
+_LISTS_OF_RECORDS: dict[str, type] = {"denials": Denial, "changes": Change}
+
+
+@cache
+def _field_names(record: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in fields(record) if field.init)
+
+
+def parse(record: type[Record], message: Mapping[str, Any]) -> Record:
+    """Ignores the fields that a newer server has added."""
+    key: Any = record  # mypy does not see that a class is hashable.
+    values: Json = {name: message[name] for name in _field_names(key)}
+    for name in _LISTS_OF_RECORDS.keys() & values.keys():
+        values[name] = [parse(_LISTS_OF_RECORDS[name], item) for item in values[name]]
+    return record(**values)
