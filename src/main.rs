@@ -2,11 +2,14 @@
 
 mod cli;
 mod commands;
+mod mcp;
 mod rpc;
+mod stdio;
 
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use toolcell_executor::Error;
 
 use cli::{Cli, Subcommand};
@@ -39,11 +42,21 @@ fn main() -> ExitCode {
     };
     let status: Result<u8, Error> = runtime.block_on(async {
         match cli.command {
-            Subcommand::Serve(rules) => {
-                Ok(rpc::serve_stdio(rules.into_settings()?).await.map(|()| 0)?)
+            Subcommand::Serve(arguments) => commands::serve::run(*arguments).await,
+            Subcommand::Mcp(arguments) => mcp::serve(arguments.into_options()?).await.map(|()| 0),
+            Subcommand::Log(arguments) => Ok(commands::log::run(arguments)?),
+            Subcommand::Schema => {
+                commands::say(format_args!("{:#}", rpc::schema::document()));
+                Ok(0)
+            }
+            Subcommand::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "toolcell", &mut script);
+                commands::say(String::from_utf8_lossy(&script));
+                Ok(0)
             }
             Subcommand::Run(arguments) => commands::run::run(*arguments).await,
-            Subcommand::Explain(arguments) => commands::explain::run(arguments),
+            Subcommand::Explain(arguments) => commands::explain::run(*arguments),
             Subcommand::Check(arguments) => Ok(commands::check::run(arguments)?),
             Subcommand::Cache(arguments) => Ok(commands::cache::run(arguments)?),
             Subcommand::Doctor(arguments) => commands::doctor::run(arguments).await,
@@ -58,4 +71,9 @@ fn main() -> ExitCode {
 fn fail(error: &dyn std::error::Error) -> ExitCode {
     commands::complain(error);
     ExitCode::from(CANNOT_START)
+}
+
+/// Our locks guard plain data that is whole between statements, so a panic elsewhere is no reason to stop.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,9 +1,12 @@
 //! One tool call, as a model made it.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
+
+use crate::trail::Trail;
 
 /// A tool call, and the means to follow and cancel it.
 #[derive(Debug)]
@@ -19,6 +22,10 @@ pub struct Call {
     pub cancel: CancellationToken,
     /// Receives a command's output as it comes. A slow receiver slows the command.
     pub output: Option<mpsc::Sender<OutputChunk>>,
+    /// Nobody can be asked about this call, although the cell takes approvals.
+    pub is_unattended: bool,
+    pub(crate) edits_unread_files: bool,
+    pub(crate) trail: Trail,
 }
 
 impl Call {
@@ -30,12 +37,15 @@ impl Call {
             tool_use_id: crate::random_id(),
             cancel: CancellationToken::new(),
             output: None,
+            is_unattended: false,
+            edits_unread_files: false,
+            trail: Trail::default(),
         }
     }
 }
 
 /// A piece of a running command's output.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct OutputChunk {
     /// `stdout` or `stderr`.
     pub stream: &'static str,

@@ -1,25 +1,28 @@
 //! A cell as an agent uses it: a sandbox, a mode, a shell's memory and its jobs.
 
-use std::ffi::OsString;
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use toolcell_policy::Mode;
 use toolcell_sandbox::{
-    self as sandbox, Asker, Command, Exit, Launch, Process, StoppedCall, Streams, Unenforced,
+    self as sandbox, Asker, CallId, Command, Exit, Launch, Process, StoppedCall, Streams,
+    Unenforced,
 };
 
-use crate::bash::{Shell, quote};
-use crate::call::Call;
+use crate::audit::AuditLog;
+use crate::bash::Shell;
+use crate::ceiling::Ceiling;
 use crate::client::Client;
 use crate::environment::{self, Environment};
 use crate::error::Error;
 use crate::file_calls::FileMemory;
-use crate::gate::Admitted;
 use crate::hidden_tracked::SeenIndexes;
 use crate::instance::Instance;
 use crate::jobs::{JobOutput, JobStatus, Jobs};
@@ -27,16 +30,21 @@ use crate::layout::{real_workdir, view_of};
 use crate::network::Gateway;
 use crate::options::{CellOptions, Isolation, Writes};
 use crate::questions::Approver;
-use crate::report::Report;
-use crate::result::ToolResult;
 use crate::rulebook::Rulebook;
 use crate::secrets::Redactor;
-use crate::tools::{Tool, ToolDefinition, tool_definitions};
+use crate::tools::{ToolDefinition, tool_definitions};
+use crate::trail::Trail;
 use crate::{isolation, limits, lock};
 
 /// A place where one agent's tool calls run. Calls may run concurrently.
 pub struct Cell {
-    pub(crate) rules: Rulebook,
+    pub(crate) rules: Arc<Rulebook>,
+    pub(crate) ceiling: Option<Ceiling>,
+    pub(crate) audit_log: Option<Arc<AuditLog>>,
+    /// The trails of the commands of [`Cell::spawn`] that still run.
+    pub(crate) spawned: Mutex<HashMap<CallId, Trail>>,
+    /// The tasks that write a line when a job ends.
+    pub(crate) job_audits: TaskTracker,
     pub(crate) approver: Arc<Approver>,
     pub(crate) hooks_on_host: bool,
     pub(crate) session_id: String,
@@ -48,7 +56,7 @@ pub struct Cell {
     /// that nothing slips into the writable view while plan mode begins.
     pub(crate) mode: RwLock<Mode>,
     pub(crate) closed: CancellationToken,
-    instance: tokio::sync::Mutex<Arc<Instance>>,
+    pub(crate) instance: tokio::sync::Mutex<Arc<Instance>>,
     pub(crate) env: Environment,
     unenforced: Vec<&'static str>,
     warnings: Vec<String>,
@@ -73,7 +81,7 @@ impl Notes {
 }
 
 /// What a change of mode did to running commands.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ModeChange {
     /// The mode now in force.
@@ -178,7 +186,11 @@ impl Cell {
             notes,
             gateway,
             redactor,
-            rules,
+            rules: Arc::new(rules),
+            ceiling: options.ceiling.clone(),
+            audit_log: options.audit_log.clone(),
+            spawned: Mutex::default(),
+            job_audits: TaskTracker::new(),
         })
     }
 
@@ -227,73 +239,6 @@ impl Cell {
             .into_iter()
             .filter(|tool| !self.rules.policy.denies_tool(tool.name))
             .collect()
-    }
-
-    /// Runs a tool call. A refusal or a failure of the tool is an `Ok` result with `is_error`.
-    pub async fn call(&self, call: Call) -> Result<ToolResult, Error> {
-        let mut notes = Vec::new();
-        let mut result = match self.admit(&call, &mut notes).await? {
-            Ok(admitted) => {
-                let (started, over) = (Instant::now(), self.closed.child_token());
-                let asker = self.asker_for(&call.name, &admitted, over.clone()).await;
-                let Admitted { tool, input, file, .. } = admitted;
-                // A job's processes may go on asking.
-                let _over = (!matches!(&tool, Tool::Bash(bash) if bash.starts_job()))
-                    .then(|| over.drop_guard());
-                let mut result = match (tool, file) {
-                    (Tool::Bash(input), _) => self.call_bash(&input, &call, &asker).await?,
-                    (Tool::File(tool), Some(file)) => {
-                        self.call_file_tool(tool, file, &call, asker).await?
-                    }
-                    (Tool::File(_), None) => ToolResult::failure("The call names no file."),
-                };
-                self.run_post_hooks(&call, &input, &mut result, started.elapsed()).await;
-                result
-            }
-            Err(refusal) => refusal,
-        };
-        notes.into_iter().chain(self.take_notes()).for_each(|note| result.add_note(&note));
-        if self.redactor.is_active() {
-            self.redactor.clean_result(&mut result);
-        }
-        Ok(result)
-    }
-
-    /// Starts a program in the working directory, on the given streams or on a new terminal of
-    /// (rows, columns). It is judged, and passes PreToolUse hooks, as a Bash call would.
-    pub async fn spawn(
-        &self,
-        mut argv: Vec<OsString>,
-        streams: &Streams<'_>,
-        terminal: Option<(u16, u16)>,
-    ) -> Result<Process, Error> {
-        let words: Vec<String> = argv.iter().map(|word| quote(&word.to_string_lossy())).collect();
-        let call = Call::new("Bash", serde_json::json!({ "command": words.join(" ") }));
-        let admitted = self
-            .admit(&call, &mut Vec::new())
-            .await?
-            .map_err(|refusal| Error::Refused(self.redactor.redact(&refusal.text()).into()))?;
-        let asker = self.asker_for("Bash", &admitted, self.closed.clone()).await;
-        if let (Tool::Bash(rewritten), true) = (admitted.tool, *admitted.input != call.input) {
-            argv = vec![self.shell.bash().into(), "-c".into(), rewritten.command.into()];
-        }
-        let cwd: OsString = self.workdir().into();
-        let env = self.env.clone().into_iter().chain([("PWD".into(), cwd.clone())]).collect();
-        let command = Command { argv, env, cwd, terminal, ..Command::default() };
-        Ok(self.start(&command, streams, Some(&asker)).await?.1)
-    }
-
-    /// What a command of [`Cell::spawn`] was refused, and what it changed.
-    pub async fn report_on(&self, process: &Process) -> Report {
-        let instance = Arc::clone(&*self.instance.lock().await);
-        self.report(&instance, process.take_record().await, &[], &[])
-    }
-
-    /// Adds the reads that `output`, from a command of [`Cell::spawn`], says have failed.
-    pub async fn infer_refused_reads(&self, output: &str, report: &mut Report) {
-        let instance = Arc::clone(&*self.instance.lock().await);
-        self.infer_reads(&instance, &[output], &[self.workdir()], &mut report.denials);
-        self.redactor.clean_report(&mut report.denials, &mut []);
     }
 
     /// For the output of a command of [`Cell::spawn`], which does not pass through the cell's results.
@@ -433,20 +378,16 @@ impl Cell {
         let job = self.jobs.get(job_id)?;
         let mut output = job.output(offset, wait).await;
         if let Some(instance) = job.instance.upgrade() {
-            let report = self.report(
+            let report = self.rules.report(
                 &instance,
                 instance.sandbox.record(job.call).await,
                 &[&output.output],
                 &[self.workdir()],
+                &self.redactor,
             );
             (output.denials, output.changes) = (report.denials, report.changes);
         }
         Ok(output)
-    }
-
-    /// Writes to a job's standard input, and then closes it if `close` is set.
-    pub async fn job_input(&self, job_id: &str, text: &str, close: bool) -> Result<(), Error> {
-        self.jobs.get(job_id)?.input(text.as_bytes(), close).await
     }
 
     /// Changes the size of a job's terminal.
@@ -468,5 +409,7 @@ impl Cell {
     pub async fn close(&self) {
         self.closed.cancel();
         self.instance.lock().await.close().await;
+        self.job_audits.close();
+        self.job_audits.wait().await;
     }
 }

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -27,11 +28,13 @@ pub struct NoClient;
 impl Client for NoClient {}
 
 /// A question for the user.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct PermissionRequest {
     /// The tool.
     pub name: String,
+    /// The id of the call.
+    pub tool_use_id: String,
     /// Its input.
     pub input: Value,
     /// `call` before the call runs; `write`, `exec` or `connect` for a process that waits in the middle of it.
@@ -49,7 +52,7 @@ pub struct PermissionRequest {
 }
 
 /// The user's answer.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(tag = "decision", rename_all = "snake_case")]
 pub enum Approval {
     /// Yes.
@@ -65,7 +68,7 @@ pub enum Approval {
 }
 
 /// How long an approval lasts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Remember {
     /// For this command or file, until the cell closes.

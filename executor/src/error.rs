@@ -69,6 +69,19 @@ pub enum Error {
     /// A job has no terminal to resize.
     #[error("job {0:?} has no terminal; start it with pty")]
     NoTerminal(String),
+    /// The options ask for more than the operator allows.
+    #[error("the server's operator does not allow {0}")]
+    AboveCeiling(String),
+    /// The audit log cannot be written.
+    #[error("cannot write the audit log {}: {cause}; {}", path.display(), if *has_run { "the call has run, and no other will until its line is written" } else { "nothing was run" })]
+    Audit {
+        /// The log.
+        path: PathBuf,
+        /// Whether the call had run by then.
+        has_run: bool,
+        /// What the kernel answered.
+        cause: io::Error,
+    },
     /// The cell has been closed.
     #[error("the cell is closed")]
     Closed,
@@ -107,6 +120,8 @@ impl Error {
             Self::Sandbox(_) => "cell_failed",
             Self::Port { .. } => "port_unavailable",
             Self::NoTerminal(_) => "invalid_params",
+            Self::AboveCeiling(_) => "above_ceiling",
+            Self::Audit { .. } => "audit_failed",
             Self::Closed => "unknown_cell",
             Self::UnknownJob(_) => "unknown_job",
             Self::JobInput { .. } => "job_input",

@@ -52,6 +52,7 @@ impl Cell {
         let request = Request {
             path: file.path.as_os_str().as_bytes().to_vec(),
             seen: lock(&self.files.seen).get(&file.path).copied(),
+            may_be_unread: call.edits_unread_files,
             walls: matches!(tool, FileTool::Glob(_) | FileTool::Grep(_))
                 .then(|| self.rules.policy.walls().for_search()),
             tool,
@@ -95,7 +96,7 @@ impl Cell {
             worker = self.instance().await?.sandbox.worker(view, asker);
             answer = worker.request(request).await;
         }
-        *report = self.report(&instance, worker.take_record(), &[], &[]);
+        *report = self.rules.report(&instance, worker.take_record(), &[], &[], &self.redactor);
         self.decode(answer, &worker).await
     }
 
@@ -108,6 +109,12 @@ impl Cell {
         view: View,
         request: &[u8],
     ) -> Result<Reply, Error> {
+        if self.ceiling.as_ref().is_some_and(|ceiling| !ceiling.admits(&file.path)) {
+            return Ok(Err(Failure::Other(format!(
+                "The server's operator allows no access to {}.",
+                file.path.display()
+            ))));
+        }
         let spec = match self.rules.layout.spec_for_one_path(&file.path, access, view) {
             Ok(spec) => spec,
             Err(why) => return Ok(Err(Failure::Other(why))),

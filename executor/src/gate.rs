@@ -7,13 +7,15 @@ use tokio_util::sync::CancellationToken;
 use toolcell_policy::{Access, Decision, HookEvent, Mode, Policy, Question, Resolved, Verdict};
 use toolcell_sandbox::Asker;
 
+use crate::audit::AuditStatus;
 use crate::call::Call;
 use crate::cell::Cell;
 use crate::client::PermissionRequest;
+use crate::dialects::Translation;
 use crate::error::Error;
 use crate::hooks::Heard;
 use crate::lock;
-use crate::questions::{Approved, Running};
+use crate::questions::{Approved, NOBODY_TO_ASK, Running};
 use crate::result::{Action, Denial, ToolResult};
 use crate::tools::Tool;
 
@@ -31,6 +33,12 @@ pub(crate) struct Admitted<'a> {
 impl Cell {
     /// Decides a call of any tool. This runs nothing, not even hooks.
     pub async fn check(&self, tool: &str, input: &Value) -> Result<Decision, Error> {
+        let translated = self.translate(tool, input).await?;
+        let (tool, input) = if let Some(Ok(Translation::Tool(tool, input))) = &translated {
+            (*tool, input)
+        } else {
+            (tool, input)
+        };
         let mut decision = self.consult(tool, input, Policy::decide).await?;
         if self.is_remembered(&decision, input) {
             decision.verdict = Verdict::Allow;
@@ -103,6 +111,15 @@ impl Cell {
                 };
                 continue;
             }
+            call.trail.note(|entry| {
+                (entry.decision, entry.rule, entry.source) = (
+                    Some(decision.verdict),
+                    Some(decision.rule.clone()),
+                    Some(decision.source.clone()),
+                );
+                entry.judged_input = (entry.name != call.name || matches!(input, Cow::Owned(_)))
+                    .then(|| input.clone().into_owned());
+            });
             let answer = match decision.verdict {
                 Verdict::Allow => Ok(()),
                 Verdict::Ask if is_remembered => Ok(()),
@@ -118,6 +135,7 @@ impl Cell {
                         .map_err(ToolResult::failure)
                 }
                 Err(outcome) => {
+                    call.trail.note(|entry| entry.status = AuditStatus::Refused);
                     let mut denial = denial(&call.name, decision, &outcome);
                     crate::isolation::correct_advice(&self.rules.layout.spec, &mut denial.hint);
                     Err(ToolResult::refusal(denial))
@@ -129,15 +147,19 @@ impl Cell {
     /// Answers the questions that a call's processes raise, until `over`.
     pub(crate) async fn asker_for(
         &self,
-        name: &str,
+        call: &Call,
         admitted: &Admitted<'_>,
         over: CancellationToken,
     ) -> Asker {
-        let may_ask = self.approver.patience.is_some() && self.mode().await != Mode::DontAsk;
-        let call = may_ask.then(|| (name.into(), admitted.input.clone().into_owned()));
+        let may_ask = self.approver.patience.is_some()
+            && !call.is_unattended
+            && self.mode().await != Mode::DontAsk;
         self.approver.asker(Running {
-            call,
+            call: may_ask.then(|| {
+                (call.name.clone(), call.tool_use_id.clone(), admitted.input.clone().into_owned())
+            }),
             approved: admitted.approved.clone(),
+            trail: call.trail.clone(),
             over,
             hosts: Default::default(),
         })
@@ -169,7 +191,11 @@ impl Cell {
         input: &Value,
         decision: &Decision,
     ) -> Result<(), String> {
+        if call.is_unattended {
+            return Err(NOBODY_TO_ASK.into());
+        }
         let request = PermissionRequest {
+            tool_use_id: call.tool_use_id.clone(),
             name: call.name.clone(),
             input: input.clone(),
             action: Action::Call,
@@ -181,7 +207,7 @@ impl Cell {
         };
         tokio::select! {
             () = call.cancel.cancelled() => Err(", and the call was cancelled before anyone answered".into()),
-            answer = self.approver.ask(request, Approved::of(decision, input)) => answer,
+            answer = self.approver.ask(request, Approved::of(decision, input), &call.trail) => answer,
         }
     }
 }

@@ -10,7 +10,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use sha1::{Digest, Sha1};
@@ -84,7 +84,7 @@ impl Index {
     /// Makes the recorded time of each hidden file older than the index, and gives it back a size that
     /// git has blanked for being as new. Both are only a cache: the host's git finds that the time
     /// differs, reads the file, and records it anew.
-    pub fn backdate(mut self, size_if_hidden: impl Fn(&Path) -> Option<u64>) -> io::Result<()> {
+    pub fn backdate(self, if_hidden: impl Fn(&Path) -> Option<Metadata>) -> io::Result<()> {
         let (written, empty_file) = (self.metadata.mtime() as u32, self.hash(b"blob 0\0"));
         let mut fields = Vec::new();
         self.entries(|name, entry| {
@@ -93,7 +93,7 @@ impl Index {
                 && self.field(entry, SIZE) == 0
                 && !self.bytes[entry + HASH..].starts_with(&empty_file);
             if let Some(size) =
-                (time >= written || is_blanked).then(|| size_if_hidden(name)).flatten()
+                (time >= written || is_blanked).then(|| Some(if_hidden(name)?.len())).flatten()
             {
                 fields.push((entry + MTIME, time.min(written).saturating_sub(2)));
                 fields.extend(is_blanked.then_some((entry + SIZE, size.max(1) as u32)));
@@ -102,12 +102,48 @@ impl Index {
         if fields.is_empty() {
             return Ok(());
         }
+        let modified = self.metadata.modified()?;
+        self.patch(fields, modified)
+    }
+
+    /// Without a stand-in a hidden file shows its real time, so it is the index that must get newer. That
+    /// would vouch for every file of its second: the others are backdated, and the hidden ones must be
+    /// unchanged to the nanosecond.
+    pub fn postdate(self, if_hidden: impl Fn(&Path) -> Option<Metadata>) -> io::Result<()> {
+        let (written, mut fields, mut hidden) =
+            (self.metadata.mtime() as u32, Vec::new(), Vec::new());
+        self.entries(|name, entry| {
+            match (self.field(entry, MTIME) >= written).then(|| if_hidden(name)) {
+                Some(Some(_)) => hidden.push((name.to_owned(), entry)),
+                Some(None) => fields.push((entry + MTIME, written.saturating_sub(2))),
+                None => {}
+            }
+        });
+        // Until that second is over, a file could still change without its time showing it.
+        let next_second = UNIX_EPOCH + Duration::new(u64::from(written) + 1, 20_000_000);
+        if hidden.is_empty() || next_second > SystemTime::now() + Duration::from_secs(2) {
+            return Ok(());
+        }
+        std::thread::sleep(next_second.duration_since(SystemTime::now()).unwrap_or_default());
+        for (name, entry) in hidden {
+            let times = if_hidden(&name).map(|file| {
+                [file.ctime(), file.ctime_nsec(), file.mtime(), file.mtime_nsec()]
+                    .map(|part| part as u32)
+            });
+            if times != Some([0, 4, 8, 12].map(|offset| self.field(entry, offset))) {
+                fields.push((entry + MTIME, written.saturating_sub(2)));
+            }
+        }
+        self.patch(fields, next_second)
+    }
+
+    fn patch(mut self, fields: Vec<(usize, u32)>, modified: SystemTime) -> io::Result<()> {
         for (offset, value) in fields {
             self.bytes[offset..][..4].copy_from_slice(&value.to_be_bytes());
         }
         self.bytes.truncate(self.bytes.len() - self.hash_length);
         self.bytes.extend(self.hash(&self.bytes));
-        self.store()
+        self.store(modified)
     }
 
     fn hash(&self, bytes: &[u8]) -> Vec<u8> {
@@ -118,8 +154,8 @@ impl Index {
         }
     }
 
-    /// Under git's own lock, and with the old time, by which git judges the other entries.
-    fn store(&self) -> io::Result<()> {
+    /// Under git's own lock.
+    fn store(&self, modified: SystemTime) -> io::Result<()> {
         const LOCK: &str = "index.lock";
         let dir = open_exactly(self.path.parent().unwrap_or(&self.path), OFlags::PATH)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -131,7 +167,7 @@ impl Index {
             lock.write_all(&self.bytes)?;
             std::os::unix::fs::fchown(&lock, Some(self.metadata.uid()), Some(self.metadata.gid()))?;
             rustix::fs::fchmod(&lock, Mode::from_raw_mode(self.metadata.mode() & 0o666))?;
-            lock.set_modified(self.metadata.modified()?)?;
+            lock.set_modified(modified)?;
             lock.sync_all()?;
             Ok(rustix::fs::renameat(&dir, LOCK, &dir, "index")?)
         };

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use rustix::fs::OFlags;
+
 use crate::cell::Cell;
+use crate::files::open_exactly;
 use crate::git_index::{Index, Stamp, stamp};
 use crate::instance::Instance;
 use crate::lock;
@@ -30,21 +33,19 @@ impl Cell {
             if lock(&self.indexes.0).get(&path) == Some(&now) || !may_change() {
                 continue;
             }
-            let (index, walls) = (path.clone(), walls.clone());
+            let (index, walls, has_stand_ins) =
+                (path.clone(), walls.clone(), spec.shared.is_none());
             let backdate = move || {
                 let Some((index, root)) = Index::read(&index).zip(work_tree_of(&hidden_file))
                 else {
                     return Ok(());
                 };
-                index.backdate(|name: &Path| {
+                let if_hidden = |name: &Path| {
                     let file = root.join(name);
                     walls.deny_on_read(&file, false)?;
-                    Some(
-                        crate::files::open_exactly(&file, rustix::fs::OFlags::PATH)
-                            .and_then(|file| file.metadata())
-                            .map_or(0, |file| file.len()),
-                    )
-                })
+                    open_exactly(&file, OFlags::PATH | OFlags::NOFOLLOW).ok()?.metadata().ok()
+                };
+                if has_stand_ins { index.backdate(if_hidden) } else { index.postdate(if_hidden) }
             };
             // If the host's git holds the lock, the next command tries again.
             if let Ok(Ok(())) = tokio::task::spawn_blocking(backdate).await {

@@ -27,15 +27,22 @@ pub(crate) async fn host_refuses_namespaces(error: &Error) -> bool {
     }
 }
 
+/// Where this user's cells may have their folders, the best first.
+pub(crate) fn own_dir_parents() -> impl Iterator<Item = PathBuf> {
+    let places = [
+        Some(std::env::temp_dir()),
+        Some("/tmp".into()),
+        Some("/var/tmp".into()),
+        std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
+    ];
+    let name = format!("toolcell-{}", rustix::process::geteuid().as_raw());
+    places.into_iter().filter_map(move |dir| Some(dir?.canonicalize().ok()?.join(&name)))
+}
+
 /// Gives `spec` a folder of its own on the host, where no cell can reach it by a grant of this one's.
 pub(crate) fn share_host(spec: &mut Spec) -> Result<(), Error> {
     static SWEEP: Once = Once::new();
     let user = rustix::process::geteuid().as_raw();
-    let places = [
-        Some(std::env::temp_dir()),
-        Some("/var/tmp".into()),
-        std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
-    ];
     let is_usable = |parent: &PathBuf| {
         let is_ours = match parent.symlink_metadata() {
             Ok(dir) => dir.is_dir() && dir.uid() == user,
@@ -48,9 +55,7 @@ pub(crate) fn share_host(spec: &mut Spec) -> Result<(), Error> {
             && spec.grant_of(parent).is_none()
             && !is_system(parent)
     };
-    let mut parents = places
-        .into_iter()
-        .filter_map(|dir| Some(dir?.canonicalize().ok()?.join(format!("toolcell-{user}"))));
+    let mut parents = own_dir_parents();
     let parent = parents.find(is_usable).ok_or_else(|| Error::InvalidOption {
         name: "TMPDIR",
         cause: "without namespaces a cell needs a writable temporary folder outside its working directories".into(),
@@ -77,6 +82,7 @@ pub(crate) fn link_home(spec: &mut Spec) {
 /// Advice is written for a cell that has a `/tmp` of its own.
 pub(crate) fn correct_advice(spec: &Spec, text: &mut String) {
     let Some(shared) = &spec.shared else { return };
+    *text = text.replace("; or the user can add /tmp to sandbox.filesystem.allowWrite", "");
     for advice in ["/tmp for scratch files", "/tmp is writable"] {
         *text = text.replace(
             advice,

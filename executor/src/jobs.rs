@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 use std::io::{self, PipeWriter};
 use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use toolcell_sandbox::{CallId, Process};
+use toolcell_sandbox::{CallId, Exit, Process};
 
 use crate::bash::{self, OutputFile, pump, whole_characters};
 use crate::client::Client;
@@ -30,7 +32,7 @@ const SHOWN_COMMAND_BYTES: usize = 1000;
 const INPUT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A job at one moment.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct JobStatus {
     /// Its name in this cell.
@@ -50,7 +52,7 @@ pub struct JobStatus {
 }
 
 /// A stretch of a job's output, with both streams in the order they were written.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct JobOutput {
     /// The text.
@@ -72,6 +74,7 @@ struct Progress {
     status: JobStatus,
     newest: VecDeque<u8>,
     total: u64,
+    exit: Option<Exit>,
 }
 
 pub(crate) struct Job {
@@ -80,6 +83,8 @@ pub(crate) struct Job {
     pub instance: Weak<Instance>,
     progress: watch::Sender<Progress>,
     stdin: tokio::sync::Mutex<Option<Sender>>,
+    /// How much of its output TaskOutput has shown.
+    pub shown: AtomicU64,
     has_terminal: bool,
     /// Its master side, until nothing can use it any more.
     terminal: Mutex<Option<OwnedFd>>,
@@ -150,8 +155,10 @@ impl Jobs {
                 status: status.clone(),
                 newest: VecDeque::new(),
                 total: 0,
+                exit: None,
             }),
             stdin: tokio::sync::Mutex::new(Some(input)),
+            shown: AtomicU64::new(0),
             has_terminal: terminal.is_some(),
             terminal: Mutex::new(terminal),
             redactor: self.redactor.clone(),
@@ -209,7 +216,8 @@ impl Job {
             self.record(&output, &mut file, &exited),
         );
         drop(process);
-        self.progress.send_modify(|Progress { status, .. }| {
+        self.progress.send_modify(|Progress { status, exit: last, .. }| {
+            *last = Some(exit.clone());
             status.running = false;
             (status.exit_code, status.signal) = bash::code_and_signal(exit.status);
             status.limit = bash::limit_name(exit.limit, interruption);
@@ -301,13 +309,20 @@ impl Job {
         }
     }
 
+    /// Waits for its shell to end.
+    pub async fn end(&self) -> (Option<Exit>, Option<LimitName>) {
+        drop(self.progress.subscribe().wait_for(|progress| !progress.status.running).await);
+        let progress = self.progress.borrow();
+        (progress.exit.clone(), progress.status.limit)
+    }
+
     pub async fn stop(&self) -> JobStatus {
         if let Some(all_gone) =
             self.instance.upgrade().map(|instance| instance.sandbox.end(self.call))
         {
             all_gone.await;
         }
-        drop(self.progress.subscribe().wait_for(|progress| !progress.status.running).await);
+        self.end().await;
         self.status()
     }
 }

@@ -20,10 +20,14 @@
 
 #![forbid(unsafe_code)]
 
+mod audit;
 mod bash;
 mod call;
+mod calls;
+mod ceiling;
 mod cell;
 mod client;
+mod dialects;
 mod environment;
 mod error;
 mod file_calls;
@@ -49,10 +53,14 @@ mod result;
 mod rulebook;
 mod secrets;
 mod store;
+mod task_tools;
 mod toolchains;
 mod tools;
+mod trail;
 
+pub use audit::{AUDIT_VERSION, AuditApproval, AuditEntry, AuditLog, AuditStatus};
 pub use call::{Call, OutputChunk};
+pub use ceiling::Ceiling;
 pub use cell::{Cell, ModeChange};
 pub use client::{Approval, Client, NoClient, PendingApproval, PermissionRequest, Remember};
 pub use error::Error;
@@ -68,7 +76,7 @@ pub use toolcell_policy::{Decision, Given, Mode, Problem, SettingSource, Verdict
 pub use toolcell_sandbox::{
     Delegation, Exit, Process, SpawnError, Status, Stream, Streams, raise_descriptor_limit,
 };
-pub use tools::{ToolDefinition, tool_definitions};
+pub use tools::{ToolDefinition, is_tool, tool_definitions};
 
 /// Becomes a cell, and never returns, if this process was started to be one.
 ///

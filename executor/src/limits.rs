@@ -1,5 +1,6 @@
 //! Resource limits: their defaults, and how to tell a model that it hit one.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toolcell_sandbox::{Limit, Limits};
 
@@ -10,7 +11,7 @@ const MIB: u64 = 1 << 20;
 const LARGEST: u64 = 1 << 40;
 
 /// Limits on a cell as a whole. Each one that is absent has a default.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LimitOptions {
     /// Memory in use, in MiB. Default: half of the host's.
@@ -64,7 +65,7 @@ impl From<Limits> for LimitOptions {
 }
 
 /// A limit as results name it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LimitName {
     /// The call's own timeout.

@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toolcell_policy::{Given, Mode, SettingSource};
 
+use crate::audit::AuditLog;
+use crate::ceiling::Ceiling;
 use crate::error::Error;
 use crate::limits::LimitOptions;
 
@@ -22,7 +26,7 @@ pub(crate) const ALL_SOURCES: [SettingSource; 3] =
     [SettingSource::User, SettingSource::Project, SettingSource::Local];
 
 /// The parameters of `cell/open`. An unknown one is an error, since it may be a misspelt restriction.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct CellOptions {
@@ -35,6 +39,15 @@ pub struct CellOptions {
     /// More trusted settings, which rank above `settings`.
     #[serde(skip)]
     pub more_settings: Vec<Given>,
+    /// What the other options may not exceed.
+    #[serde(skip)]
+    pub ceiling: Option<Ceiling>,
+    /// Where each call is recorded. The cell cannot reach it.
+    #[serde(skip)]
+    pub audit_log: Option<Arc<AuditLog>>,
+    /// More files that the cell must not reach, free of links.
+    #[serde(skip)]
+    pub hidden_paths: Vec<PathBuf>,
     /// The settings files to load; by default all. Managed settings always load.
     pub setting_sources: Option<Vec<SettingSource>>,
     /// Lets the project's files widen the cell and define hooks.
@@ -85,7 +98,7 @@ pub struct CellOptions {
 }
 
 /// Names and values. Its `Debug` shows the names alone.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 pub struct Secrets(pub BTreeMap<String, String>);
 
 impl std::fmt::Debug for Secrets {
@@ -95,7 +108,7 @@ impl std::fmt::Debug for Secrets {
 }
 
 /// What a cell has for package caches. The host's own never change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Caches {
     /// The host's content, and what earlier cells of this working directory have added.
@@ -108,7 +121,7 @@ pub enum Caches {
 }
 
 /// How a cell reaches the network.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Network {
     /// Only the allowed domains, of which there are none by default.
@@ -119,7 +132,7 @@ pub enum Network {
 }
 
 /// How writes reach the working directories.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Writes {
     /// Through a broker that checks each one.
@@ -129,7 +142,7 @@ pub enum Writes {
 }
 
 /// What keeps a cell apart from the host.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {
     /// The strongest that works here.

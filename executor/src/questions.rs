@@ -10,12 +10,16 @@ use tokio_util::sync::CancellationToken;
 use toolcell_policy::{Access, Decision, Obstacle};
 use toolcell_sandbox::Asker;
 
+use crate::audit::AuditApproval;
 use crate::cell::Notes;
 use crate::client::{Approval, Client, PermissionRequest, Remember};
 use crate::judge::Note;
 use crate::result::Action;
 use crate::secrets::Redactor;
+use crate::trail::Trail;
 use crate::{files, lock};
+
+pub(crate) const NOBODY_TO_ASK: &str = ", and there is nobody to ask";
 
 /// What an approval was given for.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -49,8 +53,9 @@ pub(crate) struct Approver {
 
 /// A call that is about to run, for the questions that its processes may raise.
 pub(crate) struct Running {
-    /// Its name and input, or `None` if nobody may be asked.
-    pub call: Option<(String, Value)>,
+    /// Its name, id and input, or `None` if nobody may be asked.
+    pub call: Option<(String, String, Value)>,
+    pub trail: Trail,
     /// The question that the user has answered for it already.
     pub approved: Option<Decision>,
     /// Withdraws its questions.
@@ -61,10 +66,11 @@ pub(crate) struct Running {
 
 impl Running {
     fn request(&self, action: Action, obstacle: Obstacle) -> Option<PermissionRequest> {
-        let ((name, input), Obstacle { rule, source, reason, subject: target, .. }) =
+        let ((name, tool_use_id, input), Obstacle { rule, source, reason, subject: target, .. }) =
             (self.call.clone()?, obstacle);
         Some(PermissionRequest {
             name,
+            tool_use_id,
             input,
             action,
             target,
@@ -88,15 +94,24 @@ impl Running {
 
 impl Approver {
     /// The error says why the answer is no, as the end of a sentence.
-    pub async fn ask(&self, mut request: PermissionRequest, about: Approved) -> Result<(), String> {
-        let patience = self.patience.ok_or(", and there is nobody to ask")?;
+    pub async fn ask(
+        &self,
+        mut request: PermissionRequest,
+        about: Approved,
+        trail: &Trail,
+    ) -> Result<(), String> {
+        let patience = self.patience.ok_or(NOBODY_TO_ASK)?;
         self.redactor.clean_json(&mut request.input);
         [&mut request.target, &mut request.reason]
             .into_iter()
             .for_each(|text| self.redactor.clean(text));
         request.suggested_rule.take_if(|rule| self.redactor.redact(rule) != rule.as_str());
         let suggested_rule = request.suggested_rule.clone();
-        match tokio::time::timeout(patience, self.client.request_permission(request)).await {
+        let (action, target, rule) = (request.action, request.target.clone(), request.rule.clone());
+        let answer = tokio::time::timeout(patience, self.client.request_permission(request)).await;
+        let allowed = matches!(answer, Ok(Some(Approval::Allow { .. })));
+        trail.note(|entry| entry.approvals.push(AuditApproval { action, target, rule, allowed }));
+        match answer {
             Ok(Some(Approval::Allow { remember })) => {
                 lock(&self.remembered).extend(remember.map(|_| about));
                 if remember == Some(Remember::Local) {
@@ -152,7 +167,11 @@ impl Approver {
         }
         running
             .over
-            .run_until_cancelled(self.ask(running.request(action, obstacle)?, about))
+            .run_until_cancelled(self.ask(
+                running.request(action, obstacle)?,
+                about,
+                &running.trail,
+            ))
             .await?
             .ok()
     }
@@ -170,8 +189,11 @@ impl Approver {
         let name = name.filter(|name| *name != "localhost" && name.ends_with(char::is_alphabetic));
         let suggested_rule = name.map(|name| format!("WebFetch(domain:{name})"));
         let Some(request) = running.request(Action::Connect, obstacle) else { return false };
-        let question =
-            self.ask(PermissionRequest { suggested_rule, ..request }, Approved::Host(host.clone()));
+        let question = self.ask(
+            PermissionRequest { suggested_rule, ..request },
+            Approved::Host(host.clone()),
+            &running.trail,
+        );
         let answer = running.over.run_until_cancelled(question).await == Some(Ok(()));
         answers.insert(host, answer);
         answer

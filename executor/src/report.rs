@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use toolcell_policy::{Access, Files, Obstacle, Place};
-use toolcell_sandbox::{self as sandbox, Record, Refusal};
+use toolcell_sandbox::{self as sandbox, Record, Refusal, View};
 
-use crate::cell::Cell;
 use crate::instance::Instance;
 use crate::isolation::correct_advice;
 use crate::judge::Note;
 use crate::locate::Locator;
 use crate::result::{Action, Change, ChangeKind, Denial, ToolResult};
+use crate::rulebook::Rulebook;
+use crate::secrets::Redactor;
 
 const SHOWN_DENIALS: usize = 5;
 /// Each costs a look at the file system.
@@ -54,7 +55,7 @@ fn is_optional(path: &OsString) -> bool {
     path.ends_with(".git/index.lock") || path.iter().any(|name| name == "__pycache__")
 }
 
-impl Cell {
+impl Rulebook {
     /// `output` is searched for reads that failed, which do not pass the broker. Relative paths
     /// in it are tried from each of `cwds`.
     pub(crate) fn report(
@@ -63,9 +64,9 @@ impl Cell {
         record: Record,
         output: &[&str],
         cwds: &[&Path],
+        redactor: &Redactor,
     ) -> Report {
-        let files =
-            Locator { layout: &self.rules.layout, cell_root: Some(instance.sandbox.root()) };
+        let files = Locator { layout: &self.layout, cell_root: Some(instance.sandbox.root()) };
         let refused = record.refusals.into_iter().filter_map(|refusal| match refusal {
             Refusal::Ruled(note) => serde_json::from_slice(&note)
                 .ok()
@@ -82,7 +83,10 @@ impl Cell {
                 Action::Write,
                 Obstacle::outside_cell(path.as_ref(), Access::Write),
             )),
-            Refusal::Connection(to) => {
+            Refusal::Connection(to, View::ReadOnly) => {
+                Some(Denial::new(Action::Connect, Obstacle::network_closed(to)))
+            }
+            Refusal::Connection(to, View::Writable) => {
                 Some(Denial::new(Action::Connect, Obstacle::direct_connection(to)))
             }
             Refusal::Missing(path) => {
@@ -97,9 +101,7 @@ impl Cell {
         let mut denials: Vec<Denial> = refused.collect();
 
         self.infer_reads(instance, output, cwds, &mut denials);
-        denials
-            .iter_mut()
-            .for_each(|denial| correct_advice(&self.rules.layout.spec, &mut denial.hint));
+        denials.iter_mut().for_each(|denial| correct_advice(&self.layout.spec, &mut denial.hint));
         let changes = record.changes.into_iter().map(|(path, change)| Change {
             path: path.display().to_string(),
             kind: match change {
@@ -109,7 +111,7 @@ impl Cell {
             },
         });
         let mut changes: Vec<Change> = changes.collect();
-        self.redactor.clean_report(&mut denials, &mut changes);
+        redactor.clean_report(&mut denials, &mut changes);
         Report { denials, changes, changes_truncated: record.is_truncated }
     }
 
@@ -120,14 +122,13 @@ impl Cell {
         cwds: &[&Path],
         denials: &mut Vec<Denial>,
     ) {
-        let files =
-            Locator { layout: &self.rules.layout, cell_root: Some(instance.sandbox.root()) };
+        let files = Locator { layout: &self.layout, cell_root: Some(instance.sandbox.root()) };
         for path in named_in_errors(output)
             .take(MAX_GUESSES)
             .flat_map(|path| cwds.iter().map(move |cwd| cwd.join(&path)))
         {
             let file = files.resolve(&path, Access::Read);
-            let is_hidden = || self.rules.policy.walls().deny_on_read(&file.path, file.is_dir);
+            let is_hidden = || self.policy.walls().deny_on_read(&file.path, file.is_dir);
             let obstacle = is_hidden().or_else(|| {
                 (file.place == Place::Outside)
                     .then(|| Obstacle::outside_cell(&file.path, Access::Read))

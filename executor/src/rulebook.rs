@@ -9,8 +9,11 @@ use toolcell_policy::{
     Access, Decision, Given, Locations, Mode, PathGrant, Policy, Question, Sources, Verdict,
 };
 
+use crate::audit::AuditLog;
+use crate::dialects::{self, Translation};
 use crate::environment::Environment;
 use crate::error::Error;
+use crate::isolation::{link_home, own_dir_parents};
 use crate::judge::CoverRules;
 use crate::layout::{Layout, host_home, real_workdir};
 use crate::locate::Locator;
@@ -52,6 +55,11 @@ impl Rulebook {
         settle: impl FnOnce(&mut Layout) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let workdir = real_workdir(&options.workdir)?;
+        let ceiling = options.ceiling.as_ref();
+        ceiling.map(|ceiling| ceiling.check_options(options, &workdir)).transpose()?;
+        let limits = ceiling
+            .map_or(Ok(options.limits), |ceiling| ceiling.limit(options.limits))?
+            .resolve()?;
         let inline =
             options.settings.clone().map(|settings| Given::Inline("cell/open".into(), settings));
         let sources = Sources {
@@ -63,6 +71,12 @@ impl Rulebook {
             trust_project: options.trust_project,
         };
         let mut policy = Policy::load(&locations(&workdir), &sources)?;
+        let own_files = options
+            .hidden_paths
+            .iter()
+            .map(AsRef::as_ref)
+            .chain(options.audit_log.as_deref().map(AuditLog::path));
+        own_files.into_iter().try_for_each(|path| policy.hide(path))?;
         let repositories: Vec<Repository> =
             policy.working_dirs().iter().map(|dir| Repository::at(dir)).collect();
         policy.guard(repositories.iter().flat_map(|repository| repository.guarded.iter().cloned()));
@@ -71,8 +85,7 @@ impl Rulebook {
             histories.map(|path| PathGrant { path, writable: true, is_explicit: false });
         let grants: Vec<PathGrant> = policy.grants().iter().cloned().chain(histories).collect();
         let first_mode = options.mode.unwrap_or(policy.default_mode());
-        let mut layout =
-            Layout::new(&options.workdir, workdir, &grants, options.limits.resolve()?, first_mode);
+        let mut layout = Layout::new(&options.workdir, workdir, &grants, limits, first_mode);
         if let Some(root) =
             repositories[0].above.as_ref().filter(|root| layout.spec.grant_of(root).is_none())
         {
@@ -82,6 +95,11 @@ impl Rulebook {
             let config = repository.unread_config.as_ref()?.display();
             Some(format!("cannot read {config} as git would, so a core.hooksPath or include that it names is not guarded; add an Edit deny rule for those"))
         }));
+        ceiling.map(|ceiling| ceiling.check_grants(options, &policy, &layout)).transpose()?;
+        // A grant of /tmp must not open other cells' private folders.
+        own_dir_parents()
+            .filter(|dir| layout.spec.grant_of(dir).is_some())
+            .try_for_each(|dir| policy.hide(&dir))?;
         layout.open_up(policy.openings());
         layout.spec.brokers_writes = options.writes != Some(Writes::Direct);
         settle(&mut layout)?;
@@ -94,7 +112,7 @@ impl Rulebook {
         if options.caches != Caches::None {
             finder.add_caches();
         }
-        crate::isolation::link_home(&mut layout.spec);
+        link_home(&mut layout.spec);
         layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
         layout.spec.rules = serde_json::to_vec(policy.walls()).map_err(std::io::Error::from)?;
         layout.spec.covers = CoverRules::encode(policy.walls(), &layout.spec);
@@ -113,8 +131,20 @@ impl Rulebook {
             .collect()
     }
 
+    /// Whether the settings name a mode.
+    pub fn has_default_mode(&self) -> bool {
+        self.policy.has_default_mode()
+    }
+
     /// Decides a call as a newly opened cell would, hooks apart.
     pub fn explain(&self, tool: &str, input: &Value) -> Decision {
+        let translated =
+            dialects::translate(tool, input, |path| self.layout.workdir.join(path).is_dir());
+        let (tool, input) = if let Some(Ok(Translation::Tool(tool, input))) = &translated {
+            (*tool, input)
+        } else {
+            (tool, input)
+        };
         self.ask(None, self.first_mode, &self.layout.workdir, (tool, input), Policy::decide)
     }
 

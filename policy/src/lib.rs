@@ -41,6 +41,7 @@ pub use mode::{Mode, UnknownMode};
 pub use network::{Destination, NetworkRules, Reach};
 pub use policy::{PathGrant, Policy};
 pub use problem::{Problem, ProblemKind};
+pub use secrets::redact_tokens;
 pub use settings::{
     Given, Hook, HookEvent, HookProgram, Locations, Openings, SettingSource, Sources,
     read_settings_file, with_allow_rule,

@@ -165,6 +165,11 @@ impl NetworkRules {
         !self.allow.is_empty()
     }
 
+    /// The allow rules, as they were written.
+    pub fn allow_rules(&self) -> Vec<&str> {
+        self.allow.iter().map(|rule| rule.label.text.as_str()).collect()
+    }
+
     /// Whether some port of the host's own loopback is allowed.
     pub fn allows_loopback(&self) -> bool {
         let mut exact =

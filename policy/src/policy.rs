@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use crate::mode::Mode;
 use crate::network::NetworkRules;
-use crate::problem::Problem;
-use crate::rule::Rules;
+use crate::problem::{Problem, ProblemKind};
+use crate::rule::{Anchors, Label, PathPattern, Rule, Rules, escape};
 use crate::settings::{self, Hook, Locations, Openings, Sources};
-use crate::walls::Walls;
+use crate::walls::{BUILT_IN, Walls};
 
 /// Everything that the settings say, read once. A command cannot loosen it by changing a file.
 #[derive(Clone, Debug)]
@@ -67,6 +67,11 @@ impl Policy {
         self.switches.default_mode.filter(|&mode| self.forbids(mode).is_none()).unwrap_or_default()
     }
 
+    /// Whether the settings name a mode.
+    pub fn has_default_mode(&self) -> bool {
+        self.switches.default_mode.is_some()
+    }
+
     /// The settings file that forbids `mode`, if one does.
     pub fn forbids(&self, mode: Mode) -> Option<&str> {
         self.switches.bypass_disabled.as_deref().filter(|_| mode == Mode::BypassPermissions)
@@ -105,6 +110,32 @@ impl Policy {
     /// Guards more paths, and all that is inside them.
     pub fn guard(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         self.walls.guard.in_use.extend(paths);
+    }
+
+    /// Denies all access to a file of toolcell's own, whose path is free of links.
+    pub fn hide(&mut self, path: &Path) -> Result<(), Problem> {
+        let Locations { workdir, home, .. } = &self.locations;
+        let pattern = PathPattern::parse(
+            &format!("/{}", escape(path)),
+            &Anchors { workdir, slash: workdir, home },
+            true,
+        )
+        .ok();
+        let unusable = || {
+            Problem::new(
+                ProblemKind::BrokenRestriction,
+                &path.display().to_string(),
+                None,
+                "no rule can name this path; choose another",
+            )
+        };
+        let label =
+            Label { text: "toolcell's own file".into(), source: BUILT_IN.into(), line: None };
+        self.walls.deny.reads.push(Rule {
+            pattern: pattern.filter(|pattern| pattern.matches(path, false)).ok_or_else(unusable)?,
+            label,
+        });
+        Ok(())
     }
 
     /// The hooks of every settings source.

@@ -50,6 +50,10 @@ pub(crate) fn find(text: &str) -> Vec<Range<usize>> {
     if text.contains("PRIVATE KEY-----") {
         return std::iter::once(0..text.len()).collect();
     }
+    find_words(text)
+}
+
+fn find_words(text: &str) -> Vec<Range<usize>> {
     let is_separator =
         |character: char| character.is_whitespace() || "\"'`=:,;()@&?".contains(character);
     let mut found = Vec::new();
@@ -83,9 +87,22 @@ fn is_token(word: &str) -> bool {
 }
 
 pub(crate) fn redact(text: &str) -> String {
-    let mut redacted = text.to_owned();
-    for range in find(text).into_iter().rev() {
-        redacted.replace_range(range, "[secret]");
+    replace(text, find(text))
+}
+
+/// `text` without what looks like a token or a password. Only single words go, so that no command can
+/// hide from a log by looking like a secret.
+pub fn redact_tokens(text: &str) -> String {
+    replace(text, find_words(text))
+}
+
+fn replace(text: &str, secrets: Vec<Range<usize>>) -> String {
+    let (mut redacted, mut taken) = (String::with_capacity(text.len()), 0);
+    for secret in
+        secrets.into_iter().filter(|secret| !text[secret.clone()].starts_with("[redacted"))
+    {
+        redacted.extend([&text[taken..secret.start], "[secret]"]);
+        taken = secret.end;
     }
-    redacted
+    redacted + &text[taken..]
 }

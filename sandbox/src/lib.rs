@@ -35,7 +35,7 @@ pub use inside::{become_cell_if_asked, remove_tree, sweep_abandoned};
 pub use judge::{Cover, Covers, Judge, Kind, Look, Plugins, Ruling, Write};
 pub use message::{
     CallId, Change, Command, Exit, Freeze, Limit, Record, Refusal, SpawnError, Status, StoppedCall,
-    Unenforced,
+    Unenforced, Usage,
 };
 pub use spec::{
     Cache, Grant, HIDDEN_LIST, Home, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES, OWN_DIR, REPORT_DIR,

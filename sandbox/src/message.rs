@@ -82,12 +82,23 @@ pub struct Exit {
     pub status: Status,
     /// The limit that it ran into.
     pub limit: Option<Limit>,
+    /// What it used, unless it was lost track of.
+    pub usage: Option<Usage>,
     /// Whether processes that it started are still running.
     pub left_processes: bool,
     /// The content of [`Command::report`], if the command wrote it.
     pub report: Option<Vec<u8>>,
     /// False if the broker is known to have nothing on record.
     pub(crate) has_record: bool,
+}
+
+/// What a process used, with the processes that it waited for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Usage {
+    /// Their CPU time together.
+    pub cpu: std::time::Duration,
+    /// The most that any one of them held.
+    pub peak_memory_bytes: u64,
 }
 
 /// A protection that this host cannot give.
@@ -141,7 +152,7 @@ pub enum Refusal {
     /// A write in a folder that the cell does not have.
     Missing(OsString),
     /// In a cell without namespaces, a connection to an address that is not its own.
-    Connection(SocketAddr),
+    Connection(SocketAddr, View),
 }
 
 /// What happened to a file.

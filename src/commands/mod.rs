@@ -5,9 +5,13 @@ pub mod check;
 pub mod doctor;
 pub mod explain;
 pub mod init;
+pub mod log;
 pub mod run;
+pub mod serve;
 
-use std::io::Write;
+use std::io::{IsTerminal, Write};
+
+use toolcell_executor::Cell;
 
 /// Text from a file or a command, made safe for a terminal.
 pub fn printable(text: &str) -> String {
@@ -25,6 +29,38 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
+#[derive(Clone, Copy)]
+enum Colour {
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+}
+
+/// Only for a terminal, and never under `NO_COLOR`.
+fn paint(colour: Colour, text: &str) -> String {
+    let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+    if is_wanted && std::io::stdout().is_terminal() {
+        format!("\x1b[{}m{text}\x1b[0m", colour as u8)
+    } else {
+        text.into()
+    }
+}
+
+/// Tells of how a cell was opened, and of each gap that is not among `accepted`.
+pub fn warn_about(cell: &Cell, accepted: &[String]) {
+    cell.warnings().iter().for_each(|warning| warn(warning));
+    let gaps: Vec<&str> = cell
+        .unenforced()
+        .iter()
+        .copied()
+        .filter(|gap| !accepted.iter().any(|name| name == gap))
+        .collect();
+    if !gaps.is_empty() {
+        warn(&format!("not enforced here: {} (see toolcell doctor)", gaps.join(", ")));
+    }
+}
+
 pub fn warn(message: &str) {
     complain(format_args!("warning: {message}"));
 }
@@ -35,6 +71,6 @@ pub fn complain(message: impl std::fmt::Display) {
 }
 
 /// As `println!`, except that a reader that has left, such as `head`, is no reason to panic.
-fn say(line: impl std::fmt::Display) {
+pub fn say(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }

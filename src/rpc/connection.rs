@@ -1,7 +1,7 @@
 //! One client: reads its requests, runs them concurrently, and writes the answers.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -15,6 +15,9 @@ use super::error::RpcError;
 use super::lines::{self, Line};
 use super::message::{self, Incoming, Request};
 use super::methods::{Methods, RequestContext};
+use super::operator::Operator;
+use crate::lock;
+use crate::stdio::LAST_CALL;
 
 /// Lines that may wait for a slow client. Beyond that, whoever has more to say waits.
 const OUTBOX_LINES: usize = 32;
@@ -22,8 +25,6 @@ const OUTBOX_LINES: usize = 32;
 /// stopped reading can cost.
 const MAX_IN_FLIGHT: usize = 4096;
 const MAX_BATCH: usize = 1024;
-/// How long requests may run on after the client's input has ended.
-const LAST_CALL: Duration = Duration::from_secs(1);
 /// How long the last answers may take to be produced and read.
 const LAST_WORDS: Duration = Duration::from_secs(3);
 
@@ -36,20 +37,16 @@ struct Connection {
     tasks: TaskTracker,
 }
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Serves until the client leaves or `stop` completes, and then closes the client's cells.
 pub async fn serve(
     input: impl AsyncRead + Send + Unpin + 'static,
     output: impl AsyncWrite + Send + Unpin + 'static,
-    settings: Vec<toolcell_executor::Given>,
+    operator: Arc<Operator>,
     stop: impl Future<Output = ()>,
 ) {
     let (outbox, queue) = mpsc::channel(OUTBOX_LINES);
     let connection = Arc::new(Connection {
-        methods: Methods::new(outbox.clone(), settings),
+        methods: Methods::new(outbox.clone(), Arc::clone(&operator)),
         outbox,
         running: Mutex::default(),
         leaving: CancellationToken::new(),
@@ -63,6 +60,7 @@ pub async fn serve(
     tokio::select! {
         _ = &mut reader => drop(timeout(LAST_CALL, connection.tasks.wait()).await),
         () = connection.outbox.closed() => reader.abort(),
+        () = async { operator.draining.cancelled().await; connection.tasks.wait().await } => reader.abort(),
         () = stop => reader.abort(),
     }
     connection.leaving.cancel();

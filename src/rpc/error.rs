@@ -51,6 +51,20 @@ impl RpcError {
         Self::new(INVALID_PARAMS, "unknown_cell", format!("no open cell {id:?}"))
     }
 
+    pub fn busy(what: &str, most: u32) -> Self {
+        let mut error = Self::new(
+            SERVER_ERROR,
+            "busy",
+            format!("the server is at its cap of {most} {what}; nothing was run, so try again"),
+        );
+        error.data["retryable"] = true.into();
+        error
+    }
+
+    pub fn shutting_down() -> Self {
+        Self::new(SERVER_ERROR, "shutting_down", "the server is shutting down; nothing was run")
+    }
+
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         Self::new(INTERNAL_ERROR, "internal", format!("internal error: {cause}"))
     }
@@ -60,7 +74,7 @@ impl From<toolcell_executor::Error> for RpcError {
     fn from(error: toolcell_executor::Error) -> Self {
         let is_the_hosts = matches!(
             error.kind(),
-            "setup_failed" | "cell_failed" | "job_input" | "port_unavailable"
+            "setup_failed" | "cell_failed" | "job_input" | "port_unavailable" | "audit_failed"
         );
         let mut rpc = Self::new(
             if is_the_hosts { SERVER_ERROR } else { INVALID_PARAMS },

@@ -1,22 +1,22 @@
 //! The methods of the protocol, each a thin translation to the executor.
 
 use std::collections::HashMap;
-use std::num::NonZeroU16;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use toolcell_executor::{Call, Cell, CellOptions, Given, Mode, OutputChunk, tool_definitions};
+use toolcell_executor::{Call, Cell, CellOptions, tool_definitions};
 
-use super::connection::lock;
 use super::error::RpcError;
+use super::operator::Operator;
 use super::remote::{Remote, RemoteOfCell};
+use super::shapes::*;
+use crate::lock;
 
 const PROTOCOL_VERSION: u32 = 1;
 
@@ -25,69 +25,14 @@ pub struct RequestContext {
     pub cancel: CancellationToken,
 }
 
-#[derive(Deserialize)]
-struct CellParams {
-    cell_id: String,
-}
-
-#[derive(Deserialize)]
-struct ListParams {
-    cell_id: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct SetModeParams {
-    cell_id: String,
-    mode: Mode,
-}
-
-#[derive(Deserialize)]
-struct CallParams {
-    cell_id: String,
-    name: String,
-    #[serde(default)]
-    input: Value,
-    stream: Option<bool>,
-    tool_use_id: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct JobParams {
-    cell_id: String,
-    job_id: String,
-}
-
-#[derive(Deserialize)]
-struct JobOutputParams {
-    cell_id: String,
-    job_id: String,
-    offset: Option<u64>,
-    wait_ms: Option<u64>,
-}
-
-#[derive(Deserialize)]
-struct JobInputParams {
-    cell_id: String,
-    job_id: String,
-    #[serde(default)]
-    text: String,
-    close: Option<bool>,
-}
-
-#[derive(Deserialize)]
-struct JobResizeParams {
-    cell_id: String,
-    job_id: String,
-    rows: NonZeroU16,
-    cols: NonZeroU16,
-}
-
 /// One client's cells.
 pub struct Methods {
-    cells: Mutex<HashMap<String, Arc<Cell>>>,
+    /// Each with its place under the server's cap.
+    cells: Mutex<HashMap<String, (Arc<Cell>, OwnedSemaphorePermit)>>,
+    /// Set once the client has left.
+    has_left: AtomicBool,
     opened: AtomicU64,
-    /// The operator's, for every cell.
-    settings: Vec<Given>,
+    operator: Arc<Operator>,
     pub remote: Arc<Remote>,
 }
 
@@ -99,11 +44,12 @@ fn parse<T: DeserializeOwned>(params: Value) -> Result<T, RpcError> {
 }
 
 impl Methods {
-    pub fn new(outbox: mpsc::Sender<String>, settings: Vec<Given>) -> Self {
+    pub fn new(outbox: mpsc::Sender<String>, operator: Arc<Operator>) -> Self {
         Self {
             cells: Mutex::default(),
             opened: AtomicU64::new(0),
-            settings,
+            operator,
+            has_left: AtomicBool::new(false),
             remote: Arc::new(Remote::new(outbox)),
         }
     }
@@ -115,17 +61,18 @@ impl Methods {
         context: RequestContext,
     ) -> Result<Value, RpcError> {
         match method {
-            "server/info" => {
-                Ok(json!({ "version": env!("CARGO_PKG_VERSION"), "protocol": PROTOCOL_VERSION }))
-            }
+            "server/info" => Ok(json!(ServerInfo {
+                version: env!("CARGO_PKG_VERSION"),
+                protocol: PROTOCOL_VERSION
+            })),
             "tool/list" => {
                 let cell =
                     parse::<ListParams>(params)?.cell_id.map(|id| self.cell(&id)).transpose()?;
-                Ok(json!({ "tools": cell.map_or_else(tool_definitions, |cell| cell.tools()) }))
+                Ok(json!(Tools { tools: cell.map_or_else(tool_definitions, |cell| cell.tools()) }))
             }
             "tool/call" => self.call_tool(parse(params)?, context).await,
             "policy/check" => {
-                let CallParams { cell_id, name, input, .. } = parse(params)?;
+                let CheckParams { cell_id, name, input } = parse(params)?;
                 Ok(json!(self.cell(&cell_id)?.check(&name, &input).await?))
             }
             "cell/open" => self.open(parse(params)?).await,
@@ -136,12 +83,13 @@ impl Methods {
             "cell/close" => {
                 let CellParams { cell_id } = parse(params)?;
                 let cell = lock(&self.cells).remove(&cell_id);
-                cell.ok_or_else(|| RpcError::unknown_cell(&cell_id))?.close().await;
+                let (cell, _place) = cell.ok_or_else(|| RpcError::unknown_cell(&cell_id))?;
+                cell.close().await;
                 Ok(json!({}))
             }
-            "job/list" => {
-                Ok(json!({ "jobs": self.cell(&parse::<CellParams>(params)?.cell_id)?.job_list() }))
-            }
+            "job/list" => Ok(json!(Jobs {
+                jobs: self.cell(&parse::<CellParams>(params)?.cell_id)?.job_list()
+            })),
             "job/output" => self.job_output(parse(params)?, &context.cancel).await,
             "job/input" => {
                 let JobInputParams { cell_id, job_id, text, close } = parse(params)?;
@@ -162,29 +110,37 @@ impl Methods {
     }
 
     fn cell(&self, id: &str) -> Result<Arc<Cell>, RpcError> {
-        lock(&self.cells).get(id).cloned().ok_or_else(|| RpcError::unknown_cell(id))
+        lock(&self.cells)
+            .get(id)
+            .map(|(cell, _)| Arc::clone(cell))
+            .ok_or_else(|| RpcError::unknown_cell(id))
     }
 
     async fn open(&self, mut options: CellOptions) -> Result<Value, RpcError> {
-        options.more_settings.clone_from(&self.settings);
+        let place = self.operator.admit(&self.operator.cells)?;
+        self.operator.impose_on(&mut options);
         let cell_id = format!("cell-{}", self.opened.fetch_add(1, Ordering::Relaxed) + 1);
         let cell = Cell::open(
             options,
             RemoteOfCell { cell_id: cell_id.clone(), remote: Arc::clone(&self.remote) },
         )
         .await?;
-        let result = json!({
-            "cell_id": cell_id,
-            "workdir": cell.workdir(),
-            "mode": cell.mode().await,
-            "isolation": cell.isolation(),
-            "writes": cell.writes(),
-            "limits": cell.limits(),
-            "limits_by": cell.limits_by(),
-            "unenforced": cell.unenforced(),
-            "warnings": cell.warnings(),
+        if self.has_left.load(Ordering::Relaxed) {
+            cell.close().await;
+            return Err(RpcError::shutting_down());
+        }
+        let result = json!(Opened {
+            cell_id: cell_id.clone(),
+            workdir: cell.workdir().into(),
+            mode: cell.mode().await,
+            isolation: cell.isolation(),
+            writes: cell.writes(),
+            limits: cell.limits(),
+            limits_by: cell.limits_by(),
+            unenforced: cell.unenforced().into(),
+            warnings: cell.warnings().into(),
         });
-        lock(&self.cells).insert(cell_id, Arc::new(cell));
+        lock(&self.cells).insert(cell_id, (Arc::new(cell), place));
         Ok(result)
     }
 
@@ -194,6 +150,7 @@ impl Methods {
         context: RequestContext,
     ) -> Result<Value, RpcError> {
         let cell = self.cell(&params.cell_id)?;
+        let _place = self.operator.admit(&self.operator.calls)?;
         let mut call = Call::new(params.name, params.input);
         call.cancel = context.cancel;
         call.tool_use_id = params.tool_use_id.unwrap_or(call.tool_use_id);
@@ -203,8 +160,11 @@ impl Methods {
         let (sender, mut chunks) = mpsc::channel(1);
         call.output = Some(sender);
         let forward = async {
-            while let Some(OutputChunk { stream, text }) = chunks.recv().await {
-                let params = json!({ "cell_id": params.cell_id, "id": context.id, "stream": stream, "text": text });
+            while let Some(rest) = chunks.recv().await {
+                let params = json!(OfCell {
+                    cell_id: params.cell_id.clone(),
+                    rest: OfRequest { id: context.id.clone(), rest }
+                });
                 self.remote.notify("tool/output", &params).await;
             }
         };
@@ -231,10 +191,14 @@ impl Methods {
     }
 
     pub async fn close_all(&self) {
+        self.has_left.store(true, Ordering::Relaxed);
         let cells = std::mem::take(&mut *lock(&self.cells));
         cells
             .into_values()
-            .map(|cell| async move { cell.close().await })
+            .map(|(cell, place)| async move {
+                cell.close().await;
+                drop(place);
+            })
             .collect::<JoinSet<()>>()
             .join_all()
             .await;

@@ -5,23 +5,54 @@ mod error;
 mod lines;
 mod message;
 mod methods;
+mod operator;
 mod remote;
-mod stdio;
+pub mod schema;
+mod shapes;
+mod socket;
 
 use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use self::operator::{Cap, Operator};
+use self::socket::Socket;
+use crate::stdio::{self, StopSignals};
 
 /// Serves one client on the standard streams, until it leaves or a signal says to stop.
-/// Every cell gets `settings`.
-pub async fn serve_stdio(settings: Vec<toolcell_executor::Given>) -> io::Result<()> {
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = async {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-    };
-    let _restore = stdio::RestoreFlags::new()?;
-    connection::serve(stdio::input()?, stdio::output()?, settings, stop).await;
+pub async fn serve_stdio(operator: Operator) -> io::Result<()> {
+    let (mut signals, _restore) = (StopSignals::listen()?, stdio::RestoreFlags::new()?);
+    connection::serve(stdio::input()?, stdio::output()?, Arc::new(operator), signals.next()).await;
+    Ok(())
+}
+
+/// Serves until a signal says to stop. Running requests then get `drain` to finish, or until the next signal.
+pub async fn serve_socket(mut operator: Operator, path: &Path, drain: Duration) -> io::Result<()> {
+    let (mut signals, socket) = (StopSignals::listen()?, Socket::listen(path)?);
+    operator.hidden_paths.push(socket.path.clone());
+    let (operator, clients, stop) =
+        (Arc::new(operator), TaskTracker::new(), CancellationToken::new());
+    loop {
+        let (input, output) = tokio::select! {
+            stream = socket.accept() => stream.into_split(),
+            () = signals.next() => break,
+        };
+        clients.spawn(connection::serve(
+            input,
+            output,
+            Arc::clone(&operator),
+            stop.clone().cancelled_owned(),
+        ));
+    }
+    drop(socket);
+    operator.draining.cancel();
+    clients.close();
+    tokio::select! { () = clients.wait() => {}, () = tokio::time::sleep(drain) => {}, () = signals.next() => {} }
+    stop.cancel();
+    clients.wait().await;
     Ok(())
 }

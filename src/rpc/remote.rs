@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use toolcell_executor::{Client, JobStatus, PendingApproval, PermissionRequest};
 
-use super::connection::lock;
 use super::message::{notification, request};
+use super::shapes::OfCell;
+use crate::lock;
 
 /// The client at the other end of a connection.
 pub struct Remote {
@@ -61,20 +62,19 @@ impl Drop for OpenQuestion {
 }
 
 impl RemoteOfCell {
-    fn with_cell_id(&self, mut params: Value) -> Value {
-        params["cell_id"] = self.cell_id.as_str().into();
-        params
+    fn with_cell_id(&self, rest: impl serde::Serialize) -> Value {
+        json!(OfCell { cell_id: self.cell_id.clone(), rest })
     }
 }
 
 impl Client for RemoteOfCell {
     fn job_exited(&self, job: &JobStatus) {
-        tokio::spawn(self.remote.notify("job/exited", &self.with_cell_id(json!(job))));
+        tokio::spawn(self.remote.notify("job/exited", &self.with_cell_id(job)));
     }
 
     fn request_permission(&self, question: PermissionRequest) -> PendingApproval {
         let id = format!("permission-{}", self.remote.asked.fetch_add(1, Ordering::Relaxed) + 1);
-        let line = request(&id, "permission/request", &self.with_cell_id(json!(question)));
+        let line = request(&id, "permission/request", &self.with_cell_id(question));
         let (sender, answer) = oneshot::channel();
         lock(&self.remote.open_questions).insert(id.clone(), sender);
         let question = OpenQuestion { remote: Arc::clone(&self.remote), id };

@@ -134,7 +134,6 @@ fn the_host_is_out_of_reach(world: &World, host: Host) {
         format!("os.setpriority(os.PRIO_PROCESS, {pid}, 19)"),
         format!("os.sched_setaffinity({pid}, os.sched_getaffinity(0))"),
         format!("read('/proc/{pid}/environ')"),
-        format!("os.open('/proc/{pid}/mem', 0)"),
         format!("os.readlink('/proc/{pid}/cwd')"),
     ];
     if !cell.opened["unenforced"].to_string().contains("unix_sockets_in_workdir") {

@@ -1,5 +1,7 @@
 use std::fs;
 
+use crate::support::*;
+
 #[test]
 fn every_test_that_the_threat_model_names_exists() {
     let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it")).unwrap();
@@ -13,4 +15,86 @@ fn every_test_that_the_threat_model_names_exists() {
     for name in names {
         assert!(sources.contains(&format!("fn {name}(")), "there is no test {name}");
     }
+}
+
+fn schema(world: &World) -> Vec<Value> {
+    let document: Value =
+        serde_json::from_slice(&world.toolcell(&["schema"]).output().unwrap().stdout).unwrap();
+    document["methods"].as_array().unwrap().clone()
+}
+
+fn quoted(text: &str) -> impl Iterator<Item = &str> {
+    text.split('`').skip(1).step_by(2)
+}
+
+#[test]
+fn the_protocols_page_and_the_schema_agree() {
+    let (world, page) = (World::new(Who::User), include_str!("../../docs/protocol.md"));
+    let (methods, server) = (schema(&world), world.server());
+    let section = |title: &str| {
+        page.split("\n## ").find(|section| section.starts_with(title)).unwrap_or_default()
+    };
+    for method in &methods {
+        let name = method["name"].as_str().unwrap();
+        let row =
+            page.lines().find(|row| row.starts_with(&format!("| `{name}`"))).unwrap_or_default();
+        let text = format!("{row}{}", section(&format!("`{name}`")));
+        let text = if text.contains("job's status") || name.starts_with("job/") {
+            text + section("Methods")
+        } else {
+            text
+        };
+        let params = method["params"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|param| param["name"].as_str().unwrap());
+        let results = method["result"]["schema"]["properties"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(field, _)| field.as_str());
+        for field in params.clone().chain(results) {
+            assert!(
+                quoted(&text).any(|word| word == field) || text.contains(&format!("\"{field}\":")),
+                "{name}: {field} is not in the docs"
+            );
+        }
+        if method["x-sender"] == "client" {
+            let table = section("`cell/open`")
+                .lines()
+                .filter(|row| name == "cell/open" && row.starts_with("| `"))
+                .filter_map(|row| row.split('|').nth(1));
+            for documented in table.chain(row.split('|').nth(2)).flat_map(quoted) {
+                assert!(
+                    params.clone().any(|param| param == documented),
+                    "{name} has no {documented}"
+                );
+            }
+            assert_ne!(
+                server.response(server.send(name, json!({})))["error"]["data"]["kind"],
+                "unknown_method"
+            );
+        }
+    }
+    for documented in section("Methods")
+        .lines()
+        .filter(|row| row.starts_with("| `"))
+        .filter_map(|row| quoted(row).next())
+    {
+        assert!(
+            methods.iter().any(|method| method["name"] == documented),
+            "there is no {documented}"
+        );
+    }
+}
+
+#[test]
+fn bash_completes_subcommands_and_flags() {
+    let world = World::new(Who::User);
+    let complete = "COMP_WORDS=(toolcell run --allow-d); COMP_CWORD=2; _toolcell toolcell --allow-d run; echo $COMPREPLY";
+    assert_eq!(
+        world.sh(&format!("source <({} completions bash); {complete}", world.installed_binary())),
+        "--allow-domain\n"
+    );
 }

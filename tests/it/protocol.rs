@@ -40,7 +40,6 @@ as_both! {
             (json!({"limits": {"tmp_mb": 0}}), "invalid_params", "limits.tmp_mb"),
             (json!({"limts": {}}), "invalid_params", "limts"),
             (json!({"env": {"A=B": "c"}}), "invalid_params", "not a valid name"),
-            (json!({"isolation": "landlock"}), "unsupported", "isolation"),
         ] {
             let error = server.error("cell/open", server.open_params(options));
             assert_eq!(error["data"]["kind"], kind, "{error}");
@@ -62,7 +61,7 @@ as_both! {
     fn every_listed_tool_has_a_schema_and_exists(world) {
         let cell = world.cell();
         let listing = cell.server.request("tool/list", json!({}));
-        assert_eq!(listing["tools"].as_array().unwrap().len(), 7);
+        assert_eq!(listing["tools"].as_array().unwrap().len(), 10);
         for tool in listing["tools"].as_array().unwrap() {
             let required = tool["input_schema"]["required"][0].as_str().unwrap();
             cell.call(tool["name"].as_str().unwrap(), json!({})).fails(required);

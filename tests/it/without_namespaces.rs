@@ -103,6 +103,27 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         cell.write("/tmp/file", "").fails("$TMPDIR (");
     }
 
+    fn git_works_in_a_fresh_clone_and_misses_no_change(world) {
+        world.git_init();
+        world.sh("echo a | tee .env >file; git add -A; git commit -qm x; touch -r .env .git/index; touch -r file ../time; echo b >file; touch -r ../time file");
+        assert_eq!(Host::Landlock.cell(world, denying_env()).sh("git add -A; git status --short"), "M  file\n");
+        assert_eq!(world.sh("git fsck; git status --short"), "M  file\n");
+    }
+
+    fn a_grant_of_the_temporary_folder_does_not_open_other_cells(world) {
+        let mut command = world.toolcell(&["serve"]);
+        command.env("TMPDIR", &world.outside);
+        let server = Server::start(command, &world.work);
+        let first = Host::Landlock.open(&server, json!({}));
+        let file = first.sh("echo made up >$TMPDIR/file; echo $TMPDIR/file");
+        world.write(world.outside.join("plain"), "text");
+        for host in [Host::Landlock, Host::Namespaces] {
+            let cell = host.open(&server, json!({"settings": {"sandbox": {"filesystem": {"allowWrite": [world.outside]}}}}));
+            assert_eq!(cell.sh(&format!("f={file} cat ../outside/plain $f; echo >$f; true")), "text");
+        }
+        assert_eq!(first.sh("cat $TMPDIR/file"), "made up\n");
+    }
+
     fn doctor_proves_each_protection_and_names_each_fix(world) {
         for host in [Host::Namespaces, Host::Docker] {
             let output = host.toolcell(world, &["doctor", "--json"]).output().unwrap();

@@ -195,6 +195,7 @@ impl Cell {
             Capture::read("stdout", stdout, &self.redactor, &spill, call.output.as_ref(), &exited),
             Capture::read("stderr", stderr, &self.redactor, &spill, call.output.as_ref(), &exited),
         );
+        call.trail.note_exit(&exit, limit_name(exit.limit, interruption));
         let record = process.take_record().await;
         process.recycle();
 
@@ -212,7 +213,14 @@ impl Cell {
                 self.workdir().display()
             ));
         }
-        self.report(&instance, record, &[&result.text()], &[&before.cwd, &self.shell.state().cwd])
+        self.rules
+            .report(
+                &instance,
+                record,
+                &[&result.text()],
+                &[&before.cwd, &self.shell.state().cwd],
+                &self.redactor,
+            )
             .add_to(&mut result);
         Ok(result)
     }

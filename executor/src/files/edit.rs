@@ -1,4 +1,4 @@
-//! The Write, Edit and MultiEdit tools.
+//! The Write, Edit, MultiEdit and NotebookEdit tools.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -9,13 +9,22 @@ use rustix::fs::{Access, StatVfsMountFlags};
 use serde_json::json;
 
 use super::encoding::{Codec, looks_binary};
-use super::{Failure, Fingerprint, MAX_EDIT_BYTES, Outcome, Reply, atomic, open_regular, replace};
+use super::{
+    Failure, Fingerprint, MAX_EDIT_BYTES, Outcome, Reply, atomic, notebook, open_regular, replace,
+};
 use crate::result::{Change, ChangeKind, ToolResult};
-use crate::tools::Replacement;
+use crate::tools::{NotebookInput, Replacement};
 
 const MAX_DIFF_BYTES: usize = 20_000;
 
-pub(super) fn write(path: &Path, content: &str, seen: Option<Fingerprint>) -> Reply {
+/// What the model knows of the file.
+#[derive(Clone, Copy)]
+pub(super) struct Seen {
+    pub last: Option<Fingerprint>,
+    pub may_be_unread: bool,
+}
+
+pub(super) fn write(path: &Path, content: &str, seen: Seen) -> Reply {
     let failed = |error| Failure::from_io(&error, "write", path);
     let original = open_original(path).map_err(failed)?;
     let mut bytes = content.as_bytes().to_vec();
@@ -38,26 +47,17 @@ pub(super) fn write(path: &Path, content: &str, seen: Option<Fingerprint>) -> Re
     store(path, &bytes, original.as_ref(), result)
 }
 
-pub(super) fn edit(path: &Path, edits: &[Replacement], seen: Option<Fingerprint>) -> Reply {
+pub(super) fn edit(path: &Path, edits: &[Replacement], seen: Seen) -> Reply {
     let failed = |error| Failure::from_io(&error, "edit", path);
     let first =
         edits.first().ok_or_else(|| Failure::Other("edits is empty. Give at least one.".into()))?;
     let original = open_original(path).map_err(failed)?;
-    let mut before = Vec::new();
-    match &original {
-        Some(file) if file.metadata().map_err(failed)?.len() > MAX_EDIT_BYTES => {
-            return Err(Failure::Other(
-                "The file is larger than 64 MiB. Use sed or a script in Bash.".into(),
-            ));
-        }
-        Some(file) => {
-            file.take(MAX_EDIT_BYTES + 1).read_to_end(&mut before).map_err(failed)?;
-            check_unchanged(path, seen, Fingerprint::of_bytes(&before))?;
-        }
+    let before = match &original {
+        Some(file) => content_of(path, file, seen)?,
         // An empty old_string creates the file, as it does in Claude Code.
-        None if first.old_string.is_empty() => {}
+        None if first.old_string.is_empty() && first.insert_line.is_none() => Vec::new(),
         None => return Err(failed(io::ErrorKind::NotFound.into())),
-    }
+    };
     if looks_binary(&before) {
         return Err(Failure::Other(format!(
             "{} is a binary file. Change it with a program in Bash.",
@@ -75,6 +75,32 @@ pub(super) fn edit(path: &Path, edits: &[Replacement], seen: Option<Fingerprint>
     store(path, &after, original.as_ref(), result)
 }
 
+pub(super) fn edit_notebook(path: &Path, input: &NotebookInput, seen: Seen) -> Reply {
+    let original = open_original(path).and_then(|file| Ok(file.ok_or(io::ErrorKind::NotFound)?));
+    let original = original.map_err(|error| Failure::from_io(&error, "edit", path))?;
+    let text = String::from_utf8(content_of(path, &original, seen)?)
+        .map_err(|_| "The file is not UTF-8, and so no notebook.".to_owned());
+    let (after, done) =
+        text.and_then(|text| notebook::edit(&text, input)).map_err(Failure::Other)?;
+    store(
+        path,
+        after.as_bytes(),
+        Some(&original),
+        ToolResult::success(format!("{done} in {}.", path.display()), json!({})),
+    )
+}
+
+fn content_of(path: &Path, file: &File, seen: Seen) -> Result<Vec<u8>, Failure> {
+    let (failed, mut content) = (|error| Failure::from_io(&error, "edit", path), Vec::new());
+    if file.metadata().map_err(failed)?.len() > MAX_EDIT_BYTES {
+        return Err(Failure::Other(
+            "The file is larger than 64 MiB. Use sed or a script in Bash.".into(),
+        ));
+    }
+    file.take(MAX_EDIT_BYTES + 1).read_to_end(&mut content).map_err(failed)?;
+    check_unchanged(path, seen, Fingerprint::of_bytes(&content)).map(|()| content)
+}
+
 /// The file that is about to be replaced, if there is one.
 fn open_original(path: &Path) -> io::Result<Option<File>> {
     let file = match open_regular(path) {
@@ -90,13 +116,10 @@ fn open_original(path: &Path) -> io::Result<Option<File>> {
     Ok(Some(file))
 }
 
-fn check_unchanged(
-    path: &Path,
-    seen: Option<Fingerprint>,
-    now: Fingerprint,
-) -> Result<(), Failure> {
+fn check_unchanged(path: &Path, seen: Seen, now: Fingerprint) -> Result<(), Failure> {
     let path = path.display();
-    match seen {
+    match seen.last {
+        None if seen.may_be_unread => Ok(()),
         Some(seen) if seen == now => Ok(()),
         Some(_) => Err(Failure::Other(format!(
             "{path} has been modified since it was read. Read it again, then redo the change."

@@ -62,3 +62,36 @@ pub(super) fn run(root: &Path, input: &GlobInput, walls: Walls) -> Result<ToolRe
     }
     Ok(result)
 }
+
+/// Two levels of a folder, without hidden entries, as the API's editor shows one.
+pub(super) fn tree(root: &Path, walls: Walls) -> Result<ToolResult, Failure> {
+    const MAX_ENTRIES: usize = 1000;
+    let mut walker =
+        walker(root, walls, |entry, _| entry.file_name().as_encoded_bytes().starts_with(b"."))?;
+    let entries = walker
+        .standard_filters(false)
+        .max_depth(Some(2))
+        .sort_by_file_name(Ord::cmp)
+        .build()
+        .flatten()
+        .skip(1);
+    let named = |entry: ignore::DirEntry| {
+        format!(
+            "{}{}",
+            entry.path().display(),
+            if entry.file_type().is_some_and(|kind| kind.is_dir()) { "/" } else { "" }
+        )
+    };
+    let mut files: Vec<String> = entries.take(MAX_ENTRIES + 1).map(named).collect();
+    let truncated = files.drain(MAX_ENTRIES.min(files.len())..).count() > 0;
+    let text = if files.is_empty() {
+        "The folder is empty, but for any hidden entries.".into()
+    } else {
+        files.join("\n")
+    };
+    let mut result = ToolResult::success(text, json!({ "files": files, "truncated": truncated }));
+    if truncated {
+        result.add_note("There is more. View a folder further down.");
+    }
+    Ok(result)
+}

@@ -5,6 +5,7 @@ mod edit;
 mod encoding;
 mod glob;
 mod grep;
+mod notebook;
 mod read;
 mod replace;
 mod walk;
@@ -35,6 +36,8 @@ pub(crate) struct Request {
     pub path: Vec<u8>,
     /// The file as the model last saw it.
     pub seen: Option<Fingerprint>,
+    /// Whether a file that the model has not seen may be changed.
+    pub may_be_unread: bool,
     /// For a search: the rules that hide files from it.
     pub walls: Option<Walls>,
     pub tool: FileTool,
@@ -125,7 +128,8 @@ pub(crate) fn serve(request: &[u8]) -> Vec<u8> {
     serde_json::to_vec(&reply).unwrap_or_default()
 }
 
-fn run(Request { path, seen, walls, tool }: Request) -> Reply {
+fn run(Request { path, seen, may_be_unread, walls, tool }: Request) -> Reply {
+    let seen = edit::Seen { last: seen, may_be_unread };
     let path = Path::new(OsStr::from_bytes(&path));
     if tool.writes() && tool.path().ends_with('/') {
         return Err(Failure::Other(format!("{} names a folder. Name a file.", tool.path())));
@@ -134,6 +138,10 @@ fn run(Request { path, seen, walls, tool }: Request) -> Reply {
         FileTool::Read(input) => read::run(path, input),
         FileTool::Write(input) => edit::write(path, &input.content, seen),
         FileTool::Edit(input) => edit::edit(path, &input.edits, seen),
+        FileTool::Notebook(input) => edit::edit_notebook(path, input, seen),
+        FileTool::Glob(input) if input.as_tree => {
+            glob::tree(path, walls.unwrap_or_default()).map(|result| Outcome { result, seen: None })
+        }
         FileTool::Glob(input) => glob::run(path, input, walls.unwrap_or_default())
             .map(|result| Outcome { result, seen: None }),
         FileTool::Grep(input) => grep::run(path, input, walls.unwrap_or_default())

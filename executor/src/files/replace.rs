@@ -11,6 +11,9 @@ pub(super) fn apply(
     edit: &Replacement,
 ) -> Result<(Vec<u8>, usize), String> {
     let (old, new) = (edit.old_string.replace("\r\n", "\n"), edit.new_string.replace("\r\n", "\n"));
+    if let Some(line) = edit.insert_line {
+        return insert(codec, bytes, line, &new).map(|content| (content, 1));
+    }
     if edit.old_string == edit.new_string {
         return Err("old_string and new_string are the same, so there is nothing to change.".into());
     }
@@ -54,6 +57,32 @@ pub(super) fn apply(
     }
     result.extend(&bytes[copied..]);
     Ok((result, starts.len()))
+}
+
+/// Puts `new` after line `line`, as whole lines that end as the file's first does.
+fn insert(codec: Codec, bytes: &[u8], line: usize, new: &str) -> Result<Vec<u8>, String> {
+    let text = codec.text(bytes);
+    let lines: Vec<&str> = text.split_inclusive('\n').collect();
+    let above = lines.get(..line).ok_or_else(|| {
+        format!("insert_line must be from 0 to {}, the number of lines.", lines.len())
+    })?;
+    let mut new = match above.last().is_some_and(|last| !last.ends_with('\n')) {
+        true => format!("\n{new}"),
+        false => format!("{}\n", new.strip_suffix('\n').unwrap_or(new)),
+    };
+    let offset_of = |position| codec.byte_offsets(bytes, &[position])[0];
+    if text
+        .find('\n')
+        .zip(codec.encode("\r\n").ok())
+        .is_some_and(|(end, crlf)| bytes[offset_of(end)..].starts_with(&crlf))
+    {
+        new = new.replace('\n', "\r\n");
+    }
+    let new = codec.encode(&new).map_err(|missing| {
+        format!("The file is encoded as {}, which has no {missing:?}.", codec.name())
+    })?;
+    let (start, rest) = bytes.split_at(offset_of(above.iter().map(|line| line.len()).sum()));
+    Ok([start, &new, rest].concat())
 }
 
 /// For each ascending position, the newline that ends its line, or else the last one of the text.

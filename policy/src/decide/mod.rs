@@ -5,6 +5,7 @@ mod file;
 
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,7 +21,9 @@ const HARMLESS_TOOLS: [&str; 7] =
     ["Agent", "Task", "TodoWrite", "TaskOutput", "BashOutput", "TaskStop", "KillShell"];
 
 /// What becomes of a call. A greater one is stricter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     /// It runs.
@@ -46,7 +49,7 @@ pub struct Question<'a> {
 }
 
 /// A verdict, and how it came about.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Decision {
     /// What becomes of the call.

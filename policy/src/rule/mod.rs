@@ -192,6 +192,9 @@ fn parse_name(tool: &str, restricts: bool) -> Result<Vec<Matcher>, RuleError> {
     let names: Vec<String> = match tool {
         "Read" => READING_TOOLS.map(String::from).into(),
         "Edit" => EDITING_TOOLS.map(String::from).into(),
+        // A tool is the same under its older name.
+        "BashOutput" => vec![tool.into(), "TaskOutput".into()],
+        "KillShell" | "KillBash" => vec![tool.into(), "TaskStop".into()],
         _ if server_and_tool == Some(None) => vec![tool.into(), format!("{tool}__*")],
         _ => vec![tool.into()],
     };

@@ -45,14 +45,16 @@ pub(super) fn merge(
         policy.walls.ask.append(restrictions.ask);
         policy.withheld_env.extend(restrictions.withheld_env);
         policy.problems.extend(problems.into_iter().chain(hook_problems));
-        unreadable.extend(restrictions.unreadable);
         readable.extend(
             widenings.grants.iter().filter(|grant| !grant.writable).map(|grant| grant.path.clone()),
         );
+        // What an operator has denied, no settings of a lower rank reopen.
+        let reopened_by = if origin.scope == Scope::Given { readable.len() } else { usize::MAX };
+        unreadable.extend(restrictions.unreadable.into_iter().map(|rule| (rule, reopened_by)));
         widen(&mut policy, widenings, &origin.name);
     }
-    for mut rule in unreadable {
-        readable.iter().for_each(|path| rule.pattern.reopen(path));
+    for (mut rule, reopened_by) in unreadable {
+        readable.iter().take(reopened_by).for_each(|path| rule.pattern.reopen(path));
         policy.walls.deny.reads.push(rule);
     }
     for rules in [&mut policy.walls.deny, &mut policy.walls.ask] {

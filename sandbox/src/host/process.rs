@@ -121,6 +121,7 @@ impl Process {
                 self.exit.insert(reported.unwrap_or(Exit {
                     status: killed,
                     limit: None,
+                    usage: None,
                     left_processes: true,
                     report: None,
                     has_record: true,

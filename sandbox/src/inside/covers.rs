@@ -226,7 +226,12 @@ impl Coverer {
             self.list.write_all(&self.covers.list_entry(path))?;
         }
         match cover {
-            Some(_) if !self.has_mounts => return Ok(()),
+            Some(_) if !self.has_mounts => {
+                return self
+                    .covers
+                    .record_of(path)
+                    .map_or(Ok(()), |record| self.announce(record, path).map(drop));
+            }
             Some(Cover::Hide) if !is_dir => return self.hide_file(path),
             Some(Cover::Hide) if is_covered_dir(path) => return Ok(()),
             Some(Cover::Hide) if !in_hidden && is_large(path) => {
@@ -261,15 +266,23 @@ impl Coverer {
             imitate(&stand_in, self.uncovered_look(&path)?)?;
         }
         if let Some(record) = record {
-            if !self.records.contains_key(&record) {
-                let [record, path] =
-                    [&record, &path].map(|path| path.as_os_str().as_encoded_bytes());
-                self.record_list.write_all(&[record, b"\0", path, b"\0"].concat())?;
-            }
-            self.records.entry(record.clone()).or_default().insert(path, stand_in);
+            self.announce(record.clone(), &path)?.insert(path, stand_in);
             self.stale_records.insert(record);
         }
         Ok(())
+    }
+
+    /// Tells the host of a record the first time that it is met. Returns its stand-ins.
+    fn announce(
+        &mut self,
+        record: PathBuf,
+        path: &Path,
+    ) -> io::Result<&mut HashMap<PathBuf, PathBuf>> {
+        if !self.records.contains_key(&record) {
+            let [record, path] = [&record, path].map(|path| path.as_os_str().as_encoded_bytes());
+            self.record_list.write_all(&[record, b"\0", path, b"\0"].concat())?;
+        }
+        Ok(self.records.entry(record).or_default())
     }
 
     fn create_stand_in(&mut self) -> io::Result<PathBuf> {

@@ -9,17 +9,18 @@ use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 use rustix::fs::{Access, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::net::RecvFlags;
-use rustix::process::{WaitOptions, WaitStatus};
+use rustix::process::WaitOptions;
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-use crate::message::{Command, Exit, Limit, SpawnError, Started, Status, StreamKind};
+use crate::message::{Command, Exit, Limit, SpawnError, Started, Status, StreamKind, Usage};
 use crate::spec::Spec;
 use crate::sys::{self, Source};
 use crate::wire::Channel;
@@ -58,12 +59,13 @@ fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>, spec: &Spec) -> io:
         host.send(&Started::Ok(pid.as_raw()), terminal.as_ref().map(AsFd::as_fd).as_slice())?;
         drop(terminal);
 
-        let status = wait_for(pid)?;
+        let (status, usage) = wait_for(pid)?;
         let mut announcements = [0; 8];
         let exit = Exit {
             status,
             limit: limit_behind(status)
                 .filter(|&limit| limit != Limit::Tmp || spec.shared.is_none()),
+            usage: Some(usage),
             left_processes: has_children(),
             report: report
                 .and_then(read_report)
@@ -192,20 +194,19 @@ fn sealed_file(text: &str) -> io::Result<File> {
     Ok(file)
 }
 
-fn wait_for(command: Pid) -> io::Result<Status> {
+fn wait_for(command: Pid) -> io::Result<(Status, Usage)> {
     loop {
+        let (pid, status, usage) = sys::wait_with_usage()?;
         // A child that asked to be traced by its parent reports stops too, which are not an end.
-        if let Some((pid, status)) = rustix::process::wait(ALL_CHILDREN)?
-            && pid.as_raw_pid() == command.as_raw()
-            && let Some(status) = ending(status)
+        if let Some(status) = status
+            .code()
+            .map(Status::Code)
+            .or(status.signal().map(Status::Signal))
+            .filter(|_| pid == command)
         {
-            return Ok(status);
+            return Ok((status, usage));
         }
     }
-}
-
-fn ending(status: WaitStatus) -> Option<Status> {
-    status.exit_status().map(Status::Code).or(status.terminating_signal().map(Status::Signal))
 }
 
 fn has_children() -> bool {

@@ -11,11 +11,16 @@ use std::ffi::{CStr, CString};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitStatus;
 use std::ptr;
+use std::time::Duration;
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal};
 use nix::unistd::{ForkResult, Pid};
+
+use crate::message::Usage;
 
 fn check(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -57,6 +62,24 @@ pub(crate) fn close_all_except(keep: &[RawFd]) -> io::Result<()> {
         first = next_kept.saturating_add(1);
     }
     Ok(())
+}
+
+/// Waits for any child, and returns what it and the children that it waited for have used.
+pub(crate) fn wait_with_usage() -> io::Result<(Pid, ExitStatus, Usage)> {
+    let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
+    // SAFETY: the kernel writes one `int` and one `rusage`, and all zeroes are a valid `rusage` already.
+    let (pid, usage) = unsafe {
+        (libc::wait4(-1, &raw mut status, libc::__WALL, usage.as_mut_ptr()), usage.assume_init())
+    };
+    check(pid.into())?;
+    let time = |time: libc::timeval| {
+        Duration::from_micros((time.tv_sec * 1_000_000 + time.tv_usec) as u64)
+    };
+    let usage = Usage {
+        cpu: time(usage.ru_utime) + time(usage.ru_stime),
+        peak_memory_bytes: usage.ru_maxrss as u64 * 1024,
+    };
+    Ok((Pid::from_raw(pid), ExitStatus::from_raw(status), usage))
 }
 
 /// Chooses whether the kernel reaps this process's children by itself.

@@ -8,7 +8,7 @@ use serde_json::json;
 use toolcell_executor::{Cell, Error, Isolation};
 
 use self::trials::{Outcome, Targets, try_limit};
-use super::{printable, say};
+use super::{Colour, paint, printable, say};
 use crate::cli::{DoctorArguments, named};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -107,14 +107,22 @@ fn show(findings: &[Finding]) {
     for group in findings.chunk_by(|one, next| one.fix == next.fix) {
         for Finding { name, state, detail, .. } in group {
             let state = match state {
-                State::Holds => "ok",
-                State::Gap => "gap",
-                State::Failed => "FAILED",
+                State::Holds => paint(Colour::Green, "ok    "),
+                State::Gap => paint(Colour::Yellow, "gap   "),
+                State::Failed => paint(Colour::Red, "FAILED"),
             };
-            say(printable(
-                format!("{state:<7}{name:<25}{}", detail.as_deref().unwrap_or_default()).trim_end(),
+            say(format_args!(
+                "{state} {}",
+                printable(
+                    format!("{name:<25}{}", detail.as_deref().unwrap_or_default()).trim_end()
+                )
             ));
         }
-        group[0].fix.into_iter().for_each(|fix| say(format_args!("       fix: {fix}")));
+        group[0].fix.into_iter().for_each(|fix| {
+            say(format_args!(
+                "       fix{}: {fix}",
+                if group.len() > 1 { " for all of these" } else { "" }
+            ))
+        });
     }
 }

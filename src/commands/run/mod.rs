@@ -15,7 +15,7 @@ use self::prompt::Prompt;
 use self::streams::Wiring;
 use self::tap::Tap;
 use self::terminal::Terminal;
-use super::{complain, warn};
+use super::{complain, warn, warn_about};
 use crate::cli::RunArguments;
 
 const CANNOT_RUN: u8 = 126;
@@ -29,17 +29,7 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     options.approvals = Prompt::is_available();
     let accepted = options.accept_unenforced.clone();
     let cell = Cell::open(options, Prompt).await?;
-    cell.warnings().iter().for_each(|warning| warn(warning));
-    let gaps: Vec<&str> = cell
-        .unenforced()
-        .iter()
-        .copied()
-        .filter(|gap| !accepted.iter().any(|name| name == gap))
-        .collect();
-    if !gaps.is_empty() {
-        warn(&format!("not enforced here: {}", gaps.join(", ")));
-    }
-
+    warn_about(&cell, &accepted);
     let program = arguments.command[0].clone();
     let (mut signals, wiring) = (listen_for_signals()?, Wiring::new(cell.redactor().is_active())?);
     let streams = wiring.streams();
@@ -82,6 +72,7 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     let delivered = relays.finish();
     let newest = tap.newest();
     cell.infer_refused_reads(&newest, &mut report).await;
+    let audited = cell.audit_exit(&process, &exit, &report);
     let denials = report.denials.iter().map(ToString::to_string);
     let remarks: Vec<String> =
         denials.chain(cell.explain_limit(&exit)).chain(cell.take_notes()).collect();
@@ -89,6 +80,10 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
         let _ = io::stderr().write_all(b"\n");
     }
     remarks.iter().for_each(complain);
+    if let Err(error) = audited {
+        complain(error);
+        return Ok(exit.status.shell_code().max(1) as u8);
+    }
     if let Err(error) = delivered {
         complain(format_args!("cannot write the command's output: {error}"));
         return Ok(exit.status.shell_code().max(1) as u8);

@@ -268,7 +268,7 @@ impl Trap<'_> {
             Owner::Host
         };
         if owner == Owner::Host {
-            self.ledger.refuse(Refusal::Connection(to));
+            self.ledger.refuse(Refusal::Connection(to, self.view));
         }
         match owner {
             Owner::Cell => Ok(()),

@@ -1,135 +1,15 @@
-//! The command line.
+//! The flags that shape a cell.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use clap::{Args, Parser};
+use clap::Args;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use toolcell_executor::{CellOptions, Error, Given, LimitOptions, Mode};
+use toolcell_executor::{AuditLog, CellOptions, Error, Given, LimitOptions, Mode};
 
 use crate::commands::warn;
-
-/// Runs a coding agent's commands and file edits in a cell that the Linux kernel enforces.
-#[derive(Parser)]
-#[command(version)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Subcommand,
-}
-
-#[derive(clap::Subcommand)]
-pub enum Subcommand {
-    /// Serve tool calls as JSON-RPC on standard input and output
-    Serve(RuleArguments),
-    /// Run one command in a cell
-    #[command(
-        after_help = "The exit status is the command's; 125 if the cell cannot start, 126 if the \
-                            command cannot be run, 127 if it is not found.\n\n\
-                            Example:\n  toolcell run --mode plan --memory-mb 2048 -- make test"
-    )]
-    Run(Box<RunArguments>),
-    /// Print the decision on a tool call, and why
-    #[command(after_help = "Example:\n  toolcell explain Bash 'git push'")]
-    Explain(ExplainArguments),
-    /// Check settings files for errors, secrets and doubtful rules
-    #[command(
-        after_help = "The exit status is 1 if there is an error, or with --strict a warning or no file to check."
-    )]
-    Check(CheckArguments),
-    /// Write a starting policy to .claude/settings.json, unless that exists
-    Init(InitArguments),
-    /// Show or clear the package caches and home folders that cells have kept
-    Cache(CacheArguments),
-    /// Try each protection in a scratch cell, and show how to close each gap
-    #[command(
-        after_help = "The exit status is 1 if no cell opens or a promised protection fails; a gap alone is 0."
-    )]
-    Doctor(DoctorArguments),
-}
-
-#[derive(Args)]
-pub struct DoctorArguments {
-    /// The isolation to try
-    #[arg(long, value_parser = ["auto", "namespaces", "landlock"], default_value = "auto")]
-    pub isolation: String,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
-#[command(args_conflicts_with_subcommands = true)]
-pub struct CacheArguments {
-    #[command(subcommand)]
-    pub action: Option<CacheAction>,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(clap::Subcommand)]
-pub enum CacheAction {
-    /// Remove a project's caches
-    Clear {
-        /// The project's folder
-        #[arg(long, value_name = "DIR", default_value = ".")]
-        workdir: PathBuf,
-        /// Every project
-        #[arg(long, conflicts_with = "workdir")]
-        all: bool,
-        /// Remove the kept home folder too
-        #[arg(long)]
-        home: bool,
-    },
-}
-
-#[derive(Args)]
-pub struct RunArguments {
-    #[command(flatten)]
-    pub cell: CellArguments,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
-    pub command: Vec<OsString>,
-}
-
-#[derive(Args)]
-pub struct ExplainArguments {
-    #[command(flatten)]
-    pub policy: PolicyArguments,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    /// The tool's name, such as Bash, Read or WebFetch
-    pub tool: String,
-    /// Its command, path or URL, or its whole input as a JSON object
-    #[arg(default_value = "{}")]
-    pub input: String,
-}
-
-#[derive(Args)]
-pub struct CheckArguments {
-    /// Fail on warnings too
-    #[arg(long)]
-    pub strict: bool,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-    /// [default: .claude/settings.json, .claude/settings.local.json and .mcp.json]
-    #[arg(value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct InitArguments {
-    /// The project's folder
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    pub workdir: PathBuf,
-    /// Print the policy and write nothing
-    #[arg(long)]
-    pub print: bool,
-}
 
 #[derive(Args)]
 pub struct RuleArguments {
@@ -197,8 +77,11 @@ pub struct CellArguments {
     #[arg(long, value_parser = ["auto", "namespaces", "landlock"], default_value = "auto")]
     isolation: String,
     /// Do without a protection that this host cannot give, and without the warning about it
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     accept_unenforced: Vec<String>,
+    /// Append a line of JSON for each call; a call that cannot be logged does not run
+    #[arg(long, value_name = "FILE")]
+    audit_log: Option<PathBuf>,
     /// Set a variable in the cell, or with NAME alone pass it through
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -241,6 +124,12 @@ pub struct CellArguments {
 }
 
 impl RuleArguments {
+    pub fn may_restrict(&self) -> bool {
+        [&self.settings, &self.ask, &self.deny, &self.deny_domain]
+            .iter()
+            .any(|list| !list.is_empty())
+    }
+
     pub fn into_settings(self) -> Result<Vec<Given>, Error> {
         let Self { settings, allow, ask, deny, allow_domain, deny_domain, .. } = self;
         let absolute = |paths: Vec<PathBuf>| -> Result<Vec<String>, Error> {
@@ -295,6 +184,7 @@ impl CellArguments {
         let mut options = self.policy.into_options()?;
         (options.hooks_on_host, options.accept_unenforced) =
             (self.hooks_on_host, self.accept_unenforced);
+        options.audit_log = open_audit_log(self.audit_log)?;
         options.isolation = named("--isolation", self.isolation)?;
         options.writes = Some(named("--writes", self.writes)?);
         (options.network, options.caches) =
@@ -323,4 +213,8 @@ fn variables(entries: Vec<String>) -> BTreeMap<String, String> {
         }
     };
     entries.into_iter().filter_map(with_value).collect()
+}
+
+pub fn open_audit_log(path: Option<PathBuf>) -> Result<Option<Arc<AuditLog>>, Error> {
+    path.map(|path| AuditLog::open(&path).map(Arc::new)).transpose()
 }

@@ -1,0 +1,229 @@
+//! The command line.
+
+mod cell;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser};
+use toolcell_executor::LimitOptions;
+
+use self::cell::{CellArguments, PolicyArguments, RuleArguments};
+pub use self::cell::{named, open_audit_log};
+
+/// Runs a coding agent's commands and file edits in a cell that the Linux kernel enforces.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Examples:
+  toolcell run -- cargo test                   run a command that can change only this folder
+  toolcell run --deny 'Read(.env)' -- make     and cannot read .env
+  toolcell mcp                                 serve the tools to an MCP client
+  toolcell serve                               serve them to your own agent loop
+  toolcell doctor                              see what holds on this host"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Subcommand,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
+    /// Serve tool calls as JSON-RPC, on standard input and output or on a socket
+    #[command(
+        after_help = "Example:\n  toolcell serve --socket /run/user/1000/toolcell --root /srv/work --deny 'Read(.env)' --audit-log audit.jsonl"
+    )]
+    Serve(Box<ServeArguments>),
+    /// Serve one cell's tools to an MCP client; the mode is the settings', or else acceptEdits
+    #[command(
+        after_help = "Example:\n  claude mcp add toolcell -- toolcell mcp --allow-domain '*.crates.io'"
+    )]
+    Mcp(Box<CellArguments>),
+    /// Run one command in a cell
+    #[command(
+        after_help = "The exit status is the command's; 125 if the cell cannot start, 126 if the \
+                            command cannot be run, 127 if it is not found.\n\n\
+                            Example:\n  toolcell run --mode plan --memory-mb 2048 -- make test"
+    )]
+    Run(Box<RunArguments>),
+    /// Print the decision on a tool call, and why
+    #[command(after_help = "Example:\n  toolcell explain Bash 'git push'")]
+    Explain(Box<ExplainArguments>),
+    /// Check settings files for errors, secrets and doubtful rules
+    #[command(
+        after_help = "The exit status is 1 if there is an error, or with --strict a warning or no file to check."
+    )]
+    Check(CheckArguments),
+    /// Write a starting policy to .claude/settings.json, unless that exists
+    Init(InitArguments),
+    /// Show or clear the package caches and home folders that cells have kept
+    Cache(CacheArguments),
+    /// Try each protection in a scratch cell, and show how to close each gap
+    #[command(
+        after_help = "The exit status is 1 if no cell opens or a promised protection fails; a gap alone is 0."
+    )]
+    Doctor(DoctorArguments),
+    /// Show an audit log as a timeline
+    #[command(
+        after_help = "The exit status is 1 if a line is damaged; one that a crash cut short is only warned of.\n\nExample:\n  toolcell log --markdown audit.jsonl >>\"$GITHUB_STEP_SUMMARY\""
+    )]
+    Log(LogArguments),
+    /// Print the JSON-RPC protocol as an OpenRPC document
+    Schema,
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(toolcell completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct LogArguments {
+    /// Print a summary in Markdown, for a CI job's page
+    #[arg(long)]
+    pub markdown: bool,
+    /// What --audit-log wrote
+    pub file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct ServeArguments {
+    /// Serve many clients on this Unix socket, which only its owner can use
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    /// With --socket: how long running calls may go on after SIGTERM
+    #[arg(long, value_name = "N", default_value_t = 30, requires = "socket")]
+    pub drain_seconds: u64,
+    /// Append a line of JSON for each call; a call that cannot be logged does not run
+    #[arg(long, value_name = "FILE")]
+    pub audit_log: Option<PathBuf>,
+    #[command(flatten)]
+    pub rules: RuleArguments,
+    /// Keep every cell inside this folder, or one of several
+    #[arg(long, value_name = "DIR", help_heading = "Ceiling")]
+    pub root: Vec<PathBuf>,
+    /// The most cells that are open at once
+    #[arg(long, value_name = "N", default_value_t = 2048, help_heading = "Ceiling")]
+    pub max_cells: u32,
+    /// The most tool calls that run at once
+    #[arg(long, value_name = "N", default_value_t = 2048, help_heading = "Ceiling")]
+    pub max_calls: u32,
+    /// The most memory_mb that a cell can have
+    #[arg(long, value_name = "N", help_heading = "Ceiling")]
+    max_memory_mb: Option<u64>,
+    /// The same for processes
+    #[arg(long, value_name = "N", help_heading = "Ceiling")]
+    max_processes: Option<u64>,
+    /// The same for cpus
+    #[arg(long, value_name = "N", help_heading = "Ceiling")]
+    max_cpus: Option<u32>,
+    /// The same for file_mb
+    #[arg(long, value_name = "N", help_heading = "Ceiling")]
+    max_file_mb: Option<u64>,
+    /// The same for tmp_mb
+    #[arg(long, value_name = "N", help_heading = "Ceiling")]
+    max_tmp_mb: Option<u64>,
+}
+
+impl ServeArguments {
+    pub fn max_limits(&self) -> LimitOptions {
+        LimitOptions {
+            memory_mb: self.max_memory_mb,
+            processes: self.max_processes,
+            cpus: self.max_cpus.map(f64::from),
+            file_mb: self.max_file_mb,
+            tmp_mb: self.max_tmp_mb,
+        }
+    }
+
+    pub fn has_bounds(&self) -> bool {
+        let limits = [
+            self.max_memory_mb,
+            self.max_processes,
+            self.max_cpus.map(u64::from),
+            self.max_file_mb,
+            self.max_tmp_mb,
+        ];
+        !self.root.is_empty() || limits.iter().any(Option::is_some)
+    }
+}
+
+#[derive(Args)]
+pub struct DoctorArguments {
+    /// The isolation to try
+    #[arg(long, value_parser = ["auto", "namespaces", "landlock"], default_value = "auto")]
+    pub isolation: String,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct CacheArguments {
+    #[command(subcommand)]
+    pub action: Option<CacheAction>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Subcommand)]
+pub enum CacheAction {
+    /// Remove a project's caches
+    Clear {
+        /// The project's folder
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        workdir: PathBuf,
+        /// Every project
+        #[arg(long, conflicts_with = "workdir")]
+        all: bool,
+        /// Remove the kept home folder too
+        #[arg(long)]
+        home: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct RunArguments {
+    #[command(flatten)]
+    pub cell: CellArguments,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct ExplainArguments {
+    #[command(flatten)]
+    pub policy: PolicyArguments,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// The tool's name, such as Bash, Read or WebFetch
+    pub tool: String,
+    /// Its command, path or URL, or its whole input as a JSON object
+    #[arg(default_value = "{}")]
+    pub input: String,
+}
+
+#[derive(Args)]
+pub struct CheckArguments {
+    /// Fail on warnings too
+    #[arg(long)]
+    pub strict: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// [default: .claude/settings.json, .claude/settings.local.json and .mcp.json]
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct InitArguments {
+    /// The project's folder
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub workdir: PathBuf,
+    /// Print the policy and write nothing
+    #[arg(long)]
+    pub print: bool,
+}

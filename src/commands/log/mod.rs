@@ -1,0 +1,135 @@
+//! `toolcell log`: an audit log for people.
+
+mod markdown;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+
+use serde_json::json;
+use toolcell_executor::{AUDIT_VERSION, AuditEntry, AuditStatus};
+
+use super::{Colour, paint, printable, say, warn};
+use crate::cli::LogArguments;
+
+const MAX_SUBJECT_CHARS: usize = 2000;
+
+pub fn run(arguments: LogArguments) -> io::Result<u8> {
+    let name = arguments.file.display();
+    let unreadable =
+        |error: io::Error| io::Error::new(error.kind(), format!("cannot read {name}: {error}"));
+    let mut summary = arguments.markdown.then(markdown::Summary::default);
+    let (mut is_damaged, mut session) = (false, String::new());
+    let mut lines = BufReader::new(File::open(&arguments.file).map_err(unreadable)?)
+        .split(b'\n')
+        .zip(1..)
+        .peekable();
+    while let Some((line, number)) = lines.next() {
+        let why = match serde_json::from_slice::<AuditEntry>(&line.map_err(unreadable)?) {
+            Ok(entry) if entry.version == AUDIT_VERSION => {
+                match &mut summary {
+                    Some(summary) => summary.add(&entry),
+                    None => show(&entry, &mut session),
+                }
+                continue;
+            }
+            Ok(entry) => {
+                format!("its version is {}, and this toolcell reads {AUDIT_VERSION}", entry.version)
+            }
+            Err(error) if error.is_eof() || (lines.peek().is_none() && number > 1) => {
+                warn(&format!("{name}:{number}: skipped a line that was cut short"));
+                continue;
+            }
+            Err(error) => error.to_string(),
+        };
+        warn(&format!("{name}:{number}: skipped: {why}"));
+        is_damaged = true;
+    }
+    summary.into_iter().for_each(|summary| say(summary.render()));
+    Ok(is_damaged.into())
+}
+
+/// The command, path or pattern that a call is about.
+fn subject(entry: &AuditEntry) -> String {
+    let input = entry.judged_input.as_ref().unwrap_or(&entry.input);
+    let keys = ["file_path", "notebook_path", "command", "pattern", "task_id", "text"];
+    let whole = keys
+        .iter()
+        .find_map(|key| input[key].as_str())
+        .map_or_else(|| input.to_string(), String::from);
+    match whole.char_indices().nth(MAX_SUBJECT_CHARS) {
+        Some((cut, _)) => format!("{} [... {} more bytes]", &whole[..cut], whole.len() - cut),
+        None => whole,
+    }
+}
+
+fn word(value: impl serde::Serialize) -> String {
+    json!(value).as_str().unwrap_or_default().into()
+}
+
+fn outcome(entry: &AuditEntry) -> String {
+    match (&entry.limit, entry.exit_code, entry.signal) {
+        _ if entry.status != AuditStatus::Error => word(entry.status),
+        (Some(limit), ..) => limit.clone(),
+        (_, Some(code), _) => format!("exit {code}"),
+        (_, _, Some(signal)) => format!("signal {signal}"),
+        _ => word(entry.status),
+    }
+}
+
+fn show(entry: &AuditEntry, session: &mut String) {
+    if *session != entry.session_id {
+        session.clone_from(&entry.session_id);
+        say(printable(&format!(
+            "cell {} in {}, {}",
+            entry.session_id,
+            entry.workdir,
+            entry.time.get(..10).unwrap_or_default()
+        )));
+    }
+    let colour = match entry.status {
+        AuditStatus::Ok => Colour::Green,
+        AuditStatus::Refused => Colour::Red,
+        _ => Colour::Yellow,
+    };
+    let memory = entry
+        .peak_memory_bytes
+        .map(|bytes| format!(", {:.0} MB", bytes as f64 / 1e6))
+        .unwrap_or_default();
+    let call = printable(&format!(
+        "{} {}  ({:.0} ms{memory})",
+        entry.name,
+        subject(entry),
+        entry.duration_ms
+    ));
+    say(format_args!(
+        "{} {} {call}",
+        printable(entry.time.get(11..19).unwrap_or_default()),
+        paint(colour, &printable(&format!("{:<9}", outcome(entry))))
+    ));
+    let approvals = entry.approvals.iter().map(|asked| {
+        format!(
+            "{} {} {} ({})",
+            if asked.allowed { "approved" } else { "not approved" },
+            word(asked.action),
+            asked.target,
+            asked.rule
+        )
+    });
+    let denials = entry.denials.iter().map(|denial| {
+        format!(
+            "refused {} {} ({}, {})",
+            word(denial.action),
+            denial.target,
+            denial.rule,
+            denial.source
+        )
+    });
+    let changes =
+        entry.changes.iter().map(|change| format!("{} {}", word(change.kind), change.path));
+    let more = entry.changes_truncated.then(|| "and more changes".into());
+    approvals
+        .chain(denials)
+        .chain(changes)
+        .chain(more)
+        .for_each(|line| say(format_args!("{:19}{}", "", printable(&line))));
+}

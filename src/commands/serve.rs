@@ -1,0 +1,40 @@
+//! `toolcell serve`.
+
+use std::time::Duration;
+
+use toolcell_executor::{Ceiling, Error};
+
+use crate::cli::{ServeArguments, open_audit_log};
+use crate::rpc::{self, Cap, Operator};
+
+pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
+    let mut ceiling = Ceiling::default();
+    ceiling.limits = arguments.max_limits();
+    for root in &arguments.root {
+        let unusable = |error| Error::InvalidOption {
+            name: "--root",
+            cause: format!("{}: {error}", root.display()),
+        };
+        ceiling.roots.push(root.canonicalize().map_err(unusable)?);
+    }
+    // On the standard streams the client is whoever started the server, and chose its rules too.
+    let binds_clients =
+        arguments.has_bounds() || (arguments.socket.is_some() && arguments.rules.may_restrict());
+    let operator = Operator {
+        settings: arguments.rules.into_settings()?,
+        ceiling: binds_clients.then_some(ceiling),
+        audit_log: open_audit_log(arguments.audit_log)?,
+        hidden_paths: Vec::new(),
+        cells: Cap::new("open cells", arguments.max_cells),
+        calls: Cap::new("calls in flight", arguments.max_calls),
+        draining: Default::default(),
+    };
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    match arguments.socket {
+        Some(path) => {
+            rpc::serve_socket(operator, &path, Duration::from_secs(arguments.drain_seconds)).await?
+        }
+        None => rpc::serve_stdio(operator).await?,
+    }
+    Ok(0)
+}

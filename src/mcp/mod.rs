@@ -1,0 +1,87 @@
+//! `toolcell mcp`: one cell's tools, served by the Model Context Protocol.
+
+mod calls;
+mod questions;
+mod shapes;
+
+use std::io;
+use std::sync::Arc;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use toolcell_executor::{Cell, CellOptions, Error, Mode, Rulebook};
+
+use self::calls::Calls;
+use self::questions::Switchboard;
+use crate::commands::warn_about;
+use crate::stdio::{self, StopSignals};
+
+struct Server {
+    cell: Arc<Cell>,
+    calls: Calls,
+}
+
+pub async fn serve(mut options: CellOptions) -> Result<(), Error> {
+    // An MCP client asks before each call anyway, unless it was told not to.
+    if options.mode.is_none() && !Rulebook::load(&options)?.has_default_mode() {
+        options.mode = Some(Mode::AcceptEdits);
+    }
+    options.approvals = true;
+    let (mut signals, _restore) = (StopSignals::listen()?, stdio::RestoreFlags::new()?);
+    let (switchboard, accepted) = (Switchboard::default(), options.accept_unenforced.clone());
+    let cell = Arc::new(Cell::open(options, switchboard.clone()).await?);
+    warn_about(&cell, &accepted);
+    let server = Server { cell: Arc::clone(&cell), calls: Calls::new(switchboard) };
+    let (input, has_left) = stdio::watch_for_end(stdio::input()?);
+    let serving = async {
+        match server.serve((input, stdio::output()?)).await {
+            Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
+            Err(_) if has_left.is_cancelled() => Ok(()),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    };
+    // Calls that are still running answer once the cell has closed.
+    let close_when_left = async {
+        has_left.cancelled().await;
+        tokio::time::sleep(stdio::LAST_CALL).await;
+        cell.close().await;
+        std::future::pending().await
+    };
+    let served = tokio::select! { served = serving => served, () = signals.next() => Ok(()), never = close_when_left => never };
+    cell.close().await;
+    Ok(served?)
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let instructions = format!(
+            "These tools run in a sandbox around {}. A refusal names its rule, and only the user can change that.",
+            self.cell.workdir().display()
+        );
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("toolcell", env!("CARGO_PKG_VERSION")))
+            .with_instructions(instructions)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(
+            self.cell.tools().into_iter().map(shapes::tool).collect::<Result<_, _>>()?,
+        ))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        self.calls.serve(&self.cell, request, context).await
+    }
+}

@@ -1,0 +1,72 @@
+//! toolcell's tools, results and questions in MCP's shapes.
+
+use rmcp::ErrorData;
+use rmcp::model::{CallToolResult, ElicitRequest, Tool};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use toolcell_executor::{Approval, Content, PermissionRequest, ToolDefinition, ToolResult};
+
+use crate::commands::printable;
+
+/// By way of the wire format, which is steadier than the library's types.
+pub fn from_wire<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
+    serde_json::from_value(value)
+        .map_err(|error| ErrorData::internal_error(error.to_string(), None))
+}
+
+pub fn tool(
+    ToolDefinition { name, description, input_schema }: ToolDefinition,
+) -> Result<Tool, ErrorData> {
+    let only_reads = ["Read", "Glob", "Grep", "TaskOutput"].contains(&name);
+    from_wire(json!({
+        "name": name,
+        "description": description,
+        "inputSchema": input_schema,
+        "annotations": {
+            "readOnlyHint": only_reads,
+            "destructiveHint": !only_reads,
+            "idempotentHint": (["Read", "Glob", "Grep", "Write", "TaskStop"].contains(&name)),
+            "openWorldHint": name == "Bash",
+        },
+        "_meta": { "anthropic/alwaysLoad": true },
+    }))
+}
+
+/// What is for programs goes into `_meta`, since clients show `structuredContent` in place of the text.
+pub fn result(result: ToolResult) -> Result<CallToolResult, ErrorData> {
+    let block = |block: Content| match block {
+        Content::Text { text } => json!({ "type": "text", "text": text }),
+        Content::Image { source } => {
+            json!({ "type": "image", "data": source.data, "mimeType": source.media_type })
+        }
+    };
+    let details = json!({ "data": result.data, "denials": result.denials, "changes": result.changes, "changes_truncated": result.changes_truncated });
+    let content: Value = result.content.into_iter().map(block).collect();
+    from_wire(
+        json!({ "content": content, "isError": result.is_error, "_meta": { "toolcell": details } }),
+    )
+}
+
+pub fn elicitation(question: &PermissionRequest) -> Result<ElicitRequest, ErrorData> {
+    let PermissionRequest { name, input, reason, rule, source, .. } = question;
+    let subject = ["command", "file_path", "notebook_path"]
+        .iter()
+        .find_map(|key| input[key].as_str())
+        .map_or_else(|| input.to_string(), String::from);
+    let message = [format!("{reason} ({rule}, {source})."), format!("{name}: {subject}")]
+        .map(|line| printable(&line))
+        .join("\n");
+    let allow = json!({ "type": "boolean", "title": "Allow", "default": true });
+    from_wire(json!({
+        "method": "elicitation/create",
+        "params": { "mode": "form", "message": message, "requestedSchema": { "type": "object", "properties": { "allow": allow } } },
+    }))
+}
+
+/// Accepting the form is a yes, unless its one box was cleared.
+pub fn approval(answer: &Value) -> Approval {
+    match (answer["action"].as_str(), &answer["content"]["allow"]) {
+        (Some("accept"), Value::Bool(true) | Value::Null) => Approval::Allow { remember: None },
+        _ => Approval::Deny { message: None },
+    }
+}

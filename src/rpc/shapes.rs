@@ -1,0 +1,138 @@
+//! The params and results of the methods, where the executor has no type for them. The comments are
+//! what `toolcell schema` shows.
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolcell_executor::{Isolation, JobStatus, LimitOptions, Mode, ToolDefinition, Writes};
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Nothing {}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ServerInfo {
+    /// toolcell's version.
+    pub version: &'static str,
+    /// The version of this protocol.
+    pub protocol: u32,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Opened {
+    /// Names the cell in later requests.
+    pub cell_id: String,
+    /// With symbolic links resolved.
+    pub workdir: PathBuf,
+    pub mode: Mode,
+    pub isolation: Isolation,
+    pub writes: Writes,
+    pub limits: LimitOptions,
+    /// `cgroup` or `watcher`.
+    pub limits_by: &'static str,
+    /// The names of the protections that this cell lacks.
+    pub unenforced: Vec<&'static str>,
+    /// What was skipped or looks wrong.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct CellParams {
+    pub cell_id: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ListParams {
+    /// Leaves out the tools that this cell denies.
+    pub cell_id: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Tools {
+    pub tools: Vec<ToolDefinition>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct SetModeParams {
+    pub cell_id: String,
+    pub mode: Mode,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct CheckParams {
+    pub cell_id: String,
+    /// Any tool's name.
+    pub name: String,
+    #[serde(default)]
+    pub input: Value,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct CallParams {
+    pub cell_id: String,
+    /// The tool, as the model named it.
+    pub name: String,
+    /// Its input, as the model gave it.
+    #[serde(default)]
+    pub input: Value,
+    /// Send `tool/output` while a command runs.
+    pub stream: Option<bool>,
+    /// The id that hooks, questions and the audit log give the call.
+    pub tool_use_id: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct JobParams {
+    pub cell_id: String,
+    pub job_id: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Jobs {
+    pub jobs: Vec<JobStatus>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct JobOutputParams {
+    pub cell_id: String,
+    pub job_id: String,
+    /// The first byte wanted. Default 0.
+    pub offset: Option<u64>,
+    /// How long to wait if there is nothing yet.
+    pub wait_ms: Option<u64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct JobInputParams {
+    pub cell_id: String,
+    pub job_id: String,
+    #[serde(default)]
+    pub text: String,
+    /// End the input after the text.
+    pub close: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct JobResizeParams {
+    pub cell_id: String,
+    pub job_id: String,
+    pub rows: NonZeroU16,
+    pub cols: NonZeroU16,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct OfRequest<T> {
+    /// The id of the request.
+    pub id: Value,
+    #[serde(flatten)]
+    pub rest: T,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct OfCell<T> {
+    pub cell_id: String,
+    #[serde(flatten)]
+    pub rest: T,
+}
