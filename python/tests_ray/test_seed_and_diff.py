@@ -114,7 +114,8 @@ def test_denied_files_stay_out_of_the_diff(writes):
         diff = cell.diff()
     assert b"+shown" in diff.patch
     assert b"SECRET" not in diff.patch
-    assert ".env" in diff.withheld
+    moved = ["keys/key", "open/key", "shop/target", "store/target"] if writes == "direct" else []
+    assert diff.withheld == [".env", *moved]
 
 
 def test_a_huge_change_is_refused():
