@@ -1,0 +1,16 @@
+"""The folder that holds all that a soak and its servers write."""
+
+from pathlib import Path
+
+
+class Scratch:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.home = root / "home"
+        self.temp = root / "tmp"
+        self.cache = root / "cache"
+        self.work = root / "work"
+        self.socket = root / "socket"
+        self.log = root / "server.log"
+        for folder in (self.home, self.temp, self.cache, self.work):
+            folder.mkdir(mode=0o700)
