@@ -1,6 +1,6 @@
-//! The simplest client: one request at a time.
+//! The simplest client.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Stdio};
 
@@ -15,8 +15,12 @@ pub struct Server {
 
 impl Server {
     pub fn start() -> Self {
+        Self::start_as(&["serve"])
+    }
+
+    pub fn start_as(arguments: &[&str]) -> Self {
         let mut child = crate::plain_command(BINARY)
-            .arg("serve")
+            .args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
@@ -28,15 +32,48 @@ impl Server {
         self.child.id()
     }
 
-    pub fn request(&mut self, method: &str, params: Value) -> Value {
-        let request =
-            format!("{}\n", json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}));
+    fn send(&self, id: usize, method: &str, params: Value) {
+        let request = format!(
+            "{}\n",
+            json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+        );
         self.child.stdin.as_ref().unwrap().write_all(request.as_bytes()).unwrap();
-        let mut line = String::new();
-        self.answers.read_line(&mut line).unwrap();
-        let mut response: Value = serde_json::from_str(&line).unwrap();
-        assert!(response.get("error").is_none(), "{line}");
-        response["result"].take()
+    }
+
+    /// The next answer, past any notification.
+    fn receive(&mut self) -> Value {
+        let mut messages = self
+            .answers
+            .by_ref()
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        let response = messages.find(|message| message.get("id").is_some()).unwrap();
+        assert!(response.get("error").is_none(), "{response}");
+        response
+    }
+
+    pub fn request(&mut self, method: &str, params: Value) -> Value {
+        self.send(1, method, params);
+        self.receive()["result"].take()
+    }
+
+    /// Makes `calls` Bash calls, with one always in flight in each of `cells`.
+    pub fn keep_busy(&mut self, cells: &[Value], calls: usize) {
+        let call = |server: &Self, lane: usize| {
+            server.send(
+                lane,
+                "tool/call",
+                json!({"cell_id": cells[lane], "name": "Bash", "input": {"command": "true"}}),
+            )
+        };
+        (0..cells.len()).for_each(|lane| call(self, lane));
+        for left in (0..calls).rev() {
+            let response = self.receive();
+            assert_eq!(response["result"]["is_error"], false);
+            if left >= cells.len() {
+                call(self, response["id"].as_u64().unwrap() as usize);
+            }
+        }
     }
 
     /// Returns the cell's id.

@@ -5,6 +5,7 @@
 
 mod client;
 mod decision;
+mod fleet;
 mod measure;
 mod network;
 mod rules;
@@ -17,13 +18,17 @@ use std::time::Duration;
 use serde_json::json;
 
 use client::{BINARY, Server};
+use fleet::paced;
 use measure::{compare, memory_kb, report, timed, tree_pss_kb};
 
 type Group = (&'static str, fn(&Path));
 
 fn main() {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let groups: [Group; 9] = [
+    let groups: [Group; 12] = [
+        ("density", fleet::density),
+        ("throughput", fleet::throughput),
+        ("mcp", mcp),
         ("landlock", rules::without_namespaces),
         ("network", network::run),
         ("tree", rules::on_a_large_tree),
@@ -74,8 +79,21 @@ fn calls(dir: &Path) {
     let mut server = Server::start();
     let cell = server.open(dir);
     let mut call = |name: &str, input| timed(|| server.call(&cell, name, input));
+    let in_a_row =
+        |call: &mut dyn FnMut() -> Duration| (0..50).map(|_| call()).sum::<Duration>() / 50;
+    let mut bash = || call("Bash", json!({"command": "true"}));
     report(
-        "Bash `true` / bare",
+        "Bash `true`, back to back / bare",
+        compare(21, || in_a_row(&mut bash), || in_a_row(&mut bare)),
+        Some(1.5),
+    );
+    report(
+        "Bash `true`, paced / bare",
+        compare(300, || paced(&mut bash), || paced(bare)),
+        Some(1.0),
+    );
+    report(
+        "Bash `true`, in turns / bare",
         compare(1000, || call("Bash", json!({"command": "true"})), bare),
         Some(1.5),
     );
@@ -86,6 +104,15 @@ fn calls(dir: &Path) {
     );
     let wrapped = || bubblewrap(dir.to_str().unwrap(), &["/bin/bash", "-c", "true"]);
     report("bubblewrap `bash -c true` / bare", compare(200, wrapped, bare), None);
+}
+
+fn mcp(dir: &Path) {
+    let mut server = Server::start_as(&["mcp", "--workdir", dir.to_str().unwrap()]);
+    let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}});
+    let params = json!({"name": "Bash", "arguments": {"command": "true"}, "_meta": meta});
+    let call =
+        || timed(|| assert_eq!(server.request("tools/call", params.clone())["isError"], false));
+    report("Bash `true` by MCP, in turns / bare", compare(1000, call, bare), Some(2.0));
 }
 
 fn start(dir: &Path) {

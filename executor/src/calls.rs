@@ -18,7 +18,7 @@ use crate::gate::Admitted;
 use crate::locate::Locator;
 use crate::lock;
 use crate::report::Report;
-use crate::result::ToolResult;
+use crate::result::{Content, ToolResult};
 use crate::tools::Tool;
 
 impl Cell {
@@ -27,6 +27,11 @@ impl Cell {
         call.trail = self.begin_trail(&call).await?;
         let mut outcome = self.translate_and_run(&mut call).await;
         if let Ok(result) = &mut outcome {
+            if let Some(Content::Text { text }) =
+                result.content.first_mut().filter(|_| call.edits_unread_files && result.is_error)
+            {
+                dialects::reword_for_editor(text);
+            }
             self.take_notes().iter().for_each(|note| result.add_note(note));
             if self.redactor.is_active() {
                 self.redactor.clean_result(result);

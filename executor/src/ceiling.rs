@@ -25,6 +25,11 @@ fn refuse(what: impl Into<String>) -> Result<(), Error> {
 }
 
 impl Ceiling {
+    /// Fails on a limit that no cell could have.
+    pub fn validate(&self) -> Result<(), Error> {
+        self.limits.resolve().map(drop)
+    }
+
     pub(crate) fn admits(&self, path: &Path) -> bool {
         self.roots.is_empty() || self.roots.iter().any(|root| path.starts_with(root))
     }

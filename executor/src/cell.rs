@@ -17,7 +17,7 @@ use toolcell_sandbox::{
 };
 
 use crate::audit::AuditLog;
-use crate::bash::Shell;
+use crate::bash::{Shell, Spare};
 use crate::ceiling::Ceiling;
 use crate::client::Client;
 use crate::environment::{self, Environment};
@@ -49,6 +49,7 @@ pub struct Cell {
     pub(crate) hooks_on_host: bool,
     pub(crate) session_id: String,
     pub(crate) shell: Shell,
+    pub(crate) spare: Spare,
     pub(crate) files: FileMemory,
     pub(crate) jobs: Jobs,
     pub(crate) indexes: SeenIndexes,
@@ -170,6 +171,7 @@ impl Cell {
                 environment::unattended(&env),
                 rules.layout.spec.place(sandbox::REPORT_DIR),
             ),
+            spare: Spare::default(),
             files: FileMemory::default(),
             indexes: SeenIndexes::default(),
             jobs: Jobs::new(client, redactor.clone()),
@@ -273,6 +275,7 @@ impl Cell {
         asker: Option<&Asker>,
     ) -> Result<(Arc<Instance>, Process), Error> {
         let mode = self.mode.read().await;
+        self.dismiss_spare().await;
         let mut instance = self.instance().await?;
         if *mode != Mode::Plan {
             self.prepare_indexes(&instance).await;
@@ -328,6 +331,7 @@ impl Cell {
     pub async fn set_mode(&self, new_mode: Mode) -> Result<ModeChange, Error> {
         self.rules.check_mode(new_mode)?;
         let mut mode = self.mode.write().await;
+        self.dismiss_spare().await;
         let instance = self.instance().await?;
         let mut change = ModeChange { mode: new_mode, ..ModeChange::default() };
         *mode = new_mode;
@@ -408,6 +412,7 @@ impl Cell {
     /// Ends every process of the cell, and waits until they are gone.
     pub async fn close(&self) {
         self.closed.cancel();
+        self.dismiss_spare().await;
         self.instance.lock().await.close().await;
         self.job_audits.close();
         self.job_audits.wait().await;

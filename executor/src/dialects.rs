@@ -45,6 +45,25 @@ pub(crate) fn edits_unread_files(name: &str) -> bool {
     API_EDITORS.contains(&name)
 }
 
+/// Puts the advice of a failed Edit in the terms of the API's editor.
+pub(crate) fn reword_for_editor(advice: &mut String) {
+    const EDITOR_TERMS: [(&str, &str); 5] = [
+        (", or set replace_all", ""),
+        ("old_string", "old_str"),
+        ("new_string", "new_str"),
+        ("se Write", "se create"),
+        ("Read the file again", "View the file again"),
+    ];
+    // Later lines quote the file.
+    let end = advice.find('\n').unwrap_or(advice.len());
+    if advice.starts_with("old_string") {
+        let reworded = EDITOR_TERMS
+            .iter()
+            .fold(advice[..end].to_owned(), |line, (ours, theirs)| line.replace(ours, theirs));
+        advice.replace_range(..end, &reworded);
+    }
+}
+
 /// `None` for a call that needs no translation. The error is for the model.
 pub(crate) fn translate(
     name: &str,
@@ -63,8 +82,14 @@ pub(crate) fn translate(
         Ok(Translation::Tool(tool, input))
     };
     Some(match name {
-        API_BASH if input["restart"] == true => Ok(Translation::RestartShell),
+        API_BASH if input["restart"] == true => match input["command"].as_str() {
+            None | Some("") => Ok(Translation::RestartShell),
+            Some(_) => Err("Give restart or command, not both. Nothing was done.".into()),
+        },
         API_BASH => Ok(Translation::Tool("Bash", input.clone())),
+        "BashOutput" if input["filter"].is_string() => {
+            Err("filter is not supported. Call again without it; no output was lost.".into())
+        }
         "BashOutput" => with_task_id("TaskOutput", "bash_id"),
         "KillShell" | "KillBash" => with_task_id("TaskStop", "shell_id"),
         "TaskStop" if input.get("shell_id").is_some() => with_task_id("TaskStop", "shell_id"),

@@ -12,7 +12,7 @@ use toolcell_sandbox::{self as sandbox, Asker, Limit, View, Worker};
 use crate::call::Call;
 use crate::cell::Cell;
 use crate::error::Error;
-use crate::files::{Failure, Fingerprint, Outcome, Reply, Request};
+use crate::files::{self, Failure, Fingerprint, Outcome, Reply, Request};
 use crate::layout::view_of;
 use crate::report::Report;
 use crate::result::ToolResult;
@@ -49,7 +49,11 @@ impl Cell {
         let view = view_of(*mode);
         let _mode = writes.then_some(mode);
 
+        let temporary = if writes { files::temporary_name() } else { String::new() };
+        let leftover = (writes && file.place != Place::Private)
+            .then(|| files::Leftover { path: &file.path, temporary: &temporary });
         let request = Request {
+            temporary: temporary.clone(),
             path: file.path.as_os_str().as_bytes().to_vec(),
             seen: lock(&self.files.seen).get(&file.path).copied(),
             may_be_unread: call.edits_unread_files,
@@ -75,6 +79,7 @@ impl Cell {
             reply = work => reply?,
             () = tokio::time::sleep(TIMEOUT) => Err(Failure::Other(format!("Timed out after {TIMEOUT:?}. Try a narrower path."))),
         };
+        drop(leftover);
         let mut result = self.finish(reply, file, writes);
         // The tool has listed its one change itself.
         report.changes.clear();

@@ -39,9 +39,14 @@ pub(crate) fn own_dir_parents() -> impl Iterator<Item = PathBuf> {
     places.into_iter().filter_map(move |dir| Some(dir?.canonicalize().ok()?.join(&name)))
 }
 
+/// Removes the private folders of cells that were killed. Only its first call in a process does anything.
+pub fn remove_leftovers() {
+    static SWEEP: Once = Once::new();
+    SWEEP.call_once(|| own_dir_parents().for_each(|parent| sandbox::sweep_abandoned(&parent)));
+}
+
 /// Gives `spec` a folder of its own on the host, where no cell can reach it by a grant of this one's.
 pub(crate) fn share_host(spec: &mut Spec) -> Result<(), Error> {
-    static SWEEP: Once = Once::new();
     let user = rustix::process::geteuid().as_raw();
     let is_usable = |parent: &PathBuf| {
         let is_ours = match parent.symlink_metadata() {
@@ -60,7 +65,7 @@ pub(crate) fn share_host(spec: &mut Spec) -> Result<(), Error> {
         name: "TMPDIR",
         cause: "without namespaces a cell needs a writable temporary folder outside its working directories".into(),
     })?;
-    SWEEP.call_once(|| sandbox::sweep_abandoned(&parent));
+    remove_leftovers();
     // Short, since a socket's path may have only 107 bytes.
     let dir = parent.join(&crate::random_id()[..10]);
     (spec.home, spec.brokers_writes) = (dir.join("home"), true);

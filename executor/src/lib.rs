@@ -64,6 +64,7 @@ pub use ceiling::Ceiling;
 pub use cell::{Cell, ModeChange};
 pub use client::{Approval, Client, NoClient, PendingApproval, PermissionRequest, Remember};
 pub use error::Error;
+pub use isolation::remove_leftovers;
 pub use jobs::{JobOutput, JobStatus};
 pub use limits::{LimitName, LimitOptions};
 pub use options::{Caches, CellOptions, Isolation, Network, Secrets, Writes};

@@ -49,6 +49,13 @@ impl Rulebook {
         Self::load_with(options, |_| Ok(()))
     }
 
+    /// Fails on settings that no cell could be opened with, wherever it is.
+    pub fn check_settings(given: &[Given]) -> Result<(), Error> {
+        let sources = Sources { given: given.to_vec(), files: Vec::new(), trust_project: false };
+        Policy::load(&locations(Path::new("/")), &sources)?;
+        Ok(())
+    }
+
     /// `settle` says where the cell's own folders are, once its grants are known.
     pub(crate) fn load_with(
         options: &CellOptions,

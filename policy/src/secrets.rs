@@ -69,8 +69,10 @@ fn find_words(text: &str) -> Vec<Range<usize>> {
             if is_token(word) || is_url_password || (is_named && is_literal(word)) {
                 found.push(start..start + word.len());
             }
-            (previous, is_assigned) = (word, piece.ends_with(['=', ':']));
+            (previous, is_assigned) = (word, false);
         }
+        // The sign may come after a quote or a space, as in JSON.
+        is_assigned |= piece.ends_with(['=', ':']);
         start += piece.len();
     }
     found

@@ -173,11 +173,24 @@ pub(crate) enum Role {
     Worker,
 }
 
-/// The cell's first answer, sent with handles on the output folder and the root, a socket to the keeper, and
-/// if it has covers, the two descriptors that tell whether it has work left.
+/// The cell's first answer, sent with handles on the output folder and the root, and a socket to the keeper.
 pub(crate) type Opened = Result<Shortfalls, SetupError>;
 
-/// What the keeper builds a cell from. A cell's cgroup comes with it as descriptors.
+/// Something that has happened to a folder that a keeper watches. The keeper answers a list of these
+/// with the watches that it has added.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Notice {
+    Entry {
+        watch: i32,
+        name: Vec<u8>,
+        is_dir: bool,
+    },
+    Unwatched(i32),
+    /// Some were lost.
+    Overflow,
+}
+
+/// What the keeper builds a cell from. With it come the descriptors of its cgroup, and then of inotify.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Order<S> {
     pub spec: S,
@@ -195,8 +208,10 @@ pub(crate) struct Shortfalls {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum ToInit {
-    /// Commands are about to run: keep the watcher awake.
+    /// Something has run for a while, or was left running: keep the watcher awake.
     Wake,
+    /// This call only waits for the host, until the next `Wake`.
+    Rest(CallId),
     /// The answer to [`FromInit::Question`].
     Answer {
         call: CallId,

@@ -13,6 +13,8 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::error::{During, SetupError, Step};
+
 /// Four bytes of length, then one of descriptor count.
 const HEADER: usize = 5;
 const MAX_FDS: usize = 5;
@@ -152,6 +154,13 @@ impl Channel {
             }
             self.inbox.read_from(self.socket.as_fd())?;
         }
+    }
+
+    /// What a process says when it has set itself up: its descriptors, or its error.
+    pub fn receive_outcome(&mut self, action: &str) -> Result<Vec<OwnedFd>, SetupError> {
+        let frame = self.receive().during(Step::Launch, action)?;
+        frame.decode::<Result<(), SetupError>>().during(Step::Launch, action)??;
+        Ok(frame.fds)
     }
 
     /// Reads once, for a socket that polled readable, and returns the frames that are complete.

@@ -130,6 +130,14 @@ impl RuleArguments {
             .any(|list| !list.is_empty())
     }
 
+    /// The deny and ask flags whose path depends on the working directory.
+    pub fn relative_restrictions(&self) -> impl Iterator<Item = &String> {
+        self.deny.iter().chain(&self.ask).filter(|rule| {
+            let path = rule.strip_prefix("Read(").or_else(|| rule.strip_prefix("Edit("));
+            path.is_some_and(|path| !path.starts_with("//") && !path.starts_with('~'))
+        })
+    }
+
     pub fn into_settings(self) -> Result<Vec<Given>, Error> {
         let Self { settings, allow, ask, deny, allow_domain, deny_domain, .. } = self;
         let absolute = |paths: Vec<PathBuf>| -> Result<Vec<String>, Error> {

@@ -31,7 +31,7 @@ pub struct Cli {
 pub enum Subcommand {
     /// Serve tool calls as JSON-RPC, on standard input and output or on a socket
     #[command(
-        after_help = "Example:\n  toolcell serve --socket /run/user/1000/toolcell --root /srv/work --deny 'Read(.env)' --audit-log audit.jsonl"
+        after_help = "Example:\n  toolcell serve --socket /run/user/1000/toolcell --root /srv/work --deny 'Read(//srv/work/**/.env)' --audit-log audit.jsonl"
     )]
     Serve(Box<ServeArguments>),
     /// Serve one cell's tools to an MCP client; the mode is the settings', or else acceptEdits

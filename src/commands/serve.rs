@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use toolcell_executor::{Ceiling, Error};
+use toolcell_executor::{Ceiling, Error, Rulebook};
 
 use crate::cli::{ServeArguments, open_audit_log};
+use crate::commands::warn;
 use crate::rpc::{self, Cap, Operator};
 
 pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
@@ -17,9 +18,15 @@ pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
         };
         ceiling.roots.push(root.canonicalize().map_err(unusable)?);
     }
+    ceiling.validate()?;
     // On the standard streams the client is whoever started the server, and chose its rules too.
     let binds_clients =
         arguments.has_bounds() || (arguments.socket.is_some() && arguments.rules.may_restrict());
+    for rule in arguments.rules.relative_restrictions().filter(|_| binds_clients) {
+        warn(&format!(
+            "{rule} starts at the working directory, which each client chooses. Write //path/from/root to bind them all."
+        ));
+    }
     let operator = Operator {
         settings: arguments.rules.into_settings()?,
         ceiling: binds_clients.then_some(ceiling),
@@ -29,6 +36,9 @@ pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
         calls: Cap::new("calls in flight", arguments.max_calls),
         draining: Default::default(),
     };
+    // A broken rule is the operator's to see, and not the first client's.
+    Rulebook::check_settings(&operator.settings)?;
+    toolcell_executor::remove_leftovers();
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     match arguments.socket {
         Some(path) => {

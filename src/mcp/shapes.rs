@@ -59,14 +59,14 @@ pub fn elicitation(question: &PermissionRequest) -> Result<ElicitRequest, ErrorD
     let allow = json!({ "type": "boolean", "title": "Allow", "default": true });
     from_wire(json!({
         "method": "elicitation/create",
-        "params": { "mode": "form", "message": message, "requestedSchema": { "type": "object", "properties": { "allow": allow } } },
+        "params": { "mode": "form", "message": message, "requestedSchema": { "type": "object", "properties": { "allow": allow }, "required": ["allow"] } },
     }))
 }
 
-/// Accepting the form is a yes, unless its one box was cleared.
+/// Only a ticked box is a yes, since a client may accept a form that nobody has seen.
 pub fn approval(answer: &Value) -> Approval {
     match (answer["action"].as_str(), &answer["content"]["allow"]) {
-        (Some("accept"), Value::Bool(true) | Value::Null) => Approval::Allow { remember: None },
+        (Some("accept"), Value::Bool(true)) => Approval::Allow { remember: None },
         _ => Approval::Deny { message: None },
     }
 }

@@ -23,6 +23,9 @@ as_both! {
         assert!(line["peak_memory_bytes"].as_u64() > Some(50 << 20) && line["duration_ms"].as_f64() > Some(0.0) && line["cpu_ms"].as_f64() > Some(0.0));
         assert_has(line["input"]["command"].as_str().unwrap(), "echo [redacted:KEY] [secret]; exit 3");
 
+        cell.bash(r#": '{"password": "made-up-1"}' 'API_KEY = "made-up-2"' 'the password follows_here'"#);
+        assert_eq!(last()["input"]["command"], r#": '{"password": "[secret]"}' 'API_KEY = "[secret]"' 'the password follows_here'"#);
+
         cell.call("str_replace_based_edit_tool", json!({"command": "create", "path": "locked", "file_text": ""}));
         assert_eq!([&last()["status"], &last()["rule"], &last()["judged_input"]["file_path"]], ["refused", "Edit(locked)", "locked"]);
         cell.call_answering("Bash", json!({"command": "uname -s"}), json!({"decision": "allow"}));
@@ -32,7 +35,7 @@ as_both! {
         cell.request("job/input", json!({"job_id": job, "text": "late\n"}));
         eventually("the job's end is there", || last()["changes"][0]["path"].to_string().contains("late"));
         let names: Vec<_> = entries(world).iter().map(|line| line["name"].as_str().unwrap().to_owned()).collect();
-        assert_eq!(names.join(" "), "Bash str_replace_based_edit_tool Bash Nothing Bash job/input job/exited");
+        assert_eq!(names.join(" "), "Bash Bash str_replace_based_edit_tool Bash Nothing Bash job/input job/exited");
     }
 
     fn the_log_is_out_of_the_cells_reach(world) {

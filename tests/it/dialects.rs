@@ -85,8 +85,12 @@ as_both! {
 
         cell.call("bash", json!({"command": "cd dir; export A=1"})).ok();
         assert_eq!(cell.call("bash", json!({"command": "echo $A ${PWD##*/}"})).stdout(), "1 dir\n");
+        cell.call("bash", json!({"restart": true, "command": "true"})).fails("not both");
         cell.call("bash", json!({"restart": true})).ok();
         assert_eq!(cell.sh("echo $A ${PWD##*/}"), "work\n");
+        world.write("twice", "a\na\n");
+        let ambiguous = json!({"command": "str_replace", "path": "twice", "old_str": "a"});
+        cell.call("str_replace_based_edit_tool", ambiguous).fails("old_str occurs 2 times (lines 1, 2). Add surrounding text to make it unique.");
     }
 
     fn every_shape_meets_the_same_rules(world) {

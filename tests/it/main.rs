@@ -14,6 +14,7 @@ mod dialects;
 mod docs;
 mod edit;
 mod example;
+mod fleet;
 mod git;
 mod grants;
 mod hidden;

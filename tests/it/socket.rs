@@ -89,6 +89,20 @@ as_both! {
         assert!(shared.1.wait().unwrap().success() && !is_running(&name));
     }
 
+    fn the_operator_hears_of_a_weak_or_broken_ceiling_at_the_start(world) {
+        for (flags, starts, words) in [
+            (["--deny", "Read("], false, "Read("),
+            (["--max-cpus", "0"], false, "cpus"),
+            (["--settings", "absent.json"], false, "absent.json"),
+            (["--deny", "Read(.env)"], true, "each client chooses"),
+        ] {
+            let mut serve = world.toolcell(&[&["serve", "--root", "."][..], &flags].concat());
+            let ended = serve.stdin(std::process::Stdio::null()).output().unwrap();
+            assert_eq!(ended.status.success(), starts, "{flags:?}");
+            assert_has(String::from_utf8_lossy(&ended.stderr), words);
+        }
+    }
+
     fn no_client_exceeds_the_ceiling(world) {
         let (root, outside) = (world.work.to_str().unwrap(), world.outside.to_str().unwrap());
         world.write(".env", "made up");

@@ -16,7 +16,7 @@ use crate::secrets::{RedactingStream, Redactor};
 
 /// The most output that a result shows, for both streams together.
 const SHOWN_BYTES: usize = 30_000;
-const READ_BYTES: usize = 64 << 10;
+pub(super) const READ_BYTES: usize = 64 << 10;
 
 /// Our end of a pipe, and the blocking end for a command to write to.
 pub(crate) fn output_pipe() -> io::Result<(Receiver, OwnedFd)> {

@@ -4,12 +4,14 @@ mod capture;
 mod exports;
 mod output_store;
 mod shell;
+mod spare;
 
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::Serialize;
+use tokio::net::unix::pipe::Receiver;
 use tokio_util::sync::CancellationToken;
 use toolcell_sandbox::{Asker, Exit, Limit, Process, SpawnError, Status, Stream, Streams};
 
@@ -18,6 +20,7 @@ pub(crate) use self::capture::{output_pipe, pump, whole_characters};
 pub(crate) use self::output_store::{OutputFile, OutputStore};
 use self::shell::{Manner, ShellState};
 pub(crate) use self::shell::{Shell, quote};
+pub(crate) use self::spare::Spare;
 use crate::call::Call;
 use crate::cell::Cell;
 use crate::error::Error;
@@ -45,6 +48,15 @@ struct BashData {
     cancelled: bool,
     output_file: Option<String>,
     dropped_bytes: u64,
+}
+
+/// A bash in the foreground, and our ends of its output.
+struct Started {
+    instance: Arc<Instance>,
+    process: Process,
+    before: ShellState,
+    stdout: Receiver,
+    stderr: Receiver,
 }
 
 /// Why a command was ended before its time.
@@ -171,6 +183,15 @@ impl Cell {
         Ok(ToolResult::success(text, serde_json::json!(data)))
     }
 
+    async fn start_in_foreground(&self, script: &str, asker: &Asker) -> Result<Started, Error> {
+        let ((stdout, stdout_end), (stderr, stderr_end)) = (output_pipe()?, output_pipe()?);
+        let streams =
+            [Stream::Null, Stream::Pipe(stdout_end.as_fd()), Stream::Pipe(stderr_end.as_fd())];
+        let (instance, process, before) =
+            self.start_bash(script, Manner::Foreground, &streams, asker).await?;
+        Ok(Started { instance, process, before, stdout, stderr })
+    }
+
     async fn run_in_foreground(
         &self,
         script: &str,
@@ -178,13 +199,11 @@ impl Cell {
         call: &Call,
         asker: &Asker,
     ) -> Result<ToolResult, Error> {
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (output_pipe()?, output_pipe()?);
-        let streams =
-            [Stream::Null, Stream::Pipe(stdout_end.as_fd()), Stream::Pipe(stderr_end.as_fd())];
-        let (instance, mut process, before) =
-            self.start_bash(script, Manner::Foreground, &streams, asker).await?;
-        drop((stdout_end, stderr_end));
-
+        let Started { instance, mut process, before, stdout, stderr } =
+            match self.run_on_spare(script, asker).await {
+                Some(started) => started,
+                None => self.start_in_foreground(script, asker).await?,
+            };
         let spill = Mutex::new(Spill::new(Arc::clone(&instance.outputs)));
         let exited = CancellationToken::new();
         let ((exit, interruption), stdout, stderr) = tokio::join!(
@@ -222,6 +241,7 @@ impl Cell {
                 &self.redactor,
             )
             .add_to(&mut result);
+        self.start_spare(instance).await;
         Ok(result)
     }
 

@@ -16,6 +16,9 @@ use crate::lock;
 /// arguments. The wrapper arrives in `_W`, so that `pkill -f` does not match its words either, and
 /// is one line, so that the script's line numbers are its own.
 const READ_SCRIPT: &str = "unset _W; IFS= read -r -d '' __toolcell_script <&3; exec 3<&-";
+/// With a count, bash reads more than a byte at a time.
+const AWAIT_SCRIPT: &str =
+    "unset _W; IFS= read -r -N 65536 __toolcell_script; SECONDS=0; exec 3<&- </dev/null";
 const RUN_SCRIPT: &str = "eval -- \"$__toolcell_script\"";
 
 /// Bash sets these itself, or they would run code or change options before the wrapper does.
@@ -27,11 +30,19 @@ pub(crate) struct ShellState {
     env: Arc<Environment>,
 }
 
+impl ShellState {
+    pub fn has_variable(&self, name: &str) -> bool {
+        self.env.contains_key(OsStr::new(name))
+    }
+}
+
 /// How a script is run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Manner {
     /// Bash leaves a report of its folder and variables for [`Shell::update`].
     Foreground,
+    /// The same, with the script to come on standard input.
+    Ahead,
     Background,
     /// On a terminal of this many rows and columns.
     Terminal((u16, u16)),
@@ -77,11 +88,12 @@ impl Shell {
     }
 
     pub fn command(&self, state: &ShellState, script: &str, manner: Manner) -> Command {
-        let report = (manner == Manner::Foreground).then(|| {
+        let report = matches!(manner, Manner::Foreground | Manner::Ahead).then(|| {
             self.report_dir.join(self.reports.fetch_add(1, Ordering::Relaxed).to_string())
         });
+        let read = if manner == Manner::Ahead { AWAIT_SCRIPT } else { READ_SCRIPT };
         let wrapper = match &report {
-            None => format!("{READ_SCRIPT}; {RUN_SCRIPT}"),
+            None => format!("{read}; {RUN_SCRIPT}"),
             // Saved after the script, which may replace the trap, or else by the trap, since the
             // script may call `exit`. Tracing is turned off where nobody hears it.
             Some(report) => {
@@ -91,14 +103,14 @@ impl Shell {
                 // Descriptor 4 is moved up and closed around the script, which therefore never sees it.
                 // The trap runs with it closed, and has to use the file.
                 format!(
-                    "{READ_SCRIPT} 53>&4 4>&-; trap '{{ builtin set +xv; [[ -v _W ]] || {save} >|{report} || :; }} 2>&-' EXIT; \
+                    "{read} 53>&4 4>&-; trap '{{ builtin set +xv; [[ -v _W ]] || {save} >|{report} || :; }} 2>&-' EXIT; \
                      {RUN_SCRIPT} 53>&-; {{ builtin set +axv -- $?; {save} >&53 && _W=; }} 2>&-; builtin exit \"$1\""
                 )
             }
         };
         let own = [("PWD".into(), state.cwd.clone().into()), ("_W".into(), wrapper.into())];
         let terminal = if let Manner::Terminal(size) = manner { Some(size) } else { None };
-        let lacks_term = terminal.is_some() && !state.env.contains_key(OsStr::new("TERM"));
+        let lacks_term = terminal.is_some() && !state.has_variable("TERM");
         Command {
             argv: vec![self.bash.clone().into(), "-c".into(), "eval \"$_W\"".into(), "bash".into()],
             env: state

@@ -17,19 +17,20 @@ use crate::tools::{NotebookInput, Replacement};
 
 const MAX_DIFF_BYTES: usize = 20_000;
 
-/// What the model knows of the file.
+/// What the server says of a change, besides the tool's input.
 #[derive(Clone, Copy)]
-pub(super) struct Seen {
-    pub last: Option<Fingerprint>,
+pub(super) struct Terms<'a> {
+    pub seen: Option<Fingerprint>,
     pub may_be_unread: bool,
+    pub temporary: &'a str,
 }
 
-pub(super) fn write(path: &Path, content: &str, seen: Seen) -> Reply {
+pub(super) fn write(path: &Path, content: &str, terms: Terms<'_>) -> Reply {
     let failed = |error| Failure::from_io(&error, "write", path);
     let original = open_original(path).map_err(failed)?;
     let mut bytes = content.as_bytes().to_vec();
     if let Some(mut file) = original.as_ref() {
-        check_unchanged(path, seen, Fingerprint::of_file(file).map_err(failed)?)?;
+        check_unchanged(path, terms, Fingerprint::of_file(file).map_err(failed)?)?;
         let mut start = Vec::new();
         file.rewind().and_then(|()| file.take(3).read_to_end(&mut start)).map_err(failed)?;
         // Read hides a byte order mark, so the model cannot know to write it back.
@@ -44,16 +45,16 @@ pub(super) fn write(path: &Path, content: &str, seen: Seen) -> Reply {
         format!("{verb} {} ({} bytes).", path.display(), bytes.len()),
         json!({ "bytes": bytes.len() }),
     );
-    store(path, &bytes, original.as_ref(), result)
+    store(path, terms, &bytes, original.as_ref(), result)
 }
 
-pub(super) fn edit(path: &Path, edits: &[Replacement], seen: Seen) -> Reply {
+pub(super) fn edit(path: &Path, edits: &[Replacement], terms: Terms<'_>) -> Reply {
     let failed = |error| Failure::from_io(&error, "edit", path);
     let first =
         edits.first().ok_or_else(|| Failure::Other("edits is empty. Give at least one.".into()))?;
     let original = open_original(path).map_err(failed)?;
     let before = match &original {
-        Some(file) => content_of(path, file, seen)?,
+        Some(file) => content_of(path, file, terms)?,
         // An empty old_string creates the file, as it does in Claude Code.
         None if first.old_string.is_empty() && first.insert_line.is_none() => Vec::new(),
         None => return Err(failed(io::ErrorKind::NotFound.into())),
@@ -72,25 +73,26 @@ pub(super) fn edit(path: &Path, edits: &[Replacement], seen: Seen) -> Reply {
         format!("Edited {}.\n{diff}", path.display()),
         json!({ "diff": diff, "replacements": replacements }),
     );
-    store(path, &after, original.as_ref(), result)
+    store(path, terms, &after, original.as_ref(), result)
 }
 
-pub(super) fn edit_notebook(path: &Path, input: &NotebookInput, seen: Seen) -> Reply {
+pub(super) fn edit_notebook(path: &Path, input: &NotebookInput, terms: Terms<'_>) -> Reply {
     let original = open_original(path).and_then(|file| Ok(file.ok_or(io::ErrorKind::NotFound)?));
     let original = original.map_err(|error| Failure::from_io(&error, "edit", path))?;
-    let text = String::from_utf8(content_of(path, &original, seen)?)
+    let text = String::from_utf8(content_of(path, &original, terms)?)
         .map_err(|_| "The file is not UTF-8, and so no notebook.".to_owned());
     let (after, done) =
         text.and_then(|text| notebook::edit(&text, input)).map_err(Failure::Other)?;
     store(
         path,
+        terms,
         after.as_bytes(),
         Some(&original),
         ToolResult::success(format!("{done} in {}.", path.display()), json!({})),
     )
 }
 
-fn content_of(path: &Path, file: &File, seen: Seen) -> Result<Vec<u8>, Failure> {
+fn content_of(path: &Path, file: &File, terms: Terms<'_>) -> Result<Vec<u8>, Failure> {
     let (failed, mut content) = (|error| Failure::from_io(&error, "edit", path), Vec::new());
     if file.metadata().map_err(failed)?.len() > MAX_EDIT_BYTES {
         return Err(Failure::Other(
@@ -98,7 +100,7 @@ fn content_of(path: &Path, file: &File, seen: Seen) -> Result<Vec<u8>, Failure> 
         ));
     }
     file.take(MAX_EDIT_BYTES + 1).read_to_end(&mut content).map_err(failed)?;
-    check_unchanged(path, seen, Fingerprint::of_bytes(&content)).map(|()| content)
+    check_unchanged(path, terms, Fingerprint::of_bytes(&content)).map(|()| content)
 }
 
 /// The file that is about to be replaced, if there is one.
@@ -116,10 +118,10 @@ fn open_original(path: &Path) -> io::Result<Option<File>> {
     Ok(Some(file))
 }
 
-fn check_unchanged(path: &Path, seen: Seen, now: Fingerprint) -> Result<(), Failure> {
+fn check_unchanged(path: &Path, terms: Terms<'_>, now: Fingerprint) -> Result<(), Failure> {
     let path = path.display();
-    match seen.last {
-        None if seen.may_be_unread => Ok(()),
+    match terms.seen {
+        None if terms.may_be_unread => Ok(()),
         Some(seen) if seen == now => Ok(()),
         Some(_) => Err(Failure::Other(format!(
             "{path} has been modified since it was read. Read it again, then redo the change."
@@ -130,8 +132,14 @@ fn check_unchanged(path: &Path, seen: Seen, now: Fingerprint) -> Result<(), Fail
     }
 }
 
-fn store(path: &Path, bytes: &[u8], original: Option<&File>, mut result: ToolResult) -> Reply {
-    atomic::write(path, bytes, original)
+fn store(
+    path: &Path,
+    terms: Terms<'_>,
+    bytes: &[u8],
+    original: Option<&File>,
+    mut result: ToolResult,
+) -> Reply {
+    atomic::write(path, terms.temporary, bytes, original)
         .map_err(|error| Failure::from_io(&error, "write", path))?;
     let path = path.display().to_string();
     result.data["file_path"] = path.as_str().into();

@@ -22,6 +22,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
 use toolcell_policy::Walls;
 
+pub(crate) use self::atomic::{Leftover, temporary_name};
 use crate::result::ToolResult;
 use crate::tools::FileTool;
 
@@ -38,6 +39,8 @@ pub(crate) struct Request {
     pub seen: Option<Fingerprint>,
     /// Whether a file that the model has not seen may be changed.
     pub may_be_unread: bool,
+    /// For a write: the server chooses this name, so that it can clean up after a kill.
+    pub temporary: String,
     /// For a search: the rules that hide files from it.
     pub walls: Option<Walls>,
     pub tool: FileTool,
@@ -128,17 +131,17 @@ pub(crate) fn serve(request: &[u8]) -> Vec<u8> {
     serde_json::to_vec(&reply).unwrap_or_default()
 }
 
-fn run(Request { path, seen, may_be_unread, walls, tool }: Request) -> Reply {
-    let seen = edit::Seen { last: seen, may_be_unread };
+fn run(Request { path, seen, may_be_unread, temporary, walls, tool }: Request) -> Reply {
+    let terms = edit::Terms { seen, may_be_unread, temporary: &temporary };
     let path = Path::new(OsStr::from_bytes(&path));
     if tool.writes() && tool.path().ends_with('/') {
         return Err(Failure::Other(format!("{} names a folder. Name a file.", tool.path())));
     }
     match &tool {
         FileTool::Read(input) => read::run(path, input),
-        FileTool::Write(input) => edit::write(path, &input.content, seen),
-        FileTool::Edit(input) => edit::edit(path, &input.edits, seen),
-        FileTool::Notebook(input) => edit::edit_notebook(path, input, seen),
+        FileTool::Write(input) => edit::write(path, &input.content, terms),
+        FileTool::Edit(input) => edit::edit(path, &input.edits, terms),
+        FileTool::Notebook(input) => edit::edit_notebook(path, input, terms),
         FileTool::Glob(input) if input.as_tree => {
             glob::tree(path, walls.unwrap_or_default()).map(|result| Outcome { result, seen: None })
         }
@@ -164,7 +167,8 @@ pub(crate) fn save_allow_rule(path: &Path, rule: &str) -> Result<(), String> {
     let text = text.unwrap_or_else(|| "{\n}\n".into());
     let updated = toolcell_policy::with_allow_rule(&path.display().to_string(), &text, rule)
         .map_err(|problem| problem.message)?;
-    atomic::write(path, updated.as_bytes(), original.as_ref()).map_err(|error| error.to_string())
+    atomic::write(path, &temporary_name(), updated.as_bytes(), original.as_ref())
+        .map_err(|error| error.to_string())
 }
 
 /// Refuses symbolic links: the server has resolved them, so one that is met now was swapped in.

@@ -1,22 +1,19 @@
 //! Opening a cell, and what can be done to it as a whole.
 
-use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rustix::fs::{OFlags, ResolveFlags};
 use tokio::net::TcpSocket;
 use tokio::process::Child;
 
 use super::control::{Asker, Control};
+use super::covers::Covers;
 use super::link::Link;
+use super::notices::Subscription;
 use super::{Process, Streams, Worker};
 use crate::cgroup::CellGroup;
 use crate::error::{During, Error, Step};
@@ -25,7 +22,7 @@ use crate::message::{
     CallId, Command, Freeze, Limit, Opened, Order, Record, Reply, Request, Role, Shortfalls,
     Unenforced,
 };
-use crate::spec::{RECORD_LIST, Spec, View};
+use crate::spec::{Spec, View};
 use crate::wire::encode;
 
 /// A running cell. It ends when it is closed or dropped, or when this process dies in any way.
@@ -33,11 +30,7 @@ pub struct Cell {
     control: Arc<Control>,
     output_dir: OwnedFd,
     root: OwnedFd,
-    /// Present if the cell has covers, with the number of requests that it has yet to answer.
-    keeper: Option<tokio::sync::Mutex<(Link, usize)>>,
-    /// The keeper has nothing left to cover if each of these, in turn, has nothing to read.
-    keepers_signs: Vec<OwnedFd>,
-    record_list: Option<File>,
+    covers: Option<Covers>,
     shortfalls: Shortfalls,
 }
 
@@ -91,83 +84,56 @@ impl Cell {
             usual_open_files: USUAL_OPEN_FILES.get().copied(),
             cgroup_name: cgroup.as_ref().map(|group| group.name().into()),
         };
+        let subscription = spec
+            .covers
+            .as_ref()
+            .map(|_| Subscription::new())
+            .transpose()
+            .during(Step::Covers, "start inotify")?;
         let exchange = async {
-            let fds: Vec<BorrowedFd<'_>> = cgroup_fds.iter().flatten().map(AsFd::as_fd).collect();
+            let fds: Vec<BorrowedFd<'_>> = cgroup_fds
+                .iter()
+                .flatten()
+                .map(AsFd::as_fd)
+                .chain(subscription.as_ref().map(Subscription::inotify))
+                .collect();
             // A keeper that has failed already has left its reason to be read.
             let sent = init.send(&encode(&order)?, &fds).await;
             let frame = init.receive().await.or_else(|error| sent.and(Err(error)))?;
             io::Result::Ok((frame.decode::<Opened>()?, frame.fds))
         };
-        let (opened, mut fds) = exchange.await.during(Step::Launch, "hear from the keeper")?;
+        let (opened, fds) = exchange.await.during(Step::Launch, "hear from the keeper")?;
         let shortfalls = opened?;
-        let keepers_signs = fds.split_off(fds.len().min(3));
         let [output_dir, root, requests] = fds.try_into().map_err(|_| Error::Gone)?;
         let control = Arc::new(Control::start(init, keeper, cgroup));
+        let covers = subscription
+            .map(|subscription| {
+                Covers::follow(subscription, requests, &control, root.as_fd(), spec)
+            })
+            .transpose()?;
         // A host that offers no listener must fail the open, and not the first call.
         control.keep_for_reuse(control.helper(spec.first_view, Role::Reaper).await?.0);
-        let keeper = spec.covers.as_ref().map(|_| Link::new(requests.into())).transpose()?;
-        let open_list = |_| {
-            rustix::fs::openat2(
-                &root,
-                spec.place(RECORD_LIST),
-                OFlags::CLOEXEC,
-                rustix::fs::Mode::empty(),
-                ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS,
-            )
-        };
-        Ok(Self {
-            record_list: spec
-                .covers
-                .as_ref()
-                .map(open_list)
-                .transpose()
-                .map_err(io::Error::from)?
-                .map(File::from),
-            control,
-            output_dir,
-            root,
-            keeper: keeper.map(|link| (link, 0).into()),
-            keepers_signs,
-            shortfalls,
-        })
+        Ok(Self { control, output_dir, root, covers, shortfalls })
     }
 
-    /// Waits until all that the host has created so far is covered.
-    async fn catch_up_on_covers(&self) -> Result<(), Error> {
-        let has_work =
-            || self.keepers_signs.iter().any(|sign| rustix::io::ioctl_fionread(sign) != Ok(0));
-        let Some(keeper) = self.keeper.as_ref().filter(|_| has_work()) else { return Ok(()) };
-        let (link, unanswered) = &mut *keeper.lock().await;
-        let exchange = async {
-            link.send(&[], &[]).await?;
-            // An earlier caller may have been cancelled before its answer came.
-            *unanswered += 1;
-            while *unanswered > 0 {
-                link.receive().await?;
-                *unanswered -= 1;
-            }
-            io::Result::Ok(())
-        };
-        if exchange.await.is_err() {
-            self.close().await;
-            return Err(Error::Gone);
+    /// Waits until all that the host has created so far is covered. [`Cell::spawn`] does so by itself.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        match &self.covers {
+            Some(covers) => covers.catch_up().await,
+            None => Ok(()),
         }
-        Ok(())
     }
 
     /// Each [`crate::Covers::record_of`] that is in use, with one of the paths that it is for.
     pub async fn records(&self) -> Vec<(PathBuf, PathBuf)> {
-        let Some(list) = &self.record_list else { return Vec::new() };
         // If this fails, so will the command that comes next.
-        let _ = self.catch_up_on_covers().await;
-        let mut bytes = vec![0; list.metadata().map_or(0, |list| list.len() as usize)];
-        if list.read_exact_at(&mut bytes, 0).is_err() {
-            return Vec::new();
-        }
-        let mut paths = bytes
-            .split_inclusive(|&byte| byte == 0)
-            .filter_map(|path| Some(OsStr::from_bytes(path.strip_suffix(b"\0")?).into()));
-        std::iter::from_fn(|| paths.next().zip(paths.next())).collect()
+        let _ = self.catch_up().await;
+        self.covers.as_ref().map_or_else(Vec::new, Covers::records)
+    }
+
+    /// Whether it is known that no command runs in the cell.
+    pub fn is_idle(&self) -> bool {
+        self.control.is_idle()
     }
 
     /// What the broker has seen of a call so far.
@@ -251,7 +217,7 @@ impl Cell {
         streams: &Streams<'_>,
         asker: Option<&Asker>,
     ) -> Result<Process, Error> {
-        self.catch_up_on_covers().await?;
+        self.catch_up().await?;
         Process::spawn(&self.control, view, command, streams, asker).await
     }
 

@@ -1,17 +1,18 @@
 //! The conversation with a cell's init.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::process::Child;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::link::{self, Link};
+use super::lock;
 use crate::cgroup::CellGroup;
 use crate::error::Error;
 use crate::inside::AWAKE_FOR;
@@ -21,6 +22,8 @@ use crate::wire::encode;
 
 /// Longer than init's own grace, after which the keeper is killed.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
+/// Most calls are over by then, and so never wake init's watcher.
+const UNWATCHED_FOR: Duration = Duration::from_millis(10);
 /// Idle helpers to keep of each kind and view.
 const IDLE_HELPERS: usize = 2;
 
@@ -49,10 +52,12 @@ struct State {
     waiting: HashMap<u64, oneshot::Sender<Reply>>,
     limits_hit: HashMap<CallId, Limit>,
     /// Calls that have a handle, which will ask for their limit itself.
-    in_use: HashSet<CallId>,
-    askers: HashMap<CallId, Asker>,
+    in_use: HashMap<CallId, Option<Asker>>,
     idle: Vec<Helper>,
-    last_wake: Option<Instant>,
+    /// Whether a task will wake init's watcher if anything is in use by then.
+    has_alarm: bool,
+    /// Whether any call has left processes behind. When those end, nobody says so.
+    may_have_leftovers: bool,
 }
 
 pub(super) struct Control {
@@ -62,10 +67,6 @@ pub(super) struct Control {
     cgroup: Option<Weak<CellGroup>>,
     /// Closes when every process of the cell is gone.
     gone: watch::Receiver<()>,
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Control {
@@ -124,7 +125,7 @@ impl Control {
 
     /// An idle helper, or else a new one. The flag tells whether it is new.
     pub async fn helper(&self, view: View, role: Role) -> Result<(Helper, bool), Error> {
-        if let Some(idle) = self.wake_and_take_idle(view, role) {
+        if let Some(idle) = self.take_idle(view, role) {
             return Ok((idle, false));
         }
         let call = CallId(NEXT_CALL.fetch_add(1, Ordering::Relaxed));
@@ -133,12 +134,8 @@ impl Control {
         Ok((Helper { call, view, role, link }, true))
     }
 
-    fn wake_and_take_idle(&self, view: View, role: Role) -> Option<Helper> {
+    fn take_idle(&self, view: View, role: Role) -> Option<Helper> {
         let mut state = lock(&self.state);
-        if state.last_wake.is_none_or(|at| at.elapsed() > AWAKE_FOR / 4) {
-            state.last_wake = Some(Instant::now());
-            self.tell(ToInit::Wake);
-        }
         let position =
             state.idle.iter().rposition(|idle| idle.view == view && idle.role == role)?;
         Some(state.idle.remove(position))
@@ -162,22 +159,32 @@ impl Control {
 
     pub fn begin_use(&self, call: CallId, asker: Option<&Asker>) {
         let mut state = lock(&self.state);
-        state.in_use.insert(call);
-        state.askers.extend(asker.map(|asker| (call, Arc::clone(asker))));
+        state.in_use.insert(call, asker.cloned());
+        if !std::mem::replace(&mut state.has_alarm, true) {
+            tokio::spawn(keep_watcher_awake(Arc::clone(&self.state), self.orders.downgrade()));
+        }
     }
 
     pub fn asker_of(&self, call: CallId) -> Option<Asker> {
-        lock(&self.state).askers.get(&call).cloned()
+        lock(&self.state).in_use.get(&call)?.clone()
     }
 
     pub fn is_in_use(&self, call: CallId) -> bool {
-        lock(&self.state).in_use.contains(&call)
+        lock(&self.state).in_use.contains_key(&call)
     }
 
     pub fn end_use(&self, call: CallId) {
-        let mut state = lock(&self.state);
-        state.in_use.remove(&call);
-        state.askers.remove(&call);
+        lock(&self.state).in_use.remove(&call);
+    }
+
+    pub fn note_leftovers(&self) {
+        lock(&self.state).may_have_leftovers = true;
+        self.tell(ToInit::Wake);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let state = lock(&self.state);
+        !state.dead && state.in_use.is_empty() && !state.may_have_leftovers
     }
 
     /// A cell that has died has nothing to tell.
@@ -190,12 +197,32 @@ impl Control {
 
     pub fn take_unclaimed_limits(&self) -> Vec<Limit> {
         let State { limits_hit, in_use, .. } = &mut *lock(&self.state);
-        limits_hit.extract_if(|call, _| !in_use.contains(call)).map(|(_, limit)| limit).collect()
+        limits_hit
+            .extract_if(|call, _| !in_use.contains_key(call))
+            .map(|(_, limit)| limit)
+            .collect()
     }
 
     pub async fn close(&self) {
         let _ = self.orders.send(Order::Close);
         let _ = self.gone.clone().changed().await;
+    }
+}
+
+/// The host does this, since a command could stop anything inside that tried to.
+async fn keep_watcher_awake(state: Arc<Mutex<State>>, orders: mpsc::WeakUnboundedSender<Order>) {
+    let mut pause = UNWATCHED_FOR;
+    loop {
+        tokio::time::sleep(pause).await;
+        let mut state = lock(&state);
+        state.has_alarm = !state.in_use.is_empty()
+            && orders
+                .upgrade()
+                .is_some_and(|orders| orders.send(Order::Send(ToInit::Wake, None)).is_ok());
+        if !state.has_alarm {
+            return;
+        }
+        pause = AWAKE_FOR / 2;
     }
 }
 
@@ -228,8 +255,14 @@ async fn converse(
                     drop(state.waiting.remove(&id).map(|asker| asker.send(reply)))
                 }
                 FromInit::Question { call, note } => {
-                    let (answer, answers) =
-                        (state.askers.get(&call).map(|ask| ask(note.clone())), answers.clone());
+                    let (answer, answers) = (
+                        state
+                            .in_use
+                            .get(&call)
+                            .and_then(Option::as_ref)
+                            .map(|ask| ask(note.clone())),
+                        answers.clone(),
+                    );
                     tokio::spawn(async move {
                         let allowed = if let Some(answer) = answer { answer.await } else { false };
                         answers.upgrade().map(|orders| {

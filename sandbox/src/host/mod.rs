@@ -2,7 +2,9 @@
 
 mod cell;
 mod control;
+mod covers;
 mod link;
+mod notices;
 mod process;
 mod worker;
 
@@ -10,3 +12,8 @@ pub use cell::{Cell, Launch, raise_descriptor_limit};
 pub use control::Asker;
 pub use process::{Process, Stream, Streams};
 pub use worker::Worker;
+
+/// Our locks guard plain data that is whole between statements, so a panic elsewhere is no reason to stop.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

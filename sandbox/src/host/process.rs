@@ -93,6 +93,18 @@ impl Process {
         self.call
     }
 
+    /// Says that the command will do nothing until [`Process::wake`], so that the cell counts as idle.
+    pub fn rest(&self) {
+        self.control.end_use(self.call);
+        self.control.tell(ToInit::Rest(self.call));
+    }
+
+    /// Call it before a command that rests is given its work.
+    pub fn wake(&mut self, asker: &Asker) {
+        self.control.begin_use(self.call, Some(asker));
+        self.memory_kills_before = self.control.memory_kills();
+    }
+
     /// The master side of the command's terminal.
     pub fn take_terminal(&mut self) -> Option<OwnedFd> {
         self.terminal.take()
@@ -116,6 +128,9 @@ impl Process {
                     }
                     None => None,
                 };
+                if reported.as_ref().is_none_or(|exit| exit.left_processes) {
+                    self.control.note_leftovers();
+                }
                 // Init kills the tree of a reaper that has died.
                 let killed = Status::Signal(libc::SIGKILL);
                 self.exit.insert(reported.unwrap_or(Exit {

@@ -4,21 +4,24 @@
 //! of both views are peers, so a cover appears in both at once.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use nix::errno::Errno;
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
+use rustix::fs::inotify::{self, WatchFlags};
 use rustix::fs::{Mode, OFlags};
 
 use super::mounts::COVER_DIR;
 use super::trees::{cover_with, private_clone};
 use crate::error::{During, SetupError, Step};
 use crate::judge::{Cover, Covers, Look};
+use crate::message::Notice;
 use crate::spec::{HIDDEN_LIST, RECORD_LIST, STAND_IN_DIR, SYSTEM_DIRS, Spec};
 
 /// A hidden folder with more entries than this gets one cover as a whole.
@@ -29,9 +32,12 @@ pub(super) struct Coverer {
     roots: Vec<PathBuf>,
     /// Each root without its covers, to see the size of a file that the host has changed.
     uncovered: Vec<(PathBuf, OwnedFd)>,
-    inotify: Inotify,
+    /// The host's, which reads it.
+    inotify: OwnedFd,
+    /// The watches that the host has yet to hear of.
+    new_watches: Vec<i32>,
     /// Each watched folder, and whether all in it is hidden.
-    watched: HashMap<WatchDescriptor, (PathBuf, bool)>,
+    watched: HashMap<i32, (PathBuf, bool)>,
     /// By inode.
     stand_ins: HashMap<u64, PathBuf>,
     stand_in_device: u64,
@@ -67,7 +73,11 @@ fn if_permitted<T>(looked: Result<T, impl Into<io::Error>>) -> io::Result<T> {
 
 impl Coverer {
     /// Covers all that matches now.
-    pub fn start(spec: &Spec, covers: Box<dyn Covers>) -> Result<Self, SetupError> {
+    pub fn start(
+        spec: &Spec,
+        covers: Box<dyn Covers>,
+        inotify: OwnedFd,
+    ) -> Result<Self, SetupError> {
         let system =
             SYSTEM_DIRS.iter().map(PathBuf::from).filter(|dir| dir.is_dir() && !dir.is_symlink());
         let roots: Vec<PathBuf> =
@@ -87,7 +97,8 @@ impl Coverer {
                     .filter(|_| spec.shared.is_none())
                     .map(|root| Ok((root.clone(), private_clone(root)?)))
                     .collect::<io::Result<_>>()?,
-                inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?,
+                inotify,
+                new_watches: Vec::new(),
                 stand_in_device: fs::metadata(spec.place(STAND_IN_DIR))?.dev(),
                 list: File::options().append(true).open(spec.place(HIDDEN_LIST))?,
                 record_list: File::create_new(spec.place(RECORD_LIST))?,
@@ -114,34 +125,34 @@ impl Coverer {
         Ok(coverer)
     }
 
-    pub fn events(&self) -> BorrowedFd<'_> {
-        self.inotify.as_fd()
-    }
-
-    /// Deals with all that has happened so far.
-    pub fn catch_up(&mut self) -> io::Result<()> {
-        // Bounded by what is queued now, or a busy tree could hold up every call.
-        for _ in 0..=rustix::io::ioctl_fionread(&self.inotify)? / 2048 {
-            let events = match self.inotify.read_events() {
-                Err(Errno::EAGAIN) => break,
-                events => events?,
-            };
-            for event in events {
-                if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
-                    self.scan_all()?;
-                } else if event.mask.contains(AddWatchFlags::IN_IGNORED) {
-                    self.watched.remove(&event.wd);
-                } else if let Some(((dir, hidden), name)) =
-                    self.watched.get(&event.wd).zip(event.name)
-                {
-                    let (path, hidden) = (dir.join(name), *hidden);
+    /// Returns the watches that were added since the last time.
+    pub fn catch_up(&mut self, notices: Vec<Notice>) -> io::Result<Vec<i32>> {
+        for notice in notices {
+            match notice {
+                Notice::Overflow => self.scan_all()?,
+                // The folder is gone, or else the last other cell to watch it has closed just as we began to.
+                Notice::Unwatched(watch) => {
+                    if let Some((dir, hidden)) = self.watched.remove(&watch) {
+                        self.stale_records.extend(
+                            self.records
+                                .keys()
+                                .filter(|record| record.parent() == Some(&dir))
+                                .cloned(),
+                        );
+                        self.scan_below(vec![(dir, hidden)])?;
+                    }
+                }
+                Notice::Entry { watch, name, is_dir } => {
+                    let Some((dir, hidden)) = self.watched.get(&watch) else { continue };
+                    let (path, hidden) = (dir.join(OsStr::from_bytes(&name)), *hidden);
                     self.stale_records
                         .extend(self.records.contains_key(&path).then(|| path.clone()));
-                    self.scan(path, event.mask.contains(AddWatchFlags::IN_ISDIR), hidden)?;
+                    self.scan(path, is_dir, hidden)?;
                 }
             }
         }
-        self.follow_records()
+        self.follow_records()?;
+        Ok(std::mem::take(&mut self.new_watches))
     }
 
     fn follow_records(&mut self) -> io::Result<()> {
@@ -163,11 +174,15 @@ impl Coverer {
         Ok(())
     }
 
-    fn watch(&self, dir: &Path) -> io::Result<WatchDescriptor> {
-        let events =
-            AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_CLOSE_WRITE;
-        let flags = events | AddWatchFlags::IN_ONLYDIR | AddWatchFlags::IN_DONT_FOLLOW;
-        if_permitted(self.inotify.add_watch(dir, flags))
+    fn watch(&mut self, dir: &Path) -> io::Result<i32> {
+        let events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::CLOSE_WRITE;
+        let watch = if_permitted(inotify::add_watch(
+            &self.inotify,
+            dir,
+            events | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW,
+        ))?;
+        self.new_watches.push(watch);
+        Ok(watch)
     }
 
     fn scan_all(&mut self) -> io::Result<()> {
@@ -185,6 +200,10 @@ impl Coverer {
     fn scan(&mut self, start: PathBuf, is_dir: bool, in_hidden: bool) -> io::Result<()> {
         let mut pending = Vec::new();
         unless_gone(self.visit(&start, is_dir, in_hidden, &mut pending))?;
+        self.scan_below(pending)
+    }
+
+    fn scan_below(&mut self, mut pending: Vec<(PathBuf, bool)>) -> io::Result<()> {
         while let Some((dir, hidden)) = pending.pop() {
             unless_gone(self.scan_dir(dir, hidden, &mut pending))?;
         }
@@ -198,7 +217,8 @@ impl Coverer {
         pending: &mut Vec<(PathBuf, bool)>,
     ) -> io::Result<()> {
         // Watched before it is listed, so that nothing falls in between.
-        self.watched.insert(self.watch(&dir)?, (dir.clone(), hidden));
+        let watch = self.watch(&dir)?;
+        self.watched.insert(watch, (dir.clone(), hidden));
         let mut path = dir.clone();
         for entry in if_permitted(fs::read_dir(dir))? {
             let entry = entry?;

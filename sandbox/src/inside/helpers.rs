@@ -117,18 +117,15 @@ impl<'a> Helpers<'a> {
         };
         drop(theirs);
         lifeline.set_read_timeout(Some(PATIENCE)).during(Step::Launch, ACTION)?;
-        let mut hello = lifeline
-            .try_clone()
-            .and_then(|socket| Channel::new(socket).receive())
-            .during(Step::Launch, ACTION)?;
+        let mut hello = Channel::new(lifeline.try_clone().during(Step::Launch, ACTION)?)
+            .receive_outcome(ACTION)?;
         let for_broker = (role == Role::Reaper)
             .then(|| lifeline.try_clone())
             .transpose()
             .during(Step::Launch, ACTION)?;
-        hello.decode::<Result<(), SetupError>>().during(Step::Launch, ACTION)??;
         self.helpers
             .insert(call, Helper { pid, view, role, lifeline, kill_at: None, waiting: Vec::new() });
-        Ok(Started { pid, listener: hello.fds.pop(), lifeline: for_broker.map(OwnedFd::from) })
+        Ok(Started { pid, listener: hello.pop(), lifeline: for_broker.map(OwnedFd::from) })
     }
 
     /// Forgets a child of init that has ended, before its id can be reused.
@@ -153,6 +150,14 @@ impl<'a> Helpers<'a> {
 
     pub fn is_in(&self, call: CallId, view: View) -> bool {
         self.helpers.get(&call).is_some_and(|helper| helper.view == view)
+    }
+
+    pub fn has_worker_among(&self, census: &Census) -> bool {
+        let is_worker =
+            |call| self.helpers.get(call).is_some_and(|helper| helper.role == Role::Worker);
+        census.own.iter().any(
+            |(own, task)| matches!(own, Own::Helper(call) if is_worker(call) && !task.is_dead()),
+        )
     }
 
     pub fn is_ending(&self, call: CallId) -> bool {

@@ -28,7 +28,7 @@ use crate::wire::{Channel, Frame};
 /// How often the watcher looks while commands run. An idle cell does not wake at all.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 /// How long the watcher stays awake after `ToInit::Wake`.
-pub(crate) const AWAKE_FOR: Duration = Duration::from_secs(2);
+pub(crate) const AWAKE_FOR: Duration = Duration::from_millis(600);
 /// How long a call has to freeze before it is ended instead.
 const FREEZE_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -42,7 +42,12 @@ struct Init<'a> {
     broker: Broker<'a>,
     child_events: SignalFd,
     next_watch: Option<Instant>,
+    pause: Duration,
     awake_until: Instant,
+    /// A call that gives the watcher no cause to stay awake.
+    resting: Option<CallId>,
+    /// The memory that the watcher last saw in use.
+    resident_bytes: u64,
     newest_id: Option<u64>,
 }
 
@@ -53,17 +58,12 @@ pub(super) fn run(
     materials: Materials,
     plugins: Plugins,
 ) {
-    let mut keepers_signs = Vec::new();
     let (helpers, broker, child_events, shortfalls) =
-        match set_up(spec, &mut keeper, &mut keepers_signs, materials, plugins) {
+        match set_up(spec, &mut keeper, materials, plugins) {
             Ok(parts) => parts,
             Err(error) => return drop(host.send(&Opened::Err(error), &[])),
         };
-    let handles = helpers
-        .handles_for_host()
-        .into_iter()
-        .chain([keeper.as_fd()])
-        .chain(keepers_signs.iter().map(AsFd::as_fd));
+    let handles = helpers.handles_for_host().into_iter().chain([keeper.as_fd()]);
     if host.send(&Opened::Ok(shortfalls), &handles.collect::<Vec<_>>()).is_err() {
         return;
     }
@@ -81,6 +81,9 @@ pub(super) fn run(
         broker,
         child_events,
         next_watch: None,
+        pause: WATCH_INTERVAL,
+        resting: None,
+        resident_bytes: 0,
         awake_until: Instant::now(),
         newest_id: None,
     };
@@ -193,7 +196,7 @@ impl Init<'_> {
     fn forget(&mut self, call: CallId) -> io::Result<()> {
         self.broker.forget(call);
         // If the helper was killed, its tree is now stray.
-        self.stay_awake();
+        self.look_soon();
         self.helpers.remove(call).into_iter().try_for_each(|id| self.reply(id, Reply::Done))
     }
 
@@ -201,16 +204,24 @@ impl Init<'_> {
         self.host.send(&FromInit::Reply { id, reply }, &[])
     }
 
-    fn stay_awake(&mut self) {
-        let now = Instant::now();
-        self.awake_until = now + AWAKE_FOR;
-        self.next_watch.get_or_insert(now + WATCH_INTERVAL);
+    /// The watcher goes on by itself for as long as it finds anything.
+    fn look_soon(&mut self) {
+        let soon = Instant::now() + WATCH_INTERVAL;
+        (self.next_watch, self.pause) =
+            (Some(self.next_watch.map_or(soon, |at| at.min(soon))), WATCH_INTERVAL);
     }
 
     fn handle(&mut self, frame: &Frame) -> io::Result<()> {
-        self.stay_awake();
         let (id, request) = match frame.decode()? {
-            ToInit::Wake => return Ok(()),
+            ToInit::Wake => {
+                (self.awake_until, self.resting) = (Instant::now() + AWAKE_FOR, None);
+                self.next_watch.get_or_insert_with(Instant::now);
+                return Ok(());
+            }
+            ToInit::Rest(call) => {
+                self.resting = Some(call);
+                return Ok(());
+            }
             ToInit::Answer { call, note, allowed } => {
                 self.broker.take_answer(call, note, allowed, &mut self.tracer);
                 return Ok(());
@@ -234,6 +245,7 @@ impl Init<'_> {
             Request::Collect { call, reset } => Reply::Collected(self.broker.collect(call, reset)),
             Request::End(call) if self.helpers.notify_when_gone(call, id) => {
                 self.helpers.end(call, &self.helpers.census(), GRACE);
+                self.look_soon();
                 return Ok(());
             }
             Request::End(_) | Request::Sync => Reply::Done,
@@ -254,7 +266,10 @@ impl Init<'_> {
                 self.broker.note_refusal(call, note);
                 Reply::Done
             }
-            Request::Freeze => Reply::Frozen(self.freeze()?),
+            Request::Freeze => {
+                self.look_soon();
+                Reply::Frozen(self.freeze()?)
+            }
             Request::Thaw => {
                 self.tracer.thaw();
                 if let Some(cgroup) = self.helpers.cgroup().filter(|_| self.has_frozen_cgroup) {
@@ -290,13 +305,22 @@ impl Init<'_> {
         let newest_id = self.newest_id();
         let previous_id = std::mem::replace(&mut self.newest_id, newest_id);
         let busy = previous_id != self.newest_id
-            || !census.calls.is_empty()
+            || census.calls.keys().any(|&call| Some(call) != self.resting)
             || !census.strays.is_empty()
             || self.helpers.any_ending()
             || started < self.awake_until;
-        // In a crowded cell, look less often rather than spend a whole CPU on looking.
-        let pause = (started.elapsed() * 4).clamp(WATCH_INTERVAL, WATCH_INTERVAL * 10);
-        self.next_watch = busy.then(|| Instant::now() + pause);
+        let tasks =
+            || census.calls.values().flatten().chain(census.own.iter().map(|(_, task)| task));
+        let resident_bytes = tasks().map(|task| task.resident_bytes).sum();
+        let is_still = std::mem::replace(&mut self.resident_bytes, resident_bytes)
+            == resident_bytes
+            && previous_id == self.newest_id
+            && !self.helpers.any_ending()
+            && tasks().all(|task| task.state != 'R');
+        // Look less often at a cell in which nothing moves, and at a crowded one rather than spend a whole CPU on it.
+        self.pause = if is_still { self.pause * 2 } else { started.elapsed() * 4 }
+            .clamp(WATCH_INTERVAL, WATCH_INTERVAL * 10);
+        self.next_watch = busy.then(|| Instant::now() + self.pause);
         Ok(())
     }
 
@@ -394,7 +418,11 @@ impl Init<'_> {
         while Instant::now() < deadline {
             self.reap();
             let census = self.helpers.census();
-            if census.calls.is_empty() && census.strays.is_empty() {
+            // A worker leaves when its request is done, and must not be stopped halfway through a write.
+            if census.calls.is_empty()
+                && census.strays.is_empty()
+                && !self.helpers.has_worker_among(&census)
+            {
                 return;
             }
             self.pause();

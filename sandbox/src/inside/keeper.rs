@@ -2,15 +2,15 @@
 //! later mounting, which a process under Landlock cannot.
 
 use std::fs;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::SigSet;
 use nix::unistd::{getegid, geteuid, setsid};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::covers::Coverer;
 use super::home::Claim;
@@ -51,9 +51,15 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     }
     // Read only now, so that the host can work it out meanwhile.
     const READ: &str = "read the cell's description";
-    let order = host.receive().during(Step::Launch, READ)?;
+    let mut order = host.receive().during(Step::Launch, READ)?;
     let Order::<Spec> { spec, usual_open_files, cgroup_name } =
         order.decode().during(Step::Launch, READ)?;
+    let inotify = spec
+        .covers
+        .as_ref()
+        .map(|_| order.fds.pop().ok_or("it lacks inotify"))
+        .transpose()
+        .during(Step::Launch, READ)?;
     let (cgroup, cgroup_parent) = cgroup::Inside::from_fds(order.fds).unzip();
     if is_shared != spec.shared.is_some()
         || (is_shared && !spec.brokers_writes)
@@ -84,9 +90,12 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     .during(Step::Launch, START)?;
     // The host must see its socket close when init is gone.
     *host = Channel::new(UnixStream::pair().during(Step::Launch, START)?.0);
-    if let Some(covers) = &spec.covers {
-        let ended = keep_covered(Channel::new(requests), &spec, (plugins.covers)(covers));
-        if !ended.is_err_and(|error| error.kind() == io::ErrorKind::UnexpectedEof) {
+    if let Some((covers, inotify)) = spec.covers.as_ref().zip(inotify) {
+        let ended =
+            keep_covered(Channel::new(requests), init, &spec, (plugins.covers)(covers), inotify);
+        if !ended.is_err_and(|error| {
+            matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
+        }) {
             // A cell whose covers cannot be kept must not run on.
             let _ = nix::sys::signal::kill(init, nix::sys::signal::Signal::SIGKILL);
         }
@@ -102,50 +111,34 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     waited.map(drop).during(Step::Launch, "wait for the cell's init")
 }
 
-/// Answers each request once all that has happened before it is covered. Init makes the first, when
-/// the mounts are built, and then hands the socket to the host.
+/// Init makes the first request, when the mounts are built, and then hands the socket to the host.
 fn keep_covered(
     mut requests: Channel,
+    init: nix::unistd::Pid,
     spec: &Spec,
     covers: Option<Box<dyn crate::Covers>>,
+    inotify: OwnedFd,
 ) -> io::Result<()> {
-    /// Events are let pile up this long, so that a busy build does not wake the keeper for each file.
-    const BATCH_MS: u16 = 5;
-
     requests.receive()?;
-    let started = covers
-        .ok_or("they are malformed")
-        .during(Step::Covers, "read the rules")
-        .and_then(|covers| Coverer::start(spec, covers));
-    // It holds a byte from before events are read until they are dealt with. So if the host finds no
-    // events and then no byte, it need not ask.
-    let (mut is_busy, mut busy) = io::pipe()?;
-    let signs = started.iter().flat_map(|coverer| [coverer.events(), is_busy.as_fd()]);
-    requests.send(&started.as_ref().map(drop), &signs.collect::<Vec<_>>())?;
+    let covers = covers.ok_or("they are malformed").during(Step::Covers, "read the rules");
+    let started = covers.and_then(|covers| Coverer::start(spec, covers, inotify));
+    requests.send(&started.as_ref().map(drop), &[])?;
     let Ok(mut coverer) = started else {
         // Init must get to report the error.
         return requests.receive().map(drop);
     };
-    let mut is_batching = false;
+    let init = Pid::from_raw(init.as_raw()).ok_or(io::ErrorKind::InvalidInput)?;
+    let init = pidfd_open(init, PidfdFlags::empty())?;
     loop {
-        let mut fds =
-            [requests.as_fd(), coverer.events()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let (watched, timeout) = if is_batching {
-            (&mut fds[..1], BATCH_MS.into())
-        } else {
-            (&mut fds[..], PollTimeout::NONE)
-        };
-        poll(watched, timeout)?;
-        let [is_asked, has_events] = fds.map(|fd| fd.any() == Some(true));
-        // The socket closes when both init and the host are done with the cell.
-        is_asked.then(|| requests.receive()).transpose()?;
-        busy.write_all(&[0])?;
-        coverer.catch_up()?;
-        is_busy.read_exact(&mut [0])?;
-        is_batching = has_events;
-        if is_asked {
-            requests.send(&(), &[])?;
+        // The host may hold the socket for long after init has died.
+        let mut ready = [PollFd::new(&init, PollFlags::IN), PollFd::new(&requests, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
+        if !ready[0].revents().is_empty() {
+            return Ok(());
         }
+        let notices = requests.receive()?.decode()?;
+        // If the host has gone, init is closing the cell in good order.
+        let _ = requests.send(&coverer.catch_up(notices)?, &[]);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Init's first steps, in order: each wall of the cell as a whole goes up before anything can run.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixDatagram;
 
 use nix::sys::signal::{SigSet, Signal};
@@ -31,7 +31,6 @@ pub(super) type Parts<'a> = (Helpers<'a>, Broker<'a>, SignalFd, Shortfalls);
 pub(super) fn set_up<'a>(
     spec: &'a Spec,
     keeper: &mut Channel,
-    keepers_signs: &mut Vec<OwnedFd>,
     Materials { trees, cgroup }: Materials,
     plugins: Plugins,
 ) -> Result<Parts<'a>, SetupError> {
@@ -55,7 +54,7 @@ pub(super) fn set_up<'a>(
     };
     if spec.covers.is_some() {
         keeper.send(&(), &[]).during(Step::Covers, "ask the keeper")?;
-        *keepers_signs = hear_from(keeper)?;
+        keeper.receive_outcome("hear from the keeper")?;
     }
     sys::ask_for_prompt_wakeups();
     privileges::keep_what_init_needs(has_namespaces)?;
@@ -87,12 +86,4 @@ pub(super) fn set_up<'a>(
     };
     let helpers = Helpers::new(Blueprint { spec, views, cpus, cgroup, worker: plugins.worker })?;
     Ok((helpers, broker, child_events, shortfalls))
-}
-
-/// The descriptors that the keeper answers with, or its error.
-fn hear_from(keeper: &mut Channel) -> Result<Vec<OwnedFd>, SetupError> {
-    const ACTION: &str = "hear from the keeper";
-    let answer = keeper.receive().during(Step::Launch, ACTION)?;
-    answer.decode::<Result<(), SetupError>>().during(Step::Launch, ACTION)??;
-    Ok(answer.fds)
 }

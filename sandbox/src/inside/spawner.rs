@@ -56,8 +56,7 @@ impl Spawner {
             .during(Step::Launch, ACTION)?;
 
         let mut channel = Channel::new(ours);
-        let confined = channel.receive().and_then(|frame| frame.decode::<Result<(), SetupError>>());
-        confined.during(Step::Launch, ACTION)??;
+        channel.receive_outcome(ACTION)?;
         blueprint
             .cgroup
             .iter()

@@ -52,10 +52,15 @@ pub fn run(arguments: LogArguments) -> io::Result<u8> {
 fn subject(entry: &AuditEntry) -> String {
     let input = entry.judged_input.as_ref().unwrap_or(&entry.input);
     let keys = ["file_path", "notebook_path", "command", "pattern", "task_id", "text"];
-    let whole = keys
-        .iter()
-        .find_map(|key| input[key].as_str())
-        .map_or_else(|| input.to_string(), String::from);
+    let whole = match (entry.input["command"].as_str(), entry.input["path"].as_str()) {
+        (Some(verb), Some(path)) if entry.name.starts_with("str_replace") => {
+            format!("{verb} {path}")
+        }
+        _ => keys
+            .iter()
+            .find_map(|key| input[key].as_str())
+            .map_or_else(|| input.to_string(), String::from),
+    };
     match whole.char_indices().nth(MAX_SUBJECT_CHARS) {
         Some((cut, _)) => format!("{} [... {} more bytes]", &whole[..cut], whole.len() - cut),
         None => whole,

@@ -1,0 +1,105 @@
+//! Many cells in one server, and the shell that is started ahead of a call.
+
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+fn denying_keys() -> Value {
+    json!({"caches": "none", "settings": {"permissions": {"deny": ["Read(*.key)"]}}})
+}
+
+fn spare_shell(cell: &Cell) -> u32 {
+    let is_bash = |pid: &u32| {
+        std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "bash\n")
+    };
+    let find = || descendants(cell.server.pid()).into_iter().find(is_bash);
+    eventually("a shell waits", || find().is_some());
+    find().unwrap()
+}
+
+as_both! {
+    fn a_short_soak_loses_and_leaks_nothing(world) {
+        // An ordinary user may be unable to read the checkout.
+        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tools/soak")).unwrap().map(Result::unwrap) {
+            if file.path().is_file() {
+                world.write(&format!("soak/{}", file.file_name().display()), std::fs::read_to_string(file.path()).unwrap());
+            }
+        }
+        let summary = world.sh(&format!("python3 soak --binary {} --calls 600 --seed 1 --deadline 240", world.installed_binary()));
+        assert_has(summary, "calls");
+    }
+
+    fn more_cells_open_than_stock_limits_would_allow_one_by_one(world) {
+        let mut command = world.command("bash");
+        command.args(["-c", &format!("ulimit -Sn 256; exec {} serve", world.installed_binary())]);
+        let server = Server::start(command, &world.work);
+        // More than the 128 inotify instances that a user has.
+        let mut cells: Vec<Cell> = (0..140).map(|_| server.open(denying_keys())).collect();
+        let fds = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap();
+        assert_eq!(fds.filter(|fd| fd.as_ref().unwrap().path().read_link().is_ok_and(|target| target.ends_with("anon_inode:inotify"))).count(), 1);
+        // Those that stay must keep the watches that they shared.
+        cells.drain(..100).for_each(|cell| drop(cell.request("cell/close", json!({}))));
+        world.write("new/deep/a.key", "made up");
+        for cell in &cells {
+            assert_eq!(cell.sh("ulimit -Sn; cat new/deep/* 2>/dev/null; ls new/deep"), "256\na.key\n");
+        }
+    }
+
+    fn a_file_that_appears_while_cells_open_and_close_is_hidden(world) {
+        let server = world.server();
+        for round in 0..30 {
+            let leaving = server.open(denying_keys());
+            let opening = server.send("cell/open", server.open_params(denying_keys()));
+            server.send("cell/close", leaving.params(json!({})));
+            std::thread::sleep(std::time::Duration::from_millis(round));
+            world.write(format!("{round}/a.key"), "made up");
+            let cell = Cell { opened: server.result(opening), server: server.clone() };
+            world.write(format!("{round}.key"), "made up");
+            assert_eq!(cell.sh("grep -rs made .; true"), "");
+            cell.request("cell/close", json!({}));
+        }
+    }
+
+    fn a_cell_that_burns_cpu_and_floods_output_holds_up_no_other(world) {
+        let noisy = world.cell();
+        let job = noisy.job("for i in 1 2 3 4; do timeout 60 sh -c 'while :; do :; done' & done; timeout 60 yes");
+        let flood = noisy.start_call("Bash", json!({"command": "timeout 60 yes"}));
+        let calm = noisy.server.open(json!({}));
+        (0..20).for_each(|_| assert_eq!(calm.sh("echo ok"), "ok\n"));
+        assert_eq!(noisy.request("job/stop", json!({"job_id": job}))["signal"], 15);
+        noisy.server.cancel(flood);
+        assert_eq!(noisy.finish_call(flood)["data"]["cancelled"], true);
+    }
+
+    fn a_shell_that_was_started_ahead_is_used_and_never_seen(world) {
+        let cell = world.cell();
+        cell.sh("mkdir dir; cd dir; export A=1");
+        let (waiting, name) = (spare_shell(&cell), unique_name());
+        let call = cell.start_call("Bash", json!({"command": format!("exec -a {name} sleep 100")}));
+        eventually("it runs the call", || std::fs::read(format!("/proc/{waiting}/cmdline")).is_ok_and(|line| line.starts_with(name.as_bytes())));
+        cell.server.cancel(call);
+        cell.finish_call(call);
+
+        cell.sh("true");
+        spare_shell(&cell);
+        let job = cell.job("grep -lx bash /proc/*/comm | wc -l");
+        cell.server.receive(|message| message["method"] == "job/exited");
+        // Its own, and the two that are about to become grep and wc, at most.
+        assert!(cell.request("job/output", json!({"job_id": job}))["output"].as_str().unwrap() <= "2\n");
+        cell.sh("true");
+        assert_eq!(cell.set_mode("plan")["paused_processes"], json!([]));
+        cell.bash("touch file").fails("Read-only");
+    }
+
+    fn a_shell_that_has_gone_stale_is_not_used(world) {
+        let cell = world.cell();
+        cell.sh("mkdir dir; cd dir; export A=1");
+        spare_shell(&cell);
+        world.sh("mv dir old; mkdir dir; touch dir/new");
+        assert_eq!(cell.sh("ls; cat; echo $A $SECONDS"), "new\n1 0\n");
+        let waiting = spare_shell(&cell);
+        kill(waiting, Signal::SIGKILL);
+        eventually("it is gone", || !descendants(cell.server.pid()).contains(&waiting));
+        assert_eq!(cell.sh("echo once >>log; cat log"), "once\n");
+    }
+}
