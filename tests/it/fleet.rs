@@ -22,7 +22,7 @@ as_both! {
         // An ordinary user may be unable to read the checkout.
         for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tools/soak")).unwrap().map(Result::unwrap) {
             if file.path().is_file() {
-                world.write(&format!("soak/{}", file.file_name().display()), std::fs::read_to_string(file.path()).unwrap());
+                world.write(format!("soak/{}", file.file_name().display()), std::fs::read_to_string(file.path()).unwrap());
             }
         }
         let summary = world.sh(&format!("python3 soak --binary {} --calls 600 --seed 1 --deadline 240", world.installed_binary()));

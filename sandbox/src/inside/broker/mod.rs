@@ -7,6 +7,7 @@ mod caller;
 mod calls;
 mod gate;
 mod ledger;
+mod rename;
 mod resolve;
 mod shared;
 mod writes;

@@ -15,13 +15,13 @@ use super::resolve::{Entry, Found, Object, as_written, kind_of, own_link};
 use super::{Answer, Halt, Trap, Wait};
 use crate::judge::{Kind, Ruling, Write};
 use crate::message::{Change, Refusal};
-use crate::spec::{Cache, OWN_DIR, View};
+use crate::spec::{OWN_DIR, View};
 
 const MAX_XATTR_BYTES: u64 = 64 << 10;
 /// The cell's own, where the kernel needs no help and has nothing to report.
 const DIRECT_DIRS: [&str; 3] = ["/dev", "/proc", OWN_DIR];
 
-type Outcome<T = Answer> = Result<T, Halt>;
+pub(super) type Outcome<T = Answer> = Result<T, Halt>;
 
 impl Trap<'_> {
     pub(super) fn write(&mut self, call: Call) -> Outcome {
@@ -110,7 +110,7 @@ impl Trap<'_> {
     }
 
     /// What cannot be resolved is left to the kernel, which gives the usual error or else refuses.
-    fn entry(&mut self, at: At) -> Outcome<Entry> {
+    pub(super) fn entry(&mut self, at: At) -> Outcome<Entry> {
         let path = self.resolver.caller.path(at.path)?;
         self.resolver.entry(at.dir, &path).map_err(|error| self.unresolved(error, at.dir, &path))
     }
@@ -126,7 +126,7 @@ impl Trap<'_> {
     }
 
     /// Whether a path is the broker's to change. If nobody may change it, that is noted.
-    fn is_ours(&mut self, path: &Path) -> Outcome<bool> {
+    pub(super) fn is_ours(&mut self, path: &Path) -> Outcome<bool> {
         match self.spec.grant_of(path) {
             None if self.spec.is_private(path) => Ok(true),
             None if self.spec.shared.is_some() && self.owns_device(path) == Some(true) => Ok(true),
@@ -157,7 +157,7 @@ impl Trap<'_> {
         self.spec.grant_of(path).is_some() && self.judge.is_worth_listing(path)
     }
 
-    fn list(&mut self, path: &Path, change: Change) {
+    pub(super) fn list(&mut self, path: &Path, change: Change) {
         if self.is_listed(path) {
             self.ledger.changed(path, change);
         }
@@ -358,78 +358,14 @@ impl Trap<'_> {
         Ok(())
     }
 
-    fn rename(&mut self, from: At, to: At, flags: RenameFlags) -> Outcome<()> {
-        let (from, to) = (self.entry(from)?, self.entry(to)?);
-        let kind = from.kind().ok_or(Halt::PassOn)?;
-        if !(self.is_ours(&from.path)? && self.is_ours(&to.path)?) {
-            return Err(Halt::PassOn);
-        }
-        self.stay_on_one_mount(&from.path, &to.path)?;
-        if flags.contains(RenameFlags::WHITEOUT) {
-            return Err(Errno::PERM.into());
-        }
-        // Every rule goes by path, so a grant must stay where it is, even if the folders above are private.
-        let holds_a_grant =
-            |dir: &Path| self.spec.grants.iter().any(|grant| grant.path.starts_with(dir));
-        if holds_a_grant(&from.path) || holds_a_grant(&to.path) {
-            return Err(Errno::BUSY.into());
-        }
-        let forth = Write::Rename(&from.path, &to.path, kind);
-        let back = to
-            .kind()
-            .filter(|_| flags.contains(RenameFlags::EXCHANGE))
-            .map(|kind| Write::Rename(&to.path, &from.path, kind));
-        let checked = self.obey(self.judge.write(forth))?;
-        let checked_back =
-            back.map(|back| self.obey(self.judge.write(back))).transpose()?.flatten();
-        match (checked, checked_back) {
-            (None, None) => {
-                match rustix::fs::renameat_with(
-                    &from.dir,
-                    &from.name[..],
-                    &to.dir,
-                    &to.name[..],
-                    flags,
-                ) {
-                    Err(Errno::XDEV)
-                        if kind == Kind::Dir
-                            && back.is_none()
-                            && self.share_a_cache(&from.path, &to.path) =>
-                    {
-                        move_by_parts(&from.path, &to.path)?
-                    }
-                    renamed => renamed?,
-                }
-            }
-            (Some(bytes), None) if back.is_none() => install(&bytes, &from, &to, flags)?,
-            _ => return Err(Errno::INVAL.into()),
-        }
-
-        [forth].into_iter().chain(back).for_each(|write| self.judge.done(write));
-        let is_new_dir = kind == Kind::Dir && self.ledger.moved_dir(&from.path, &to.path);
-        if from.path != to.path && !is_new_dir {
-            self.list(&from.path, if back.is_some() { Change::Modified } else { Change::Deleted });
-            self.list(&to.path, if to.stat.is_some() { Change::Modified } else { Change::Created });
-        }
-        Ok(())
-    }
-
     /// Without mounts, nothing else keeps a file from being both in a grant and where plan mode may write.
-    fn stay_on_one_mount(&self, from: &Path, to: &Path) -> Outcome<()> {
+    pub(super) fn stay_on_one_mount(&self, from: &Path, to: &Path) -> Outcome<()> {
         let place = |path| (self.spec.grant_of(path), self.spec.is_private(path));
         if self.spec.shared.is_some() && place(from) != place(to) {
             Err(Errno::XDEV.into())
         } else {
             Ok(())
         }
-    }
-
-    fn share_a_cache(&self, from: &Path, to: &Path) -> bool {
-        let holds_both =
-            |cache: &Cache| from.starts_with(&cache.path) && to.starts_with(&cache.path);
-        self.spec.is_private(from)
-            && self.spec.is_private(to)
-            && self.spec.home_contents.caches.iter().any(holds_both)
     }
 
     fn truncate(&mut self, at: At, length: i64) -> Outcome<()> {
@@ -526,43 +462,4 @@ impl Trap<'_> {
         }
         Ok(())
     }
-}
-
-/// An overlay refuses to rename a folder of its lower layer, and few programs are ready for that.
-/// The judge has ruled on all that is inside, and no command can change it meanwhile.
-fn move_by_parts(from: &Path, to: &Path) -> rustix::io::Result<()> {
-    let errno = |error: std::io::Error| Errno::from_io_error(&error).unwrap_or(Errno::IO);
-    // As `rename` would, this replaces an empty folder and no other.
-    rustix::fs::rmdir(to)
-        .or_else(|error| if error == Errno::NOENT { Ok(()) } else { Err(error) })?;
-    rustix::fs::mkdir(to, Mode::RWXU)?;
-    let mode = Mode::from_raw_mode(rustix::fs::lstat(from)?.st_mode);
-    rustix::fs::chmod(from, mode | Mode::RWXU)?;
-    let entries: Vec<_> = std::fs::read_dir(from).and_then(Iterator::collect).map_err(errno)?;
-    for entry in entries {
-        let (old, new) = (entry.path(), to.join(entry.file_name()));
-        match entry.file_type().map_err(errno)?.is_dir() {
-            true => move_by_parts(&old, &new)?,
-            false => rustix::fs::rename(old, new)?,
-        }
-    }
-    rustix::fs::chmod(to, mode)?;
-    rustix::fs::rmdir(from)
-}
-
-/// Does a rename with a copy of `bytes` in place of the source, which someone may still hold open.
-fn install(bytes: &[u8], from: &Entry, to: &Entry, flags: RenameFlags) -> rustix::io::Result<()> {
-    rustix::fs::unlinkat(&from.dir, &from.name[..], AtFlags::empty())?;
-    let copy = from.open(
-        OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
-        Mode::RUSR | Mode::WUSR,
-    )?;
-    rustix::fs::fchmod(
-        &copy,
-        Mode::from_raw_mode(from.stat.map_or(0o600, |stat| stat.st_mode & 0o666)),
-    )?;
-    if rustix::io::write(&copy, bytes)? != bytes.len() {
-        return Err(Errno::NOSPC);
-    }
-    rustix::fs::renameat_with(&from.dir, &from.name[..], &to.dir, &to.name[..], flags)
 }
