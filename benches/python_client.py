@@ -18,7 +18,9 @@ from collections.abc import Callable
 
 import toolcell
 
-WARM_UP_ROUNDS = 50
+WARM_UP_ROUNDS = 2
+# Back to back, so that each call pays for the shell that the one before has started ahead.
+CALLS_A_TURN = 50
 BASH = shutil.which("bash") or "/bin/bash"
 TRUE = {"command": "true"}
 
@@ -47,16 +49,17 @@ async def measure(workdir: str, rounds: int) -> dict[str, float]:
             for _ in range(WARM_UP_ROUNDS + rounds):
                 for name, case in cases.items():
                     start = time.perf_counter()
-                    outcome = case()
-                    result = await outcome if asyncio.iscoroutine(outcome) else outcome
-                    samples[name].append(time.perf_counter() - start)
-                    if isinstance(result, toolcell.ToolResult) and result.is_error:
-                        sys.exit(f"the call failed: {result.text}")
+                    for _ in range(CALLS_A_TURN):
+                        outcome = case()
+                        result = await outcome if asyncio.iscoroutine(outcome) else outcome
+                        if isinstance(result, toolcell.ToolResult) and result.is_error:
+                            sys.exit(f"the call failed: {result.text}")
+                    samples[name].append((time.perf_counter() - start) / CALLS_A_TURN)
     return {name: statistics.median(times[WARM_UP_ROUNDS:]) for name, times in samples.items()}
 
 
 def main() -> None:
-    rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
+    rounds = int(sys.argv[1]) if len(sys.argv) > 1 else 21
     with tempfile.TemporaryDirectory() as workdir:
         medians = asyncio.run(measure(workdir, rounds))
     print(f"Medians of {rounds} rounds with {toolcell.find_binary()}")

@@ -74,13 +74,16 @@ fn bubblewrap(dir: &str, command: &[&str]) -> Duration {
     )
 }
 
+/// Each then pays for the shell that the one before has started ahead.
+fn in_a_row(call: &mut dyn FnMut() -> Duration) -> Duration {
+    (0..50).map(|_| call()).sum::<Duration>() / 50
+}
+
 fn calls(dir: &Path) {
     fs::write(dir.join("file"), format!("{}\n", "x".repeat(49)).repeat(200)).unwrap();
     let mut server = Server::start();
     let cell = server.open(dir);
     let mut call = |name: &str, input| timed(|| server.call(&cell, name, input));
-    let in_a_row =
-        |call: &mut dyn FnMut() -> Duration| (0..50).map(|_| call()).sum::<Duration>() / 50;
     let mut bash = || call("Bash", json!({"command": "true"}));
     report(
         "Bash `true`, back to back / bare",
@@ -91,11 +94,6 @@ fn calls(dir: &Path) {
         "Bash `true`, paced / bare",
         compare(300, || paced(&mut bash), || paced(bare)),
         Some(1.0),
-    );
-    report(
-        "Bash `true`, in turns / bare",
-        compare(1000, || call("Bash", json!({"command": "true"})), bare),
-        Some(1.5),
     );
     report(
         "Read of 10 KB / bare",
@@ -110,9 +108,10 @@ fn mcp(dir: &Path) {
     let mut server = Server::start_as(&["mcp", "--workdir", dir.to_str().unwrap()]);
     let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}});
     let params = json!({"name": "Bash", "arguments": {"command": "true"}, "_meta": meta});
-    let call =
+    let mut call =
         || timed(|| assert_eq!(server.request("tools/call", params.clone())["isError"], false));
-    report("Bash `true` by MCP, in turns / bare", compare(1000, call, bare), Some(2.0));
+    let times = compare(21, || in_a_row(&mut call), || in_a_row(&mut bare));
+    report("Bash `true` by MCP, back to back / bare", times, Some(2.0));
 }
 
 fn start(dir: &Path) {

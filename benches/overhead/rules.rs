@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::client::Server;
 use crate::measure::{compare, report, timed};
-use crate::{bare, make_tree, run};
+use crate::{bare, in_a_row, make_tree, run};
 
 const GLOBS: &str = "Read(.env) Read(.env.*) Read(*.pem) Read(*.key) Read(*.p12) Read(id_rsa*) Read(*credential*) \
     Read(secrets/**) Read(.npmrc) Read(*.tfstate) Edit(*.sql) Edit(/.github/**) Edit(vendor/**) Edit(LICENSE*) Edit(*.snap)";
@@ -76,8 +76,12 @@ pub fn on_a_large_tree(dir: &Path) {
     report("Open with no walk, large tree / small", opens, None);
 
     let cell = server.open_with(dir, options("brokered"));
-    let call = || timed(|| server.call(&cell, "Bash", json!({"command": "true"})));
-    report("Bash `true` under rules / bare", compare(1000, call, bare), Some(1.5));
+    let mut call = || timed(|| server.call(&cell, "Bash", json!({"command": "true"})));
+    report(
+        "Bash `true` under rules / bare",
+        compare(21, || in_a_row(&mut call), || in_a_row(&mut bare)),
+        Some(1.5),
+    );
     for writes in ["brokered", "direct"] {
         compare_work(
             &format!("`grep -r`, {writes}"),
@@ -123,8 +127,12 @@ pub fn without_namespaces(dir: &Path) {
     {
         let options = json!({"isolation": "landlock", "settings": {"permissions": {"deny": deny}}});
         let cell = server.open_with(dir, options.clone());
-        let call = || timed(|| server.call(&cell, "Bash", json!({"command": "true"})));
-        report(&format!("Bash `true`, {name} / bare"), compare(1000, call, bare), Some(2.0));
+        let mut call = || timed(|| server.call(&cell, "Bash", json!({"command": "true"})));
+        report(
+            &format!("Bash `true`, {name} / bare"),
+            compare(21, || in_a_row(&mut call), || in_a_row(&mut bare)),
+            Some(2.0),
+        );
         compare_work(&format!("A cargo build, {name}"), dir, options, 7, BUILD, target);
     }
 }
