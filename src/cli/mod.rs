@@ -101,10 +101,10 @@ pub struct ServeArguments {
     #[arg(long, value_name = "DIR", help_heading = "Ceiling")]
     pub root: Vec<PathBuf>,
     /// The most cells that are open at once
-    #[arg(long, value_name = "N", default_value_t = 2048, help_heading = "Ceiling")]
+    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Ceiling")]
     pub max_cells: u32,
     /// The most tool calls that run at once
-    #[arg(long, value_name = "N", default_value_t = 2048, help_heading = "Ceiling")]
+    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Ceiling")]
     pub max_calls: u32,
     /// The most memory_mb that a cell can have
     #[arg(long, value_name = "N", help_heading = "Ceiling")]

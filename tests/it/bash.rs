@@ -12,6 +12,7 @@ as_both! {
             "trap 'echo bye $? >&2' EXIT; trap 'echo err' ERR; false",
             "set -euo pipefail; false | true; echo unreachable",
             "set -a -C; x=1; echo é😀; exit 42",
+            "exec 10>ten; echo kept >&10; cat ten",
             "-x",
             "echo a \\",
             "",

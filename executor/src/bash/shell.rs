@@ -101,10 +101,11 @@ impl Shell {
                 let report = quote(&report.to_string_lossy()).replace('\'', "'\\''");
                 let save = "{ builtin pwd; builtin printf \"\\0\"; builtin export -p; builtin printf \"\\0\"; }";
                 // Descriptor 4 is moved up and closed around the script, which therefore never sees it.
-                // The trap runs with it closed, and has to use the file.
+                // The trap runs with it closed, and has to use the file. Bash keeps its copy just above the
+                // source of a redirection; after a plain `53>&-` it would take 10, which scripts use.
                 format!(
-                    "{read} 53>&4 4>&-; trap '{{ builtin set +xv; [[ -v _W ]] || {save} >|{report} || :; }} 2>&-' EXIT; \
-                     {RUN_SCRIPT} 53>&-; {{ builtin set +axv -- $?; {save} >&53 && _W=; }} 2>&-; builtin exit \"$1\""
+                    "{read} 52>&4 53>&4 4>&-; trap '{{ builtin set +xv; [[ -v _W ]] || {save} >|{report} || :; }} 2>&-' EXIT; \
+                     {{ exec 52>&- 53>&-; {RUN_SCRIPT}; }} 53>&52; {{ builtin set +axv -- $?; {save} >&53 && _W=; }} 2>&-; builtin exit \"$1\""
                 )
             }
         };
