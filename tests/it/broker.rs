@@ -130,7 +130,8 @@ as_both! {
         cell.sh("cc storm.c -o storm; for i in 1 2; do timeout 60 sh -c 'while :; do :; done' & done; ./storm; status=$?; kill %1 %2; exit $status");
         cell.sh("for i in {1..200}; do cp /bin/true fresh$i && ./fresh$i || exit; done");
         assert_eq!(cell.sh("umask 027; touch f; mkdir d; stat -c %a f d; mkfifo pipe; (sleep 0.1; cat pipe) & echo through >pipe; wait"), "640\n750\nthrough\n");
-        assert_eq!(cell.sh("timeout 0.1 sh -c 'echo >pipe'; echo $?; sleep 5 & kill -STOP $!; sleep 0.1; kill -CONT $!; kill $!; wait $!; echo $?"), "124\n143\n");
+        // In a bash of its own: one with an EXIT trap, as a call's has, can lose a signal between fork and exec.
+        assert_eq!(cell.sh("timeout 0.1 sh -c 'echo >pipe'; echo $?; bash -c 'sleep 5 & kill -STOP $!; sleep 0.1; kill -CONT $!; kill $!; wait $!; echo $?'"), "124\n143\n");
     }
 
     fn debuggers_work(world) {
