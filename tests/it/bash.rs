@@ -66,6 +66,33 @@ as_both! {
         assert_eq!(world.read("a b/relative.txt"), "here");
     }
 
+    fn a_change_to_the_shell_carries_over_however_it_is_spelt(world) {
+        world.write("set-a.sh", "A=new");
+        let cell = world.cell_with(json!({"env": {"BASH_FUNC_set_a%%": "() { A=new; }"}}));
+        let plain_cell = world.cell();
+        for (cell, script) in [
+            "A=new", "true && A=new", "for A in new; do true; done", "e'xport' A=new", r"\export A=new",
+            "ex\\\nport A=new", "{export,} A=new", "$(echo export) A=new", "time export A=new",
+            "! true || { read A <<<new; }", "echo $((A = 1))", "echo $[A = 1]", "printf -v A new",
+            ". ./set-a.sh", "f() { A=new; }; f", "2>&1 declare A=new", "trap 'A=new' DEBUG; true",
+            "true <<EOF\n$((A = 1))\nEOF", "case x in x) A=new;; esac", "((A = 1))",
+        ].map(|script| (&plain_cell, script)).into_iter().chain([(&cell, "set_a")]) {
+            cell.sh("export A=0");
+            cell.sh(script);
+            assert_ne!(cell.sh("printenv A"), "0\n", "{script}");
+        }
+    }
+
+    fn a_script_that_only_starts_programs_gets_no_trap_and_no_other_descriptor(world) {
+        let cell = world.cell();
+        let caught = "grep SigCgt /proc/$$/status; echo $? $_W";
+        let look = &format!("ls /proc/$$/fd; {caught}");
+        let expected = format!("0\n1\n2\n{}", world.sh(caught));
+        // The first has a shell of its own, and the second one that was started ahead.
+        assert_eq!([cell.sh(look), cell.sh(look)], [&*expected; 2]);
+        assert_ne!(cell.sh(&format!("cd .; {look}")), expected);
+    }
+
     fn concurrent_calls_keep_each_others_variables(world) {
         let cell = world.cell();
         let slow = cell.start_call("Bash", json!({"command": "export SLOW=1; until [ -e /tmp/go ]; do sleep 0.01; done"}));

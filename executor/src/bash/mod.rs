@@ -5,6 +5,7 @@ mod exports;
 mod output_store;
 mod shell;
 mod spare;
+mod wrapper;
 
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
@@ -18,9 +19,11 @@ use toolcell_sandbox::{Asker, Exit, Limit, Process, SpawnError, Status, Stream, 
 use self::capture::{Capture, Spill};
 pub(crate) use self::capture::{output_pipe, pump, whole_characters};
 pub(crate) use self::output_store::{OutputFile, OutputStore};
-use self::shell::{Manner, ShellState};
-pub(crate) use self::shell::{Shell, quote};
+pub(crate) use self::shell::Shell;
+use self::shell::ShellState;
 pub(crate) use self::spare::Spare;
+use self::wrapper::Manner;
+pub(crate) use self::wrapper::quote;
 use crate::call::Call;
 use crate::cell::Cell;
 use crate::error::Error;
@@ -168,7 +171,7 @@ impl Cell {
             let streams =
                 [input_end.as_fd(), output_end.as_fd(), output_end.as_fd()].map(Stream::Pipe);
             let (instance, process, _) =
-                self.start_bash(script, Manner::Background, &streams, asker).await?;
+                self.start_bash(script, Manner::Plain, &streams, asker).await?;
             self.jobs.adopt(script, instance, process, Wires::to_pipes(input, output)?, timeout)
         };
         let mut text = format!("Started in the background as job {}.", job.job_id);
@@ -183,12 +186,16 @@ impl Cell {
         Ok(ToolResult::success(text, serde_json::json!(data)))
     }
 
-    async fn start_in_foreground(&self, script: &str, asker: &Asker) -> Result<Started, Error> {
+    async fn start_in_foreground(
+        &self,
+        script: &str,
+        manner: Manner,
+        asker: &Asker,
+    ) -> Result<Started, Error> {
         let ((stdout, stdout_end), (stderr, stderr_end)) = (output_pipe()?, output_pipe()?);
         let streams =
             [Stream::Null, Stream::Pipe(stdout_end.as_fd()), Stream::Pipe(stderr_end.as_fd())];
-        let (instance, process, before) =
-            self.start_bash(script, Manner::Foreground, &streams, asker).await?;
+        let (instance, process, before) = self.start_bash(script, manner, &streams, asker).await?;
         Ok(Started { instance, process, before, stdout, stderr })
     }
 
@@ -199,10 +206,12 @@ impl Cell {
         call: &Call,
         asker: &Asker,
     ) -> Result<ToolResult, Error> {
+        let may_change_shell = self.shell.state().may_be_changed_by(script);
+        let manner = if may_change_shell { Manner::Reporting } else { Manner::Plain };
         let Started { instance, mut process, before, stdout, stderr } =
-            match self.run_on_spare(script, asker).await {
+            match self.run_on_spare(script, manner, asker).await {
                 Some(started) => started,
-                None => self.start_in_foreground(script, asker).await?,
+                None => self.start_in_foreground(script, manner, asker).await?,
             };
         let spill = Mutex::new(Spill::new(Arc::clone(&instance.outputs)));
         let exited = CancellationToken::new();

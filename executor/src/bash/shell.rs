@@ -1,6 +1,6 @@
 //! Each call gets a new bash, so no command can wedge the next. This is what carries over.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,17 +9,9 @@ use std::sync::{Arc, Mutex};
 use toolcell_sandbox::Command;
 
 use super::exports;
+use super::wrapper::{self, Manner};
 use crate::environment::Environment;
 use crate::lock;
-
-/// The script arrives on descriptor 3, so that it has no size limit and shows in no process's
-/// arguments. The wrapper arrives in `_W`, so that `pkill -f` does not match its words either, and
-/// is one line, so that the script's line numbers are its own.
-const READ_SCRIPT: &str = "unset _W; IFS= read -r -d '' __toolcell_script <&3; exec 3<&-";
-/// With a count, bash reads more than a byte at a time.
-const AWAIT_SCRIPT: &str =
-    "unset _W; IFS= read -r -N 65536 __toolcell_script; SECONDS=0; exec 3<&- </dev/null";
-const RUN_SCRIPT: &str = "eval -- \"$__toolcell_script\"";
 
 /// Bash sets these itself, or they would run code or change options before the wrapper does.
 const NOT_CARRIED: [&str; 7] = ["_W", "PWD", "SHLVL", "_", "BASH_ENV", "SHELLOPTS", "BASHOPTS"];
@@ -34,18 +26,14 @@ impl ShellState {
     pub fn has_variable(&self, name: &str) -> bool {
         self.env.contains_key(OsStr::new(name))
     }
-}
 
-/// How a script is run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Manner {
-    /// Bash leaves a report of its folder and variables for [`Shell::update`].
-    Foreground,
-    /// The same, with the script to come on standard input.
-    Ahead,
-    Background,
-    /// On a terminal of this many rows and columns.
-    Terminal((u16, u16)),
+    /// Whether `script` could leave another state than this one.
+    pub fn may_be_changed_by(&self, script: &str) -> bool {
+        let is_function = |name: &OsString| name.as_bytes().starts_with(b"BASH_FUNC_");
+        self.has_variable("BASH_ENV")
+            || self.env.keys().any(is_function)
+            || toolcell_policy::may_change_shell(script)
+    }
 }
 
 pub(crate) struct Shell {
@@ -87,28 +75,11 @@ impl Shell {
             != self.initial.env
     }
 
-    pub fn command(&self, state: &ShellState, script: &str, manner: Manner) -> Command {
-        let report = matches!(manner, Manner::Foreground | Manner::Ahead).then(|| {
+    pub(super) fn command(&self, state: &ShellState, script: &str, manner: Manner) -> Command {
+        let report = matches!(manner, Manner::Reporting | Manner::Ahead).then(|| {
             self.report_dir.join(self.reports.fetch_add(1, Ordering::Relaxed).to_string())
         });
-        let read = if manner == Manner::Ahead { AWAIT_SCRIPT } else { READ_SCRIPT };
-        let wrapper = match &report {
-            None => format!("{read}; {RUN_SCRIPT}"),
-            // Saved after the script, which may replace the trap, or else by the trap, since the
-            // script may call `exit`. Tracing is turned off where nobody hears it.
-            Some(report) => {
-                // Quoted for the trap, which is itself in quotes.
-                let report = quote(&report.to_string_lossy()).replace('\'', "'\\''");
-                let save = "{ builtin pwd; builtin printf \"\\0\"; builtin export -p; builtin printf \"\\0\"; }";
-                // Descriptor 4 is moved up and closed around the script, which therefore never sees it.
-                // The trap runs with it closed, and has to use the file. Bash keeps its copy just above the
-                // source of a redirection; after a plain `53>&-` it would take 10, which scripts use.
-                format!(
-                    "{read} 52>&4 53>&4 4>&-; trap '{{ builtin set +xv; [[ -v _W ]] || {save} >|{report} || :; }} 2>&-' EXIT; \
-                     {{ exec 52>&- 53>&-; {RUN_SCRIPT}; }} 53>&52; {{ builtin set +axv -- $?; {save} >&53 && _W=; }} 2>&-; builtin exit \"$1\""
-                )
-            }
-        };
+        let wrapper = wrapper::text(manner, report.as_deref());
         let own = [("PWD".into(), state.cwd.clone().into()), ("_W".into(), wrapper.into())];
         let terminal = if let Manner::Terminal(size) = manner { Some(size) } else { None };
         let lacks_term = terminal.is_some() && !state.has_variable("TERM");
@@ -123,7 +94,7 @@ impl Shell {
                 .collect(),
             cwd: state.cwd.clone().into(),
             terminal,
-            script: Some(script.to_owned()),
+            script: (manner != Manner::Ahead).then(|| script.to_owned()),
             report,
         }
     }
@@ -168,11 +139,4 @@ impl Shell {
             Some(cwd.into())
         }
     }
-}
-
-/// `word` as bash would need it typed.
-pub(crate) fn quote(word: &str) -> String {
-    let is_plain = !word.is_empty()
-        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./=:,+@%".contains(&byte));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', "'\\''")) }
 }

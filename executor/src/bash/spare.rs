@@ -13,7 +13,8 @@ use tokio::task::JoinHandle;
 use toolcell_policy::Mode;
 use toolcell_sandbox::{Asker, Command, Stream};
 
-use super::shell::{Manner, ShellState};
+use super::shell::ShellState;
+use super::wrapper::{Manner, input_ahead};
 use super::{Started, output_pipe};
 use crate::cell::Cell;
 use crate::instance::Instance;
@@ -108,7 +109,12 @@ impl Cell {
     }
 
     /// `None` if the script has not been started.
-    pub(super) async fn run_on_spare(&self, script: &str, asker: &Asker) -> Option<Started> {
+    pub(super) async fn run_on_spare(
+        &self,
+        script: &str,
+        manner: Manner,
+        asker: &Asker,
+    ) -> Option<Started> {
         let mode = self.mode.read().await;
         let mut waiting = self.take_spare().await?;
         let (Started { instance, process, before, stdout, stderr }, current) =
@@ -116,7 +122,8 @@ impl Cell {
         if *mode != Mode::Plan {
             self.prepare_indexes(&current).await;
         }
-        let is_fit = script.len() <= MAX_SCRIPT_BYTES
+        let input = input_ahead(script, manner);
+        let is_fit = input.len() <= MAX_SCRIPT_BYTES
             && Arc::ptr_eq(instance, &current)
             && *before == self.shell.state()
             && identity_in(instance, &before.cwd) == Some(waiting.folder)
@@ -127,7 +134,7 @@ impl Cell {
             }
             process.wake(asker);
             // This fails, with nothing written, if it has died.
-            if waiting.script.write(script.as_bytes()).is_ok_and(|written| written > 0) {
+            if waiting.script.write(input.as_bytes()).is_ok() {
                 return Some(waiting.bash);
             }
         }

@@ -4,6 +4,7 @@ mod forms;
 mod operands;
 mod parse;
 mod read_only;
+mod state;
 mod word;
 
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ pub(crate) use self::forms::{
 };
 pub(crate) use self::operands::{Operand, is_plain_file_command, operands, removal_targets};
 pub(crate) use self::read_only::{is_read_only, needs_exact_rule};
+pub use self::state::may_change_shell;
 pub(crate) use self::word::Word;
 use crate::files::Access;
 

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::io::AsyncWriteExt;
 use tokio::process::Child;
@@ -46,13 +46,20 @@ pub(super) struct Helper {
     pub link: Link,
 }
 
+struct Use {
+    asker: Option<Asker>,
+    since: Instant,
+}
+
 #[derive(Default)]
 struct State {
     dead: bool,
     waiting: HashMap<u64, oneshot::Sender<Reply>>,
     limits_hit: HashMap<CallId, Limit>,
     /// Calls that have a handle, which will ask for their limit itself.
-    in_use: HashMap<CallId, Option<Asker>>,
+    in_use: HashMap<CallId, Use>,
+    /// A call that only waits for the host, of which init has yet to be told.
+    resting: Option<CallId>,
     idle: Vec<Helper>,
     /// Whether a task will wake init's watcher if anything is in use by then.
     has_alarm: bool,
@@ -159,14 +166,15 @@ impl Control {
 
     pub fn begin_use(&self, call: CallId, asker: Option<&Asker>) {
         let mut state = lock(&self.state);
-        state.in_use.insert(call, asker.cloned());
+        state.in_use.insert(call, Use { asker: asker.cloned(), since: Instant::now() });
+        state.resting.take_if(|resting| *resting == call);
         if !std::mem::replace(&mut state.has_alarm, true) {
             tokio::spawn(keep_watcher_awake(Arc::clone(&self.state), self.orders.downgrade()));
         }
     }
 
     pub fn asker_of(&self, call: CallId) -> Option<Asker> {
-        lock(&self.state).in_use.get(&call)?.clone()
+        lock(&self.state).in_use.get(&call)?.asker.clone()
     }
 
     pub fn is_in_use(&self, call: CallId) -> bool {
@@ -175,6 +183,13 @@ impl Control {
 
     pub fn end_use(&self, call: CallId) {
         lock(&self.state).in_use.remove(&call);
+    }
+
+    /// Ends the use of a call whose command lives on, and does nothing until its next use.
+    pub fn rest(&self, call: CallId) {
+        let mut state = lock(&self.state);
+        state.in_use.remove(&call);
+        state.resting = Some(call);
     }
 
     pub fn note_leftovers(&self) {
@@ -209,20 +224,34 @@ impl Control {
     }
 }
 
-/// The host does this, since a command could stop anything inside that tried to.
+/// Runs for as long as any call is in use. The host does this, since a command could stop anything
+/// inside that tried to.
 async fn keep_watcher_awake(state: Arc<Mutex<State>>, orders: mpsc::WeakUnboundedSender<Order>) {
     let mut pause = UNWATCHED_FOR;
     loop {
         tokio::time::sleep(pause).await;
         let mut state = lock(&state);
-        state.has_alarm = !state.in_use.is_empty()
-            && orders
-                .upgrade()
-                .is_some_and(|orders| orders.send(Order::Send(ToInit::Wake, None)).is_ok());
-        if !state.has_alarm {
-            return;
+        let longest_use = state.in_use.values().map(|call| call.since.elapsed()).max();
+        match longest_use {
+            Some(time) if time < UNWATCHED_FOR => pause = UNWATCHED_FOR - time,
+            Some(_) => {
+                tell_if_open(&orders, ToInit::Wake);
+                pause = AWAKE_FOR / 2;
+            }
+            None => {
+                if let Some(call) = state.resting.take() {
+                    tell_if_open(&orders, ToInit::Rest(call));
+                }
+                state.has_alarm = false;
+                return;
+            }
         }
-        pause = AWAKE_FOR / 2;
+    }
+}
+
+fn tell_if_open(orders: &mpsc::WeakUnboundedSender<Order>, message: ToInit) {
+    if let Some(orders) = orders.upgrade() {
+        let _ = orders.send(Order::Send(message, None));
     }
 }
 
@@ -255,21 +284,12 @@ async fn converse(
                     drop(state.waiting.remove(&id).map(|asker| asker.send(reply)))
                 }
                 FromInit::Question { call, note } => {
-                    let (answer, answers) = (
-                        state
-                            .in_use
-                            .get(&call)
-                            .and_then(Option::as_ref)
-                            .map(|ask| ask(note.clone())),
-                        answers.clone(),
-                    );
+                    let asker = state.in_use.get(&call).and_then(|call| call.asker.as_ref());
+                    let answer = asker.map(|ask| ask(note.clone()));
+                    let answers = answers.clone();
                     tokio::spawn(async move {
                         let allowed = if let Some(answer) = answer { answer.await } else { false };
-                        answers.upgrade().map(|orders| {
-                            orders
-                                .send(Order::Send(ToInit::Answer { call, note, allowed }, None))
-                                .is_ok()
-                        })
+                        tell_if_open(&answers, ToInit::Answer { call, note, allowed });
                     });
                 }
                 FromInit::LimitHit { call, limit } => drop(state.limits_hit.insert(call, limit)),

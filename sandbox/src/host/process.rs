@@ -7,7 +7,8 @@ use super::control::{Asker, Control, Helper};
 use super::link::was_never_read;
 use crate::error::Error;
 use crate::message::{
-    CallId, Command, Exit, Limit, Record, Request, Role, Started, Status, StreamKind, ToInit,
+    CallId, Command, Exit, Limit, Record, Request, Role, SpawnError, Started, Status, StreamKind,
+    ToInit,
 };
 use crate::spec::View;
 use crate::wire::encode;
@@ -75,7 +76,12 @@ impl Process {
             };
             match answer.await {
                 Ok(mut frame) => {
-                    process.pid = Some(frame.decode::<Started>()??);
+                    let started = frame.decode::<Started>()?;
+                    // That is how a call fails that no broker hears, so the cell may be on its way out.
+                    if matches!(started, Err(SpawnError::Exec(libc::ENOSYS))) {
+                        control.ask(Request::Sync, None).await?;
+                    }
+                    process.pid = Some(started?);
                     process.terminal = frame.fds.pop();
                     process.reaper = Some(reaper);
                 }
@@ -95,8 +101,7 @@ impl Process {
 
     /// Says that the command will do nothing until [`Process::wake`], so that the cell counts as idle.
     pub fn rest(&self) {
-        self.control.end_use(self.call);
-        self.control.tell(ToInit::Rest(self.call));
+        self.control.rest(self.call);
     }
 
     /// Call it before a command that rests is given its work.

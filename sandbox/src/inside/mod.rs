@@ -13,6 +13,7 @@
 
 mod broker;
 mod census;
+mod command;
 mod covers;
 mod helpers;
 mod home;

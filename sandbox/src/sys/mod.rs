@@ -1,20 +1,18 @@
 //! The only `unsafe` code in toolcell: system calls that no library wraps safely.
 //!
-//! Invariant: [`fork`] and [`close_all_except`] run only in a cell's own processes, which stay
+//! Invariant: [`fork`], [`close_all_except`] and [`spawn`] run only in a cell's own processes, which stay
 //! single-threaded for as long as they fork. `become_cell_if_asked` checks this when the first of
 //! them starts; a worker may start threads, and never forks.
 
 pub(crate) mod notify;
-pub(crate) mod terminal;
+pub(crate) mod spawn;
 
-use std::ffi::{CStr, CString};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitStatus;
-use std::ptr;
 use std::time::Duration;
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal};
@@ -177,66 +175,4 @@ pub(crate) fn ptrace_resume(thread: Pid, resume: Resume) -> io::Result<()> {
     // SAFETY: these requests take their data as a number and follow no pointer.
     check(unsafe { libc::ptrace(request, thread.as_raw(), 0usize, signal as usize) })?;
     Ok(())
-}
-
-/// What a new program finds on one of its descriptors.
-pub(crate) enum Source<'a> {
-    Fd(BorrowedFd<'a>),
-    Path(&'a CStr, libc::c_int),
-}
-
-/// Starts `program` in a new session, with default signal handling and `fds[n]` as descriptor `n`.
-/// No `Source::Fd` may be a descriptor that an earlier entry replaces.
-///
-/// This is `posix_spawn`, which skips the page-table copy that `fork` pays for.
-pub(crate) fn spawn(
-    program: &CStr,
-    argv: &[CString],
-    env: &[CString],
-    fds: &[Source<'_>],
-) -> io::Result<Pid> {
-    fn pointers(strings: &[CString]) -> Vec<*mut libc::c_char> {
-        strings.iter().map(|string| string.as_ptr().cast_mut()).chain([ptr::null_mut()]).collect()
-    }
-    let (argv, env) = (pointers(argv), pointers(env));
-    let flags = libc::POSIX_SPAWN_SETSID
-        | (libc::POSIX_SPAWN_SETSIGDEF | libc::POSIX_SPAWN_SETSIGMASK) as libc::c_short;
-    let (all, none) = (SigSet::all(), SigSet::empty());
-    let (mut attr, mut actions) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
-    let (attr, actions) = (attr.as_mut_ptr(), actions.as_mut_ptr());
-    let mut pid = 0;
-
-    // SAFETY: `attr` and `actions` are initialised first (which cannot fail on Linux), stay in
-    // place, and are destroyed once. Both arrays end in null, and every string outlives the call.
-    let errno = unsafe {
-        libc::posix_spawnattr_init(attr);
-        libc::posix_spawn_file_actions_init(actions);
-        let mut results = vec![
-            libc::posix_spawnattr_setflags(attr, flags),
-            libc::posix_spawnattr_setsigdefault(attr, all.as_ref()),
-            libc::posix_spawnattr_setsigmask(attr, none.as_ref()),
-        ];
-        results.extend((0..).zip(fds).map(|(target, source)| match source {
-            Source::Fd(fd) => {
-                libc::posix_spawn_file_actions_adddup2(actions, fd.as_raw_fd(), target)
-            }
-            Source::Path(path, flags) => {
-                libc::posix_spawn_file_actions_addopen(actions, target, path.as_ptr(), *flags, 0)
-            }
-        }));
-        let errno = results.into_iter().find(|&errno| errno != 0).unwrap_or_else(|| {
-            libc::posix_spawn(
-                &mut pid,
-                program.as_ptr(),
-                actions,
-                attr,
-                argv.as_ptr(),
-                env.as_ptr(),
-            )
-        });
-        libc::posix_spawn_file_actions_destroy(actions);
-        libc::posix_spawnattr_destroy(attr);
-        errno
-    };
-    if errno == 0 { Ok(Pid::from_raw(pid)) } else { Err(io::Error::from_raw_os_error(errno)) }
 }

@@ -1,5 +1,6 @@
 //! The thread that made a trapped call: its memory, its descriptors and its state.
 
+use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::IoSliceMut;
@@ -9,9 +10,9 @@ use std::os::unix::fs::FileExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::process::{PidfdFlags, PidfdGetfdFlags};
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 /// No page is smaller, so a read that ends at a multiple of this cannot run into an unmapped one.
 const PAGE: u64 = 4096;
@@ -20,13 +21,14 @@ const MAX_PATH: usize = libc::PATH_MAX as usize;
 const MAX_ARGUMENT: usize = 128 << 10;
 const MAX_ARGUMENTS: usize = 6 << 20;
 
-/// Kept between calls, since a thread that makes one usually makes many.
+/// Kept between calls, since a thread that makes one usually makes many. Each handle is opened when
+/// it is first needed, since `/proc` is slow and many calls need none.
 pub(super) struct Caller {
     pub thread: Pid,
-    pub process: Pid,
-    proc_dir: OwnedFd,
-    status: File,
-    pidfd: Option<OwnedFd>,
+    process: OnceCell<Pid>,
+    proc_dir: OnceCell<OwnedFd>,
+    status: OnceCell<File>,
+    pidfd: OnceCell<OwnedFd>,
 }
 
 pub(crate) fn status_field(status: &str, name: &str, radix: u32) -> Option<u64> {
@@ -34,33 +36,56 @@ pub(crate) fn status_field(status: &str, name: &str, radix: u32) -> Option<u64> 
     u64::from_str_radix(value.trim(), radix).ok()
 }
 
+fn get_or_try<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}
+
+fn to_rustix(id: Pid) -> Result<rustix::process::Pid> {
+    rustix::process::Pid::from_raw(id.as_raw()).ok_or(Errno::SRCH)
+}
+
 impl Caller {
-    pub fn new(thread: Pid) -> Result<Self> {
-        let proc_dir = rustix::fs::open(
-            format!("/proc/{thread}"),
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        let status =
-            rustix::fs::openat(&proc_dir, "status", OFlags::CLOEXEC, Mode::empty())?.into();
-        let mut caller = Self { thread, process: thread, proc_dir, status, pidfd: None };
-        caller.process = Pid::from_raw(caller.status(["Tgid"], 10)?[0] as i32);
-        caller.pidfd = rustix::process::Pid::from_raw(caller.process.as_raw())
-            .and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
-        Ok(caller)
+    pub fn new(thread: Pid) -> Self {
+        Self {
+            thread,
+            process: OnceCell::new(),
+            proc_dir: OnceCell::new(),
+            status: OnceCell::new(),
+            pidfd: OnceCell::new(),
+        }
+    }
+
+    pub fn process(&self) -> Result<Pid> {
+        let read = || Ok(Pid::from_raw(self.status(["Tgid"], 10)?[0] as i32));
+        get_or_try(&self.process, read).copied()
+    }
+
+    fn open_in_proc(&self, name: &str, flags: OFlags) -> Result<OwnedFd> {
+        let dir = get_or_try(&self.proc_dir, || {
+            let path = format!("/proc/{}", self.thread);
+            rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        })?;
+        rustix::fs::openat(dir, name, flags | OFlags::CLOEXEC, Mode::empty())
     }
 
     fn status<const N: usize>(&self, names: [&str; N], radix: u32) -> Result<[u64; N]> {
+        let open = || self.open_in_proc("status", OFlags::RDONLY).map(File::from);
         let mut buffer = [0; 8192];
-        let length = self.status.read_at(&mut buffer, 0).map_err(|_| Errno::SRCH)?;
+        let length =
+            get_or_try(&self.status, open)?.read_at(&mut buffer, 0).map_err(|_| Errno::SRCH)?;
         let text = String::from_utf8_lossy(&buffer[..length]);
         let values: Option<Vec<u64>> =
             names.iter().map(|name| status_field(&text, name, radix)).collect();
         values.and_then(|values| values.try_into().ok()).ok_or(Errno::SRCH)
     }
 
-    pub fn is_alive(&self) -> bool {
-        rustix::fs::statat(&self.proc_dir, "status", rustix::fs::AtFlags::empty()).is_ok()
+    /// Whether its handles are of a thread that has ended, and whose id may be another's by now.
+    pub fn is_stale(&self) -> bool {
+        let has_ended = |dir| rustix::fs::statat(dir, "status", AtFlags::empty()).is_err();
+        self.proc_dir.get().is_some_and(has_ended)
     }
 
     /// Makes the broker's umask the caller's, so that default ACLs work as they would for it.
@@ -71,7 +96,9 @@ impl Caller {
 
     /// Whether this is a reaper starting a call's first program. Only our own processes hold a capability.
     pub fn is_our_own(&self) -> bool {
-        self.status(["CapPrm"], 16).is_ok_and(|[permitted]| permitted != 0)
+        to_rustix(self.thread)
+            .and_then(|thread| rustix::thread::capabilities(Some(thread)))
+            .is_ok_and(|sets| !sets.permitted.is_empty())
     }
 
     /// A signal for the process as a whole counts only if no other thread could take it.
@@ -84,20 +111,16 @@ impl Caller {
 
     /// An entry of its `/proc` folder, such as `cwd`, as a handle on what that leads to.
     pub fn proc_link(&self, name: &str) -> Result<OwnedFd> {
-        rustix::fs::openat(&self.proc_dir, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        self.open_in_proc(name, OFlags::PATH)
     }
 
     /// A copy of one of its descriptors.
     pub fn fd(&self, number: i32) -> Result<OwnedFd> {
-        match self
-            .pidfd
-            .as_ref()
-            .map(|pidfd| rustix::process::pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty()))
-        {
-            Some(Ok(fd)) => Ok(fd),
+        let open = || pidfd_open(to_rustix(self.process()?)?, PidfdFlags::empty());
+        get_or_try(&self.pidfd, open)
+            .and_then(|pidfd| pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty()))
             // The process's first thread may have exited.
-            _ => self.proc_link(&format!("fd/{number}")).map_err(|_| Errno::BADF),
-        }
+            .or_else(|_| self.proc_link(&format!("fd/{number}")).map_err(|_| Errno::BADF))
     }
 
     pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
@@ -107,12 +130,7 @@ impl Caller {
             Ok(read) if read == length => Ok(bytes),
             // Older Docker profiles withhold that call, and not this file.
             Err(nix::errno::Errno::EPERM | nix::errno::Errno::ENOSYS) => {
-                let memory = File::from(rustix::fs::openat(
-                    &self.proc_dir,
-                    "mem",
-                    OFlags::CLOEXEC,
-                    Mode::empty(),
-                )?);
+                let memory = File::from(self.open_in_proc("mem", OFlags::RDONLY)?);
                 memory.read_exact_at(&mut bytes, address).map(|()| bytes).map_err(|_| Errno::FAULT)
             }
             _ => Err(Errno::FAULT),

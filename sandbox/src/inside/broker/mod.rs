@@ -163,8 +163,7 @@ impl<'a> Broker<'a> {
     ) -> Result<(), SetupError> {
         if self.spec.shared.is_some() {
             // Without a capability this is the host's to allow. The helper is a copy of us, so it has this address.
-            let reads = Caller::new(pid)
-                .and_then(|helper| helper.bytes(std::ptr::from_ref(self.spec).addr() as u64, 1));
+            let reads = Caller::new(pid).bytes(std::ptr::from_ref(self.spec).addr() as u64, 1);
             reads.during(Step::Broker, "read a command's memory")?;
         }
         self.announcements.extend(lifeline.map(|lifeline| (call, lifeline)));
@@ -417,11 +416,11 @@ impl<'a> Broker<'a> {
             _ => {}
         }
         // A thread under a debugger ends unseen, so its entry may be another's by now.
-        if !self.callers.get(&thread).is_some_and(Caller::is_alive) {
+        if self.callers.get(&thread).is_none_or(Caller::is_stale) {
             if self.callers.len() >= 32 {
                 self.callers.clear();
             }
-            self.callers.insert(thread, Caller::new(thread)?);
+            self.callers.insert(thread, Caller::new(thread));
         }
         let mut trap = Trap {
             call,

@@ -115,26 +115,14 @@ impl Resolver<'_> {
             if self.links_followed > MAX_LINKS {
                 return Err(Errno::LOOP);
             }
-            let Caller { thread, process, .. } = self.caller;
+            let Caller { thread, .. } = self.caller;
             let target = match entry.path.to_str() {
-                Some("/proc/self") => process.to_string().into_bytes(),
-                Some("/proc/thread-self") => format!("{process}/task/{thread}").into_bytes(),
-                Some(path)
-                    if entry.path.starts_with("/proc") && entry.path.components().count() > 3 =>
-                {
-                    // The broker may look into any process, and must not lend that right.
-                    if ![process, thread].iter().any(|id| path.starts_with(&format!("/proc/{id}/")))
-                    {
-                        return Err(Errno::ACCESS);
-                    }
-                    return self
-                        .object_of(rustix::fs::openat(
-                            &entry.dir,
-                            &entry.name[..],
-                            HANDLE,
-                            Mode::empty(),
-                        )?)
-                        .map(Found::Object);
+                Some("/proc/self") => self.caller.process()?.to_string().into_bytes(),
+                Some("/proc/thread-self") => {
+                    format!("{}/task/{thread}", self.caller.process()?).into_bytes()
+                }
+                Some(path) if path.starts_with("/proc/") && path.matches('/').count() > 2 => {
+                    return self.follow_proc_link(&entry).map(Found::Object);
                 }
                 _ => rustix::fs::readlinkat(&entry.dir, name, Vec::new())?.into_bytes(),
             };
@@ -142,6 +130,15 @@ impl Resolver<'_> {
             entry = self.entry_from(Some(entry.dir), &target)?;
         }
         Ok(Found::Entry(entry))
+    }
+
+    /// The broker may look into any process, and must not lend that right.
+    fn follow_proc_link(&self, link: &Entry) -> Result<Object> {
+        let own_ids = [self.caller.process()?, self.caller.thread];
+        if !own_ids.iter().any(|id| link.path.starts_with(format!("/proc/{id}"))) {
+            return Err(Errno::ACCESS);
+        }
+        self.object_of(rustix::fs::openat(&link.dir, &link.name[..], HANDLE, Mode::empty())?)
     }
 
     /// What a path leads to, under the `AT_EMPTY_PATH` and `AT_SYMLINK_NOFOLLOW` of `flags`.

@@ -60,7 +60,7 @@ impl Trap<'_> {
 
     pub(super) fn controlling_terminal(&self) -> Option<PathBuf> {
         const FIRST_PTY_MAJOR: u32 = 136;
-        let device = Task::read(self.resolver.caller.process)?.terminal;
+        let device = Task::read(self.resolver.caller.process().ok()?)?.terminal;
         (rustix::fs::major(device) == FIRST_PTY_MAJOR)
             .then(|| Path::new(TERMINAL_DIR).join(rustix::fs::minor(device).to_string()))
     }

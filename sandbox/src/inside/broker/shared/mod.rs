@@ -48,7 +48,7 @@ impl Trap<'_> {
                 self.connect(socket, address, length)?
             }
             SharedCall::SignalAll { signal } => {
-                processes::signal_all_but(self.resolver.caller.process, signal)?
+                processes::signal_all_but(self.resolver.caller.process()?, signal)?
             }
             // These have their whole meaning in registers, which cannot change.
             SharedCall::Reach { target } => {
