@@ -34,7 +34,7 @@ use crate::rulebook::Rulebook;
 use crate::secrets::Redactor;
 use crate::tools::{ToolDefinition, tool_definitions};
 use crate::trail::Trail;
-use crate::{isolation, limits, lock};
+use crate::{isolation, leftovers, limits, lock};
 
 /// A place where one agent's tool calls run. Calls may run concurrently.
 pub struct Cell {
@@ -121,6 +121,7 @@ impl Cell {
         is_shared: bool,
     ) -> Result<Self, Error> {
         let launch = Launch::begin(is_shared)?;
+        leftovers::remove_leftovers();
         let mut rules = Rulebook::load_with(options, |layout| {
             if is_shared {
                 isolation::share_host(&mut layout.spec)?;
@@ -140,6 +141,7 @@ impl Cell {
             patience: options.approval_patience(),
             remembered: Mutex::default(),
             local_file: rules.policy.local_settings_file(),
+            user_dir: leftovers::user_dir_beyond(&rules.layout.spec),
             notes: notes.clone(),
             redactor: redactor.clone(),
         });

@@ -14,6 +14,7 @@ use crate::cell::Cell;
 use crate::error::Error;
 use crate::files::{self, Failure, Fingerprint, Outcome, Reply, Request};
 use crate::layout::view_of;
+use crate::leftovers::Staging;
 use crate::report::Report;
 use crate::result::ToolResult;
 use crate::tools::FileTool;
@@ -49,11 +50,9 @@ impl Cell {
         let view = view_of(*mode);
         let _mode = writes.then_some(mode);
 
-        let temporary = if writes { files::temporary_name() } else { String::new() };
-        let leftover = (writes && file.place != Place::Private)
-            .then(|| files::Leftover { path: &file.path, temporary: &temporary });
+        let staging = writes.then(|| self.rules.layout.staging_beside(&file.path));
         let request = Request {
-            temporary: temporary.clone(),
+            temporary: staging.as_ref().map_or("", Staging::name).into(),
             path: file.path.as_os_str().as_bytes().to_vec(),
             seen: lock(&self.files.seen).get(&file.path).copied(),
             may_be_unread: call.edits_unread_files,
@@ -79,7 +78,7 @@ impl Cell {
             reply = work => reply?,
             () = tokio::time::sleep(TIMEOUT) => Err(Failure::Other(format!("Timed out after {TIMEOUT:?}. Try a narrower path."))),
         };
-        drop(leftover);
+        drop(staging);
         let mut result = self.finish(reply, file, writes);
         // The tool has listed its one change itself.
         report.changes.clear();

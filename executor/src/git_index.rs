@@ -18,6 +18,7 @@ use sha2::Sha256;
 use toolcell_sandbox::Look;
 
 use crate::files::{open_exactly, open_regular};
+use crate::leftovers::Staging;
 
 const MAX_INDEX_BYTES: u64 = 256 << 20;
 const HASH_LENGTHS: [usize; 2] = [20, 32];
@@ -84,7 +85,7 @@ impl Index {
     /// Makes the recorded time of each hidden file older than the index, and gives it back a size that
     /// git has blanked for being as new. Both are only a cache: the host's git finds that the time
     /// differs, reads the file, and records it anew.
-    pub fn backdate(self, if_hidden: impl Fn(&Path) -> Option<Metadata>) -> io::Result<()> {
+    pub fn backdate(self, if_hidden: impl Fn(&Path) -> Option<Metadata>) -> Option<Patched> {
         let (written, empty_file) = (self.metadata.mtime() as u32, self.hash(b"blob 0\0"));
         let mut fields = Vec::new();
         self.entries(|name, entry| {
@@ -100,16 +101,16 @@ impl Index {
             }
         });
         if fields.is_empty() {
-            return Ok(());
+            return None;
         }
-        let modified = self.metadata.modified()?;
-        self.patch(fields, modified)
+        let modified = self.metadata.modified().ok()?;
+        Some(self.patch(fields, modified))
     }
 
     /// Without a stand-in a hidden file shows its real time, so it is the index that must get newer. That
     /// would vouch for every file of its second: the others are backdated, and the hidden ones must be
     /// unchanged to the nanosecond.
-    pub fn postdate(self, if_hidden: impl Fn(&Path) -> Option<Metadata>) -> io::Result<()> {
+    pub fn postdate(self, if_hidden: impl Fn(&Path) -> Option<Metadata>) -> Option<Patched> {
         let (written, mut fields, mut hidden) =
             (self.metadata.mtime() as u32, Vec::new(), Vec::new());
         self.entries(|name, entry| {
@@ -122,7 +123,7 @@ impl Index {
         // Until that second is over, a file could still change without its time showing it.
         let next_second = UNIX_EPOCH + Duration::new(u64::from(written) + 1, 20_000_000);
         if hidden.is_empty() || next_second > SystemTime::now() + Duration::from_secs(2) {
-            return Ok(());
+            return None;
         }
         std::thread::sleep(next_second.duration_since(SystemTime::now()).unwrap_or_default());
         for (name, entry) in hidden {
@@ -134,16 +135,16 @@ impl Index {
                 fields.push((entry + MTIME, written.saturating_sub(2)));
             }
         }
-        self.patch(fields, next_second)
+        Some(self.patch(fields, next_second))
     }
 
-    fn patch(mut self, fields: Vec<(usize, u32)>, modified: SystemTime) -> io::Result<()> {
+    fn patch(mut self, fields: Vec<(usize, u32)>, modified: SystemTime) -> Patched {
         for (offset, value) in fields {
             self.bytes[offset..][..4].copy_from_slice(&value.to_be_bytes());
         }
         self.bytes.truncate(self.bytes.len() - self.hash_length);
         self.bytes.extend(self.hash(&self.bytes));
-        self.store(modified)
+        Patched { index: self, modified }
     }
 
     fn hash(&self, bytes: &[u8]) -> Vec<u8> {
@@ -153,27 +154,37 @@ impl Index {
             Sha256::digest(bytes).to_vec()
         }
     }
+}
 
-    /// Under git's own lock.
-    fn store(&self, modified: SystemTime) -> io::Result<()> {
+/// An index with changes that are yet to be stored.
+pub(crate) struct Patched {
+    index: Index,
+    modified: SystemTime,
+}
+
+impl Patched {
+    /// Under git's own lock. That is taken last, since git stops at one that a kill has left.
+    pub fn store(&self, staging: &Staging) -> io::Result<()> {
         const LOCK: &str = "index.lock";
-        let dir = open_exactly(self.path.parent().unwrap_or(&self.path), OFlags::PATH)?;
+        let Index { path, metadata, bytes, .. } = &self.index;
+        let dir = open_exactly(path.parent().unwrap_or(path), OFlags::PATH)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut lock = File::from(rustix::fs::openat(&dir, LOCK, flags, Mode::RUSR)?);
-        let mut replace = || {
-            if stamp(&self.path.symlink_metadata()?) != stamp(&self.metadata) {
-                return Err(io::ErrorKind::ResourceBusy.into());
+        let mut file = File::from(rustix::fs::openat(&dir, staging.name(), flags, Mode::RUSR)?);
+        file.write_all(bytes)?;
+        std::os::unix::fs::fchown(&file, Some(metadata.uid()), Some(metadata.gid()))?;
+        rustix::fs::fchmod(&file, Mode::from_raw_mode(metadata.mode() & 0o666))?;
+        file.set_modified(self.modified)?;
+        file.sync_all()?;
+
+        rustix::fs::openat(&dir, LOCK, flags, Mode::RUSR)?;
+        let stored = match path.symlink_metadata() {
+            Ok(now) if stamp(&now) == stamp(metadata) => {
+                rustix::fs::renameat(&dir, staging.name(), &dir, "index").map_err(io::Error::from)
             }
-            lock.write_all(&self.bytes)?;
-            std::os::unix::fs::fchown(&lock, Some(self.metadata.uid()), Some(self.metadata.gid()))?;
-            rustix::fs::fchmod(&lock, Mode::from_raw_mode(self.metadata.mode() & 0o666))?;
-            lock.set_modified(modified)?;
-            lock.sync_all()?;
-            Ok(rustix::fs::renameat(&dir, LOCK, &dir, "index")?)
+            _ => Err(io::ErrorKind::ResourceBusy.into()),
         };
-        replace().inspect_err(|_| {
-            let _ = rustix::fs::unlinkat(&dir, LOCK, AtFlags::empty());
-        })
+        rustix::fs::unlinkat(&dir, LOCK, AtFlags::empty())?;
+        stored
     }
 }
 

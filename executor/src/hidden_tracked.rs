@@ -2,15 +2,18 @@
 //! file of a fresh clone is.
 
 use std::collections::HashMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use rustix::fs::OFlags;
+use toolcell_policy::Walls;
 
 use crate::cell::Cell;
 use crate::files::open_exactly;
 use crate::git_index::{Index, Stamp, stamp};
 use crate::instance::Instance;
+use crate::leftovers::{Staging, user_dir_beyond};
 use crate::lock;
 use crate::repository::work_tree_of;
 
@@ -33,24 +36,44 @@ impl Cell {
             if lock(&self.indexes.0).get(&path) == Some(&now) || !may_change() {
                 continue;
             }
-            let (index, walls, has_stand_ins) =
-                (path.clone(), walls.clone(), spec.shared.is_none());
-            let backdate = move || {
-                let Some((index, root)) = Index::read(&index).zip(work_tree_of(&hidden_file))
-                else {
-                    return Ok(());
-                };
-                let if_hidden = |name: &Path| {
-                    let file = root.join(name);
-                    walls.deny_on_read(&file, false)?;
-                    open_exactly(&file, OFlags::PATH | OFlags::NOFOLLOW).ok()?.metadata().ok()
-                };
-                if has_stand_ins { index.backdate(if_hidden) } else { index.postdate(if_hidden) }
+            let repair = Repair {
+                index: path.clone(),
+                hidden_file,
+                walls: walls.clone(),
+                has_stand_ins: spec.shared.is_none(),
+                user_dir: user_dir_beyond(spec),
             };
             // If the host's git holds the lock, the next command tries again.
-            if let Ok(Ok(())) = tokio::task::spawn_blocking(backdate).await {
+            if let Ok(Ok(())) = tokio::task::spawn_blocking(|| repair.run()).await {
                 lock(&self.indexes.0).insert(path, now);
             }
         }
+    }
+}
+
+struct Repair {
+    index: PathBuf,
+    /// Any one in its work tree.
+    hidden_file: PathBuf,
+    walls: Walls,
+    has_stand_ins: bool,
+    user_dir: Option<PathBuf>,
+}
+
+impl Repair {
+    fn run(self) -> io::Result<()> {
+        let Some((index, root)) = Index::read(&self.index).zip(work_tree_of(&self.hidden_file))
+        else {
+            return Ok(());
+        };
+        let if_hidden = |name: &Path| {
+            let file = root.join(name);
+            self.walls.deny_on_read(&file, false)?;
+            open_exactly(&file, OFlags::PATH | OFlags::NOFOLLOW).ok()?.metadata().ok()
+        };
+        let patched =
+            if self.has_stand_ins { index.backdate(if_hidden) } else { index.postdate(if_hidden) };
+        let Some(patched) = patched else { return Ok(()) };
+        patched.store(&Staging::beside(&self.index, self.user_dir.as_deref()))
     }
 }

@@ -1,13 +1,12 @@
 //! Chooses a cell's isolation, and places a cell that gets no namespaces among the host's files.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Once;
 
 use toolcell_sandbox::{self as sandbox, Shared, Spec, Step, View};
 
 use crate::error::Error;
-use crate::layout::{SPARE_HOME, host_home, is_system};
+use crate::layout::{SPARE_HOME, host_home};
+use crate::leftovers::user_dir_beyond;
 use crate::limits::LimitOptions;
 
 /// Whether a cell failed to open because this host withholds namespaces, or mounts in them.
@@ -27,45 +26,12 @@ pub(crate) async fn host_refuses_namespaces(error: &Error) -> bool {
     }
 }
 
-/// Where this user's cells may have their folders, the best first.
-pub(crate) fn own_dir_parents() -> impl Iterator<Item = PathBuf> {
-    let places = [
-        Some(std::env::temp_dir()),
-        Some("/tmp".into()),
-        Some("/var/tmp".into()),
-        std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
-    ];
-    let name = format!("toolcell-{}", rustix::process::geteuid().as_raw());
-    places.into_iter().filter_map(move |dir| Some(dir?.canonicalize().ok()?.join(&name)))
-}
-
-/// Removes the private folders of cells that were killed. Only its first call in a process does anything.
-pub fn remove_leftovers() {
-    static SWEEP: Once = Once::new();
-    SWEEP.call_once(|| own_dir_parents().for_each(|parent| sandbox::sweep_abandoned(&parent)));
-}
-
 /// Gives `spec` a folder of its own on the host, where no cell can reach it by a grant of this one's.
 pub(crate) fn share_host(spec: &mut Spec) -> Result<(), Error> {
-    let user = rustix::process::geteuid().as_raw();
-    let is_usable = |parent: &PathBuf| {
-        let is_ours = match parent.symlink_metadata() {
-            Ok(dir) => dir.is_dir() && dir.uid() == user,
-            Err(_) => parent
-                .parent()
-                .is_some_and(|dir| rustix::fs::access(dir, rustix::fs::Access::WRITE_OK).is_ok()),
-        };
-        is_ours
-            && parent.to_str().is_some()
-            && spec.grant_of(parent).is_none()
-            && !is_system(parent)
-    };
-    let mut parents = own_dir_parents();
-    let parent = parents.find(is_usable).ok_or_else(|| Error::InvalidOption {
+    let parent = user_dir_beyond(spec).ok_or_else(|| Error::InvalidOption {
         name: "TMPDIR",
         cause: "without namespaces a cell needs a writable temporary folder outside its working directories".into(),
     })?;
-    remove_leftovers();
     // Short, since a socket's path may have only 107 bytes.
     let dir = parent.join(&crate::random_id()[..10]);
     (spec.home, spec.brokers_writes) = (dir.join("home"), true);

@@ -14,6 +14,7 @@ use crate::audit::AuditApproval;
 use crate::cell::Notes;
 use crate::client::{Approval, Client, PermissionRequest, Remember};
 use crate::judge::Note;
+use crate::leftovers::Staging;
 use crate::result::Action;
 use crate::secrets::Redactor;
 use crate::trail::Trail;
@@ -47,6 +48,8 @@ pub(crate) struct Approver {
     pub remembered: Mutex<HashSet<Approved>>,
     /// Where an approval that is to last is saved.
     pub local_file: PathBuf,
+    /// For [`Staging::beside`].
+    pub user_dir: Option<PathBuf>,
     pub notes: Notes,
     pub redactor: Redactor,
 }
@@ -130,7 +133,10 @@ impl Approver {
 
     fn save(&self, rule: Option<&str>) {
         let saved = match rule {
-            Some(rule) => files::save_allow_rule(&self.local_file, rule),
+            Some(rule) => {
+                let staging = Staging::beside(&self.local_file, self.user_dir.as_deref());
+                files::save_allow_rule(&self.local_file, rule, &staging)
+            }
             None => Err("no allow rule can lift this question".into()),
         };
         if let Err(cause) = saved {

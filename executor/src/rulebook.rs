@@ -13,9 +13,10 @@ use crate::audit::AuditLog;
 use crate::dialects::{self, Translation};
 use crate::environment::Environment;
 use crate::error::Error;
-use crate::isolation::{link_home, own_dir_parents};
+use crate::isolation::link_home;
 use crate::judge::CoverRules;
 use crate::layout::{Layout, host_home, real_workdir};
+use crate::leftovers::user_dirs;
 use crate::locate::Locator;
 use crate::options::{Caches, CellOptions, NEED_NAMESPACES, Writes};
 use crate::repository::Repository;
@@ -104,7 +105,7 @@ impl Rulebook {
         }));
         ceiling.map(|ceiling| ceiling.check_grants(options, &policy, &layout)).transpose()?;
         // A grant of /tmp must not open other cells' private folders.
-        own_dir_parents()
+        user_dirs()
             .filter(|dir| layout.spec.grant_of(dir).is_some())
             .try_for_each(|dir| policy.hide(&dir))?;
         layout.open_up(policy.openings());

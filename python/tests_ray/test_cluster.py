@@ -1,7 +1,6 @@
 """Scheduling, and the loss of a client, a server or a node."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -130,11 +129,13 @@ def test_a_node_is_killed_in_the_middle_of_a_call(cluster, tmp_path):
         with pytest.raises(Unschedulable):
             too_large_for_now.result(30)
         assert bash(survivor, "echo fine") == "fine\n"
+        assert Path(doomed.info.workdir).exists()
 
         # With a node to run on again, a retry would show.
         cluster.add_node(**NODE, resources={"second": 10})
         with Cell(resources=ON_SECOND) as successor:
             assert successor.node_id != doomed.node_id
         assert runs.read_text() == "ran\n"
-    # A real node's disk would have gone with it.
-    shutil.rmtree(Path(doomed.info.workdir).parent)
+        # All three nodes have this machine's temporary folder.
+        assert not Path(doomed.info.workdir).parent.exists()
+        assert Path(survivor.info.workdir).exists()

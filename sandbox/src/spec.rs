@@ -78,7 +78,7 @@ pub struct Spec {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Shared {
-    /// Created for the cell and removed with it. Its parent must hold nothing but such folders.
+    /// Created for the cell and removed with it. Its parent must hold no other kind of folder.
     pub dir: PathBuf,
     /// The cell's folder for temporary files.
     pub tmp: PathBuf,

@@ -5,7 +5,7 @@ mod cell;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, Parser};
+use clap::{Args, Parser, value_parser};
 use toolcell_executor::LimitOptions;
 
 use self::cell::{CellArguments, PolicyArguments, RuleArguments};
@@ -75,6 +75,12 @@ pub enum Subcommand {
     Completions { shell: clap_complete::Shell },
 }
 
+impl Subcommand {
+    pub fn opens_cells(&self) -> bool {
+        matches!(self, Self::Serve(_) | Self::Mcp(_) | Self::Run(_) | Self::Doctor(_))
+    }
+}
+
 #[derive(Args)]
 pub struct LogArguments {
     /// Print a summary in Markdown, for a CI job's page
@@ -100,26 +106,26 @@ pub struct ServeArguments {
     /// Keep every cell inside this folder, or one of several
     #[arg(long, value_name = "DIR", help_heading = "Ceiling")]
     pub root: Vec<PathBuf>,
-    /// The most cells that are open at once
-    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Ceiling")]
-    pub max_cells: u32,
+    /// The most cells that are open at once [default: 2048, or as many as `ulimit -Hn` has room for]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Ceiling")]
+    pub max_cells: Option<u32>,
     /// The most tool calls that run at once
-    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = clap::value_parser!(u32).range(1..), help_heading = "Ceiling")]
+    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = value_parser!(u32).range(1..), help_heading = "Ceiling")]
     pub max_calls: u32,
     /// The most memory_mb that a cell can have
-    #[arg(long, value_name = "N", help_heading = "Ceiling")]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "Ceiling")]
     max_memory_mb: Option<u64>,
     /// The same for processes
-    #[arg(long, value_name = "N", help_heading = "Ceiling")]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "Ceiling")]
     max_processes: Option<u64>,
     /// The same for cpus
-    #[arg(long, value_name = "N", help_heading = "Ceiling")]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Ceiling")]
     max_cpus: Option<u32>,
     /// The same for file_mb
-    #[arg(long, value_name = "N", help_heading = "Ceiling")]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "Ceiling")]
     max_file_mb: Option<u64>,
     /// The same for tmp_mb
-    #[arg(long, value_name = "N", help_heading = "Ceiling")]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "Ceiling")]
     max_tmp_mb: Option<u64>,
 }
 

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
+use rustix::process::{Resource, getrlimit};
 use toolcell_executor::{Ceiling, Error, Rulebook};
 
 use crate::cli::{ServeArguments, open_audit_log};
 use crate::commands::warn;
 use crate::rpc::{self, Cap, Operator};
+
+const USUAL_MAX_CELLS: u32 = 2048;
+/// An idle cell takes up to 13. The rest is for its calls, and for its client's connection.
+const DESCRIPTORS_PER_CELL: u64 = 18;
 
 pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
     let mut ceiling = Ceiling::default();
@@ -32,7 +37,7 @@ pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
         ceiling: binds_clients.then_some(ceiling),
         audit_log: open_audit_log(arguments.audit_log)?,
         hidden_paths: Vec::new(),
-        cells: Cap::new("open cells", arguments.max_cells),
+        cells: Cap::new("open cells", max_cells(arguments.max_cells)),
         calls: Cap::new("calls in flight", arguments.max_calls),
         draining: Default::default(),
     };
@@ -47,4 +52,16 @@ pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
         None => rpc::serve_stdio(operator).await?,
     }
     Ok(0)
+}
+
+/// A server that runs out of descriptors fails calls in every cell, where a cap refuses one open.
+fn max_cells(asked: Option<u32>) -> u32 {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let room = u32::try_from(limit / DESCRIPTORS_PER_CELL).unwrap_or(u32::MAX).max(1);
+    if asked.is_some_and(|asked| asked > room) {
+        warn(&format!(
+            "the limit of {limit} descriptors has room for {room} cells, fewer than --max-cells; raise ulimit -Hn"
+        ));
+    }
+    asked.unwrap_or(USUAL_MAX_CELLS.min(room))
 }

@@ -55,7 +55,7 @@ impl RpcError {
         let mut error = Self::new(
             SERVER_ERROR,
             "busy",
-            format!("the server is at its cap of {most} {what}; nothing was run, so try again"),
+            format!("the server is at its cap on {what} ({most}); nothing was run, so try again"),
         );
         error.data["retryable"] = true.into();
         error

@@ -30,13 +30,25 @@ impl Delegated {
 
     /// The shell waits until it has been moved in, which only root may do.
     fn server(&self, world: &World, company: &str) -> Server {
+        self.server_in("", world, company)
+    }
+
+    fn server_in(&self, leaf: &str, world: &World, company: &str) -> Server {
         let mut command = world.command("bash");
         command
             .args(["-c", &format!("read -r; {company} exec {} serve", world.installed_binary())]);
         let server = Server::start(command, &world.work);
-        fs::write(self.0.join("cgroup.procs"), server.pid().to_string()).unwrap();
+        fs::write(self.0.join(leaf).join("cgroup.procs"), server.pid().to_string()).unwrap();
         server.send_line("");
         server
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.0.join(file)).unwrap()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.read("cgroup.events").contains("populated 0")
     }
 
     fn children(&self) -> Vec<String> {
@@ -102,7 +114,21 @@ as_both! {
         let server = group.server(world, "");
         let _jobs = ISOLATIONS.map(|isolation| server.open(json!({"isolation": isolation})).job("sleep 100"));
         kill(server.pid(), Signal::SIGKILL);
-        eventually("only the server's own is left", || group.children() == ["toolcell-server"]);
+        eventually("every process has gone", || group.is_empty());
+        assert_eq!((group.children().len(), group.read("cgroup.subtree_control").trim()), (0, ""));
+
+        // With every process killed at one stroke, nobody is left to tidy up.
+        let server = group.server(world, "");
+        let _cells = ISOLATIONS.map(|isolation| server.open(json!({"isolation": isolation})));
+        fs::write(group.0.join("cgroup.kill"), "1").unwrap();
+        eventually("every process has gone", || group.is_empty());
+        assert_eq!(group.children().len(), 3);
+        let server = group.server_in("toolcell-server", world, "");
+        assert_eq!(server.open(json!({})).opened["limits_by"], "cgroup");
+        assert_eq!(group.children().len(), 2);
+        server.disconnect();
+        eventually("the server has gone", || server.has_exited());
+        assert_eq!(group.children(), [""; 0]);
     }
 
     fn a_cgroup_that_is_shared_is_left_alone(world) {
@@ -110,4 +136,14 @@ as_both! {
         let cell = group.server(world, "tail -f /dev/null --pid $$ &").open(json!({}));
         assert_eq!((&cell.opened["limits_by"], group.children().len()), (&json!("watcher"), 0));
     }
+}
+
+#[test]
+fn a_short_soak_leaks_no_cgroup() {
+    // Only root may move each new server in.
+    let world = World::new(Who::Root);
+    let group = Delegated::new(&world);
+    let summary = world.soak(&format!("--calls 100 --cells 2 --cgroup {}", group.0.display()));
+    assert_has(&summary, "namespaces (cgroup)");
+    assert_has(&summary, "landlock (cgroup)");
 }

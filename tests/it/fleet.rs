@@ -19,14 +19,7 @@ fn spare_shell(cell: &Cell) -> u32 {
 
 as_both! {
     fn a_short_soak_loses_and_leaks_nothing(world) {
-        // An ordinary user may be unable to read the checkout.
-        for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tools/soak")).unwrap().map(Result::unwrap) {
-            if file.path().is_file() {
-                world.write(format!("soak/{}", file.file_name().display()), std::fs::read_to_string(file.path()).unwrap());
-            }
-        }
-        let summary = world.sh(&format!("python3 soak --binary {} --calls 600 --seed 1 --deadline 240", world.installed_binary()));
-        assert_has(summary, "calls");
+        assert_has(world.soak("--calls 600"), "passed with seed 1");
     }
 
     fn more_cells_open_than_stock_limits_would_allow_one_by_one(world) {
@@ -43,6 +36,41 @@ as_both! {
         for cell in &cells {
             assert_eq!(cell.sh("ulimit -Sn; cat new/deep/* 2>/dev/null; ls new/deep"), "256\na.key\n");
         }
+    }
+
+    fn the_cap_on_cells_comes_before_the_limit_on_descriptors(world) {
+        let mut command = world.command("bash");
+        command.args(["-c", &format!("ulimit -n 200; exec {} serve", world.installed_binary())]);
+        let server = Server::start(command, &world.work);
+        let cells: Vec<Cell> = (0..11).map(|_| server.open(denying_keys())).collect();
+        let refused = server.response(server.send("cell/open", server.open_params(denying_keys())));
+        assert_eq!(refused["error"]["data"], json!({"kind": "busy", "retryable": true}));
+        for cell in &cells {
+            cell.write(&format!("/tmp/{}", unique_name()), "text").ok();
+            assert_eq!(cell.sh("echo ok"), "ok\n");
+        }
+    }
+
+    fn the_next_start_removes_a_write_that_died_with_its_server(world) {
+        world.write("dir/file", "old");
+        world.write("dir/.toolcell-0123456789abcdef", "the user's own");
+        let start = || {
+            let mut command = world.toolcell(&["serve"]);
+            command.env("TMPDIR", &world.outside);
+            Server::start(command, &world.work)
+        };
+        // The broker dies as it puts the new content in place, and the server as it would tidy up.
+        let server = dying_at(&[libc::SYS_renameat2, libc::SYS_unlinkat], start);
+        let cell = server.open(json!({"caches": "none"}));
+        cell.call("Read", json!({"file_path": "dir/file"})).ok();
+        cell.start_call("Write", json!({"file_path": "dir/file", "content": "new"}));
+        eventually("the server has died", || server.has_exited());
+        assert_eq!(world.sh("LC_ALL=C ls -A dir | grep -c ^.toolcell-"), "2\n");
+
+        start().request("server/info", json!({}));
+        assert_eq!(world.sh("LC_ALL=C ls -A dir"), ".toolcell-0123456789abcdef\nfile\n");
+        assert_eq!(world.read("dir/file"), "old");
+        assert_eq!(world.sh("find ../outside -type f"), "");
     }
 
     fn a_file_that_appears_while_cells_open_and_close_is_hidden(world) {

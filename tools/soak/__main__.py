@@ -32,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, default=1, metavar="N", help="(%(default)s)")
     add("--cells", type=int, default=8, metavar="N", help="open at once (%(default)s)")
     add("--isolation", choices=("namespaces", "landlock", "both"), default="both")
+    add("--cgroup", type=Path, metavar="DIR", help="an empty delegated cgroup to run the servers in")
     add("--deadline", type=float, default=1800, metavar="SECONDS", help="then fail (%(default)s)")
     arguments = parser.parse_args()
     if arguments.calls < FEWEST_CALLS:
@@ -40,6 +41,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--cells must be at least 1 for each isolation")
     if not (arguments.binary.is_file() and os.access(arguments.binary, os.X_OK)):
         parser.error(f"{arguments.binary} is not a program")
+    if arguments.cgroup and not os.access(arguments.cgroup / "cgroup.procs", os.W_OK):
+        parser.error(f"{arguments.cgroup} is not a cgroup that this user can manage")
     return arguments
 
 
@@ -69,9 +72,8 @@ def main() -> int:
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="soak-", ignore_cleanup_errors=True) as root:
         cells = isolations(arguments.isolation, arguments.cells)
-        soak = Soak(
-            arguments.binary.absolute(), Scratch(Path(root).resolve()), cells, arguments.seed
-        )
+        scratch = Scratch(Path(root).resolve(), arguments.cgroup)
+        soak = Soak(arguments.binary.absolute(), scratch, cells, arguments.seed)
         try:
             asyncio.run(run_within(soak, arguments.calls, arguments.deadline))
         except Failure as failure:

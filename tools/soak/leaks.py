@@ -24,35 +24,26 @@ def _mounts() -> list[list[str]]:
     return [line.split() for line in Path("/proc/self/mountinfo").read_text().splitlines()]
 
 
-def _cell_cgroups(parents: Collection[Path]) -> set[Path]:
-    return {cgroup for parent in parents for cgroup in parent.glob("toolcell-cell-*")}
-
-
 class Leaks:
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
-        self._cgroup_parents: set[Path] = set()
-        self._others_cgroups: set[Path] = set()
-
-    def watch_cgroup_of(self, server: Server) -> None:
-        """Call this before the server opens a cell. Its cells' cgroups are beside its own."""
-        membership = Path(f"/proc/{server.process.pid}/cgroup").read_text()
-        own = membership.partition("0::/")[2].strip().removesuffix("toolcell-server")
-        parents = {Path(mount[4], own) for mount in _mounts() if mount[-3] == "cgroup2"}
-        self._others_cgroups |= _cell_cgroups(parents - self._cgroup_parents)
-        self._cgroup_parents |= parents
 
     async def check_processes(self, server: Server | None) -> None:
         def left() -> list[str]:
             found = processes.survivors(server.process if server else None)
-            return [f"{each.pid} ({each.command_line() or 'a zombie'})" for each in found]
+            lines = {each.pid: each.command_line() or "a zombie" for each in found}
+            return [
+                f"{pid} ({line})"
+                for pid, line in lines.items()
+                if not (server and line.strip() == "toolcell-janitor")
+            ]
 
         await _expect_none("leaked process", left)
 
     async def check(self, server: Server | None) -> None:
         await self.check_processes(server)
         await _expect_none("leaked mount", self._own_mounts)
-        await _expect_none("leaked cgroup", self._own_cgroups)
+        await _expect_none("leaked cgroup", lambda: self._cgroups(server))
         await _expect_none("leaked temp folder", self._temp_folders)
         await _expect_none("leftover temporary file", self._temporary_files)
 
@@ -61,8 +52,10 @@ class Leaks:
         mine = self._scratch.root.name
         return [mount[4] for mount in _mounts() if mine in mount[3] or mine in mount[4]]
 
-    def _own_cgroups(self) -> set[Path]:
-        return _cell_cgroups(self._cgroup_parents) - self._others_cgroups
+    def _cgroups(self, server: Server | None) -> list[Path]:
+        parent = self._scratch.cgroup
+        found = parent.glob("toolcell-*") if parent else ()
+        return [cgroup for cgroup in found if not (server and cgroup.name == "toolcell-server")]
 
     def _temp_folders(self) -> list[Path]:
         # The folder that holds all of a user's cells stays, but empty.

@@ -84,7 +84,6 @@ class Soak:
     async def _start(self) -> Server:
         server = self._server = Server(self._binary, self._scratch)
         await server.wait_until_listening()
-        self._leaks.watch_cgroup_of(server)
         await self._audit(server)
         return server
 

@@ -1,11 +1,12 @@
-"""The folder that holds all that a soak and its servers write."""
+"""The folder that holds all that a soak and its servers write, and their cgroup."""
 
 from pathlib import Path
 
 
 class Scratch:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, cgroup: Path | None) -> None:
         self.root = root
+        self.cgroup = cgroup
         self.home = root / "home"
         self.temp = root / "tmp"
         self.cache = root / "cache"

@@ -32,11 +32,16 @@ class Server:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                preexec_fn=processes.die_with_parent,  # noqa: PLW1509 (there is one thread)
+                preexec_fn=self._prepare_child,  # noqa: PLW1509 (there is one thread)
             )
         process = processes.find(self._child.pid)
         assert process, "a child exists until it is waited for"
         self.process = process
+
+    def _prepare_child(self) -> None:
+        processes.die_with_parent()
+        if self.scratch.cgroup:
+            (self.scratch.cgroup / "cgroup.procs").write_text("0")
 
     async def wait_until_listening(self) -> None:
         if not await eventually(self._is_listening, START_AND_STOP_SECONDS):

@@ -18,25 +18,6 @@ use super::open_exactly;
 /// The kernel's bound on a list of attribute names, and on one value.
 const MAX_XATTR_BYTES: usize = 64 << 10;
 
-/// The name that new content has for a moment, beside its file.
-pub(crate) fn temporary_name() -> String {
-    format!(".toolcell-{}", crate::random_id())
-}
-
-/// For the server: when dropped, removes what a worker that was killed in [`write`] has left.
-pub(crate) struct Leftover<'a> {
-    pub path: &'a Path,
-    pub temporary: &'a str,
-}
-
-impl Drop for Leftover<'_> {
-    fn drop(&mut self) {
-        if let Some(Ok(dir)) = self.path.parent().map(|dir| open_exactly(dir, OFlags::PATH)) {
-            let _ = rustix::fs::unlinkat(dir, self.temporary, AtFlags::empty());
-        }
-    }
-}
-
 /// Writes `bytes` to `path`, keeping the mode, group and extended attributes of `original`.
 pub(super) fn write(
     path: &Path,

@@ -22,7 +22,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
 use toolcell_policy::Walls;
 
-pub(crate) use self::atomic::{Leftover, temporary_name};
+use crate::leftovers::Staging;
 use crate::result::ToolResult;
 use crate::tools::FileTool;
 
@@ -154,7 +154,7 @@ fn run(Request { path, seen, may_be_unread, temporary, walls, tool }: Request) -
 
 /// Adds an allow rule to a settings file. This one runs in the server, in a folder that commands
 /// can write, so it follows no link.
-pub(crate) fn save_allow_rule(path: &Path, rule: &str) -> Result<(), String> {
+pub(crate) fn save_allow_rule(path: &Path, rule: &str, staging: &Staging) -> Result<(), String> {
     let original = match open_regular(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
         file => Some(file.map_err(|error| error.to_string())?),
@@ -167,7 +167,7 @@ pub(crate) fn save_allow_rule(path: &Path, rule: &str) -> Result<(), String> {
     let text = text.unwrap_or_else(|| "{\n}\n".into());
     let updated = toolcell_policy::with_allow_rule(&path.display().to_string(), &text, rule)
         .map_err(|problem| problem.message)?;
-    atomic::write(path, &temporary_name(), updated.as_bytes(), original.as_ref())
+    atomic::write(path, staging.name(), updated.as_bytes(), original.as_ref())
         .map_err(|error| error.to_string())
 }
 

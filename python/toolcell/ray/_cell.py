@@ -50,6 +50,8 @@ class Cell(LocalCell):
             raise SetupError("connect_failed", "call ray.init() before opening a cell")
         if isinstance(server_args, str):
             raise TypeError("server_args must be a list of arguments, not one string")
+        if local_only := {"audit_log", "binary", "server"} & options.keys():
+            raise TypeError(f"a cell on Ray takes server_args in place of {min(local_only)}")
         limits = options["limits"] = {**_DEFAULT_LIMITS, **options.get("limits", {})}
         if not (limits["cpus"] > 0 and limits["memory_mb"] > 0):
             raise ValueError("cpus and memory_mb must be more than 0")

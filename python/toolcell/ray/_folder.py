@@ -1,5 +1,7 @@
 """A cell's work folder on its node, beside a copy of how it began."""
 
+import contextlib
+import fcntl
 import os
 import shutil
 import stat
@@ -14,12 +16,57 @@ from ._git import GitError
 from ._seed import unpack
 from ._tree import Tree
 
+_PREFIX = "toolcell-ray-"
+
+
+def remove_abandoned() -> None:
+    """Removes this user's work folders whose actor has died, and its lock with it."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        if (lock := _try_lock(folder)) is not None:
+            # One that cannot be removed must not keep the node from working.
+            with contextlib.suppress(subprocess.CalledProcessError):
+                _remove_tree(folder)
+            os.close(lock)
+
+
+def _make_locked_folder() -> tuple[Path, int]:
+    while True:
+        folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+        # Until it is locked, another actor may take it for abandoned.
+        try:
+            lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        except FileNotFoundError:
+            continue
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if folder.exists():
+            return folder, lock
+        os.close(lock)
+
+
+def _try_lock(folder: Path) -> int | None:
+    try:
+        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        if os.fstat(lock).st_uid == os.geteuid():
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock
+    os.close(lock)
+    return None
+
+
+def _remove_tree(folder: Path) -> None:
+    # Unlike `shutil.rmtree`, these cope with locked folders and with any depth.
+    subprocess.run(["chmod", "-Rf", "u+rwX", folder], check=False)
+    subprocess.run(["rm", "-rf", folder], check=True)
+
 
 class WorkFolder:
     """The cell sees only `path`."""
 
     def __init__(self, seed: bytes | None) -> None:
-        self._root = Path(tempfile.mkdtemp(prefix="toolcell-ray-")).resolve()
+        self._root, self._lock = _make_locked_folder()
         self.path = self._root / "work"
         self._original = self._root / "original"
         try:
@@ -55,9 +102,10 @@ class WorkFolder:
             raise RequestError("diff_failed", f"cannot make the diff: {error}") from error
 
     def remove(self) -> None:
-        # Unlike `shutil.rmtree`, these cope with locked folders and with any depth.
-        subprocess.run(["chmod", "-Rf", "u+rwX", self._root], check=False)
-        subprocess.run(["rm", "-rf", self._root], check=True)
+        try:
+            _remove_tree(self._root)
+        finally:
+            os.close(self._lock)
 
     def _targets_of_denied_links(
         self, original: Tree, is_denied: Callable[[Path], bool]

@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from .._async_server import AsyncServer
 from .._errors import ConnectionLost
 from .._options import Json
-from ._folder import WorkFolder
+from ._folder import WorkFolder, remove_abandoned
 from ._hosted_cell import HostedCell
 from ._reservation import is_released
 
@@ -64,6 +64,7 @@ class Node:
                 except ConnectionLost:
                     dead, self._server = self._server, None
                     await dead.close()
+            await asyncio.to_thread(remove_abandoned)
             server = AsyncServer(args=self._server_args)
             await server.open()
             self._server = server

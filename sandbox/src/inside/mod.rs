@@ -38,6 +38,7 @@ mod watcher;
 pub(crate) use init::AWAKE_FOR;
 pub use own_dir::{remove_tree, sweep_abandoned};
 
+use crate::cgroup::{JANITOR_ARG0, become_janitor};
 use crate::judge::Plugins;
 
 /// The `argv[0]` that tells a copy of the program to become a cell.
@@ -47,10 +48,13 @@ pub(crate) const CELL_ARG0: &str = "toolcell-cell";
 pub(crate) const SHARED_ARG: &str = "--shared";
 
 /// Becomes a cell, and never returns, if this process was started by [`crate::Cell::open`].
+/// The same goes for the helper that [`crate::Delegation::adopt`] starts.
 ///
 /// Call it first in `main`, before any thread starts.
 pub fn become_cell_if_asked(plugins: Plugins) {
-    if std::env::args_os().next().is_some_and(|arg0| arg0 == CELL_ARG0) {
-        keeper::run(plugins)
+    match std::env::args_os().next().unwrap_or_default().to_str() {
+        Some(CELL_ARG0) => keeper::run(plugins),
+        Some(JANITOR_ARG0) => become_janitor(),
+        _ => {}
     }
 }

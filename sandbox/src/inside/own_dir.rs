@@ -59,12 +59,11 @@ fn remove_if_abandoned(dir: &Path) {
 /// Removes the folders that killed cells have left in `parent`; see [`crate::Shared::dir`].
 pub fn sweep_abandoned(parent: &Path) {
     if let Some(_lock) = lockable(parent).ok().filter(|parent| parent.lock().is_ok()) {
-        parent
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .for_each(|entry| remove_if_abandoned(&entry.path()));
+        for entry in parent.read_dir().into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                remove_if_abandoned(&entry.path());
+            }
+        }
     }
 }
 

@@ -16,7 +16,7 @@ pub use processes::{descendants, is_running, kill, memory_kb, unique_name};
 pub use serde_json::{Value, json};
 pub use site::Site;
 pub use tools::{install_rust, install_uv};
-pub use world::{Who, World, refusing};
+pub use world::{Who, World, dying_at, refusing};
 
 /// Only a hung test ever waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -139,6 +139,22 @@ impl World {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// Runs the soak tool, which must pass, and returns its summary.
+    pub fn soak(&self, arguments: &str) -> String {
+        // An ordinary user may be unable to read the checkout.
+        for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tools/soak")).unwrap() {
+            let path = file.unwrap().path();
+            if path.is_file() {
+                self.write(
+                    Path::new("soak").join(path.file_name().unwrap()),
+                    fs::read(&path).unwrap(),
+                );
+            }
+        }
+        let binary = self.installed_binary();
+        self.sh(&format!("python3 soak --binary {binary} --seed 1 --deadline 240 {arguments}"))
+    }
+
     pub fn git_init(&self) {
         self.sh("git init -q -b main && git config user.name Test && git config user.email test@example.invalid");
     }
@@ -164,10 +180,22 @@ pub fn refusing<T: Send>(
     errno: i32,
     action: impl FnOnce() -> T + Send,
 ) -> T {
+    filtered(&[syscall], SeccompAction::Errno(errno as u32), action)
+}
+
+/// The same, with children that are killed at any of `syscalls`.
+pub fn dying_at<T: Send>(syscalls: &[libc::c_long], action: impl FnOnce() -> T + Send) -> T {
+    filtered(syscalls, SeccompAction::KillProcess, action)
+}
+
+fn filtered<T: Send>(
+    syscalls: &[libc::c_long],
+    outcome: SeccompAction,
+    action: impl FnOnce() -> T + Send,
+) -> T {
     let arch = std::env::consts::ARCH.try_into().unwrap();
-    let rules = BTreeMap::from([(syscall, vec![])]);
-    let filter =
-        SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), arch);
+    let rules = BTreeMap::from_iter(syscalls.iter().map(|&syscall| (syscall, vec![])));
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, outcome, arch);
     let program: BpfProgram = filter.unwrap().try_into().unwrap();
     std::thread::scope(|scope| {
         let confined = scope.spawn(|| {

@@ -2,80 +2,32 @@
 //!
 //! ```text
 //! the delegated cgroup
-//! ├ toolcell-server     this process, and each cell's keeper and init
+//! ├ toolcell-server     this process, its janitor, and each cell's keeper and init
 //! └ toolcell-cell-N     the limits
 //!   ├ running           helpers and commands
 //!   └ frozen            always frozen; commands are moved here and back
 //! ```
+
+mod delegation;
 
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use nix::unistd::Pid;
 use rustix::fs::AtFlags;
 
+use self::delegation::DELEGATED;
+pub use self::delegation::Delegation;
+pub(crate) use self::delegation::{JANITOR_ARG0, become_janitor};
 use crate::spec::{Limits, PROCESS_HEADROOM};
 
-const MOUNT: &str = "/sys/fs/cgroup";
-const SERVER_LEAF: &str = "toolcell-server";
+const CELL_PREFIX: &str = "toolcell-cell-";
 const LEAVES: [&str; 2] = ["running", "frozen"];
 const CPU_PERIOD_MICROSECONDS: usize = 100_000;
-
-static DELEGATED: OnceLock<PathBuf> = OnceLock::new();
-
-/// This process's hold on its cgroup. Drop it after every cell is closed, to leave the cgroup as it was.
-pub struct Delegation {
-    dir: PathBuf,
-    controllers: Vec<&'static str>,
-}
-
-impl Delegation {
-    /// If this process is alone in a cgroup that it may manage, moves it into a leaf there, and has cells
-    /// that open from now on limited by cgroups. Call it before any other process is started.
-    pub fn adopt() -> Option<Self> {
-        let own = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let dir = Path::new(MOUNT).join(own.lines().find_map(|line| line.strip_prefix("0::/"))?);
-        let read = |name| fs::read_to_string(dir.join(name)).ok();
-        // The root of the tree has no type, and is nobody's to manage.
-        if read("cgroup.type")?.trim() != "domain"
-            || read("cgroup.procs")?.trim() != std::process::id().to_string()
-        {
-            return None;
-        }
-        let offered = read("cgroup.controllers")?;
-        let controllers: Vec<_> = ["memory", "pids", "cpu"]
-            .into_iter()
-            .filter(|name| offered.split_whitespace().any(|own| own == *name))
-            .collect();
-        controllers
-            .starts_with(&["memory", "pids"])
-            .then(|| fs::create_dir(dir.join(SERVER_LEAF)).ok())??;
-        let delegation = Self { dir, controllers };
-        fs::write(delegation.dir.join(SERVER_LEAF).join("cgroup.procs"), "0")
-            .and_then(|()| delegation.switch('+'))
-            .ok()?;
-        DELEGATED.set(delegation.dir.clone()).ok().map(|()| delegation)
-    }
-
-    fn switch(&self, sign: char) -> io::Result<()> {
-        let words: Vec<String> =
-            self.controllers.iter().map(|name| format!("{sign}{name}")).collect();
-        fs::write(self.dir.join("cgroup.subtree_control"), words.join(" "))
-    }
-}
-
-impl Drop for Delegation {
-    fn drop(&mut self) {
-        // Whoever delegated the cgroup removes what is left.
-        let _ = self.switch('-').and_then(|()| fs::write(self.dir.join("cgroup.procs"), "0"));
-        let _ = fs::remove_dir(self.dir.join(SERVER_LEAF));
-    }
-}
 
 /// The host's side of one cell's cgroup, which is removed when this is dropped.
 pub(crate) struct CellGroup {
@@ -88,7 +40,7 @@ impl CellGroup {
         static CREATED: AtomicU64 = AtomicU64::new(0);
         let Some(parent) = DELEGATED.get() else { return Ok(None) };
         let group = Self {
-            dir: parent.join(format!("toolcell-cell-{}", CREATED.fetch_add(1, Ordering::Relaxed))),
+            dir: parent.join(format!("{CELL_PREFIX}{}", CREATED.fetch_add(1, Ordering::Relaxed))),
         };
         LEAVES.iter().try_for_each(|leaf| fs::create_dir_all(group.dir.join(leaf)))?;
         let quota = format!(

@@ -1,0 +1,123 @@
+//! Clears away what a killed process leaves on disk: a cell's private folders, and half-done writes.
+//!
+//! Both are recorded in a folder of this user's, under a `flock` that dies with its holder.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+
+use rustix::fs::{Access, AtFlags, OFlags};
+use toolcell_sandbox::{Spec, sweep_abandoned};
+
+use crate::files::open_exactly;
+use crate::layout::is_system;
+
+const TEMPORARY_PREFIX: &str = ".toolcell-";
+
+/// Where this user's folder may be, the best first.
+pub(crate) fn user_dirs() -> impl Iterator<Item = PathBuf> {
+    let places = [
+        Some(std::env::temp_dir()),
+        Some("/tmp".into()),
+        Some("/var/tmp".into()),
+        std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
+    ];
+    let name = format!("toolcell-{}", rustix::process::geteuid().as_raw());
+    places.into_iter().filter_map(move |dir| Some(dir?.canonicalize().ok()?.join(&name)))
+}
+
+/// The first that is or can be ours, and that the cell is not granted.
+pub(crate) fn user_dir_beyond(spec: &Spec) -> Option<PathBuf> {
+    let can_be_ours = |dir: &Path| match dir.symlink_metadata() {
+        Ok(found) => found.is_dir() && found.uid() == rustix::process::geteuid().as_raw(),
+        Err(_) => dir.parent().is_some_and(|dir| rustix::fs::access(dir, Access::WRITE_OK).is_ok()),
+    };
+    user_dirs().find(|dir| {
+        can_be_ours(dir)
+            && dir.to_str().is_some()
+            && spec.grant_of(dir).is_none()
+            && !is_system(dir)
+    })
+}
+
+/// It lies where anyone could have made it first.
+fn is_private(dir: &Path) -> bool {
+    dir.symlink_metadata().is_ok_and(|dir| {
+        dir.is_dir() && dir.uid() == rustix::process::geteuid().as_raw() && dir.mode() & 0o077 == 0
+    })
+}
+
+/// Removes what killed servers and cells have left. Only its first call in a process does anything.
+pub fn remove_leftovers() {
+    static SWEEP: Once = Once::new();
+    SWEEP.call_once(|| {
+        for dir in user_dirs().filter(|dir| is_private(dir)) {
+            for entry in dir.read_dir().into_iter().flatten().flatten() {
+                if entry.file_name().as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()) {
+                    drop(Staging::of_abandoned_note(entry.path()));
+                }
+            }
+            sweep_abandoned(&dir);
+        }
+    });
+}
+
+/// The name that new content has for a moment, beside its file. Whatever has that name is removed when
+/// this is dropped, or by the next start if this process is killed first.
+pub(crate) struct Staging {
+    dir: PathBuf,
+    name: String,
+    /// A locked file of the same name in the user's folder, which holds `dir`.
+    note: Option<(PathBuf, File)>,
+}
+
+impl Staging {
+    /// A write goes ahead without a note, if none can be left in `user_dir`.
+    pub fn beside(file: &Path, user_dir: Option<&Path>) -> Self {
+        let dir = file.parent().unwrap_or(file).to_owned();
+        let name = format!("{TEMPORARY_PREFIX}{}", crate::random_id());
+        let note = user_dir.and_then(|user_dir| leave_note(user_dir, &name, &dir).ok());
+        Self { dir, name, note }
+    }
+
+    fn of_abandoned_note(path: PathBuf) -> Option<Self> {
+        let mut note = File::open(&path).ok()?;
+        note.try_lock().ok()?;
+        let mut dir = Vec::new();
+        note.read_to_end(&mut dir).ok()?;
+        let name = path.file_name()?.to_str()?.to_owned();
+        Some(Self { dir: OsString::from_vec(dir).into(), name, note: Some((path, note)) })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+fn leave_note(user_dir: &Path, name: &str, dir: &Path) -> io::Result<(PathBuf, File)> {
+    DirBuilder::new().recursive(true).mode(0o700).create(user_dir)?;
+    if !is_private(user_dir) {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    let path = user_dir.join(name);
+    let mut note = File::create_new(&path)?;
+    note.lock()?;
+    note.write_all(dir.as_os_str().as_bytes())?;
+    Ok((path, note))
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        // Commands can put links on the way. Usually the name is gone already.
+        if let Ok(dir) = open_exactly(&self.dir, OFlags::PATH) {
+            let _ = rustix::fs::unlinkat(dir, &self.name, AtFlags::empty());
+        }
+        if let Some((path, _lock)) = &self.note {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
