@@ -14,7 +14,7 @@ use rustix::fs::{Access, AtFlags, OFlags};
 use toolcell_sandbox::{Spec, sweep_abandoned};
 
 use crate::files::open_exactly;
-use crate::layout::is_system;
+use crate::view::layout::is_system;
 
 const TEMPORARY_PREFIX: &str = ".toolcell-";
 

@@ -23,62 +23,40 @@
 mod audit;
 mod bash;
 mod call;
-mod calls;
-mod ceiling;
 mod cell;
-mod client;
-mod dialects;
-mod environment;
 mod error;
-mod file_calls;
 mod files;
-mod gate;
-mod git_index;
-mod hidden_tracked;
+mod git;
 mod hooks;
-mod instance;
-mod isolation;
 mod jobs;
 mod judge;
-mod layout;
 mod leftovers;
-mod limits;
-mod locate;
 mod network;
-mod openings;
-mod options;
-mod questions;
-mod report;
-mod repository;
-mod result;
 mod rulebook;
 mod secrets;
-mod store;
-mod task_tools;
-mod toolchains;
 mod tools;
-mod trail;
+mod view;
 
 pub use audit::{AUDIT_VERSION, AuditApproval, AuditEntry, AuditLog, AuditStatus};
+pub use call::report::Report;
+pub use call::result::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
 pub use call::{Call, OutputChunk};
-pub use ceiling::Ceiling;
+pub use cell::ceiling::Ceiling;
+pub use cell::client::{Approval, Client, NoClient, PendingApproval, PermissionRequest, Remember};
+pub use cell::limits::{LimitName, LimitOptions};
+pub use cell::options::{Caches, CellOptions, Isolation, Network, Secrets, Writes};
 pub use cell::{Cell, ModeChange};
-pub use client::{Approval, Client, NoClient, PendingApproval, PermissionRequest, Remember};
 pub use error::Error;
 pub use jobs::{JobOutput, JobStatus};
 pub use leftovers::remove_leftovers;
-pub use limits::{LimitName, LimitOptions};
-pub use options::{Caches, CellOptions, Isolation, Network, Secrets, Writes};
-pub use report::Report;
-pub use result::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
 pub use rulebook::{Rulebook, locations};
 pub use secrets::{RedactingStream, Redactor};
-pub use store::{Store, StoredProject};
 pub use toolcell_policy::{Decision, Given, Mode, Problem, SettingSource, Verdict, check_file};
 pub use toolcell_sandbox::{
     Delegation, Exit, Process, SpawnError, Status, Stream, Streams, raise_descriptor_limit,
 };
 pub use tools::{ToolDefinition, is_tool, tool_definitions};
+pub use view::store::{Store, StoredProject};
 
 /// Becomes a cell, and never returns, if this process was started to be one.
 ///

@@ -10,18 +10,18 @@ use toolcell_policy::{
 };
 
 use crate::audit::AuditLog;
-use crate::dialects::{self, Translation};
-use crate::environment::Environment;
+use crate::cell::environment::Environment;
+use crate::cell::options::{Caches, CellOptions, NEED_NAMESPACES, Writes};
 use crate::error::Error;
-use crate::isolation::link_home;
+use crate::git::repository::Repository;
 use crate::judge::CoverRules;
-use crate::layout::{Layout, host_home, real_workdir};
 use crate::leftovers::user_dirs;
-use crate::locate::Locator;
-use crate::options::{Caches, CellOptions, NEED_NAMESPACES, Writes};
-use crate::repository::Repository;
-use crate::toolchains::Finder;
 use crate::tools;
+use crate::tools::dialects;
+use crate::view::isolation::link_home;
+use crate::view::layout::{Layout, host_home, real_workdir};
+use crate::view::locate::Locator;
+use crate::view::toolchains::Finder;
 
 /// The rules that a cell with the same options would have.
 pub struct Rulebook {
@@ -75,7 +75,7 @@ impl Rulebook {
             files: options
                 .setting_sources
                 .clone()
-                .unwrap_or_else(|| crate::options::ALL_SOURCES.into()),
+                .unwrap_or_else(|| crate::cell::options::ALL_SOURCES.into()),
             trust_project: options.trust_project,
         };
         let mut policy = Policy::load(&locations(&workdir), &sources)?;
@@ -148,11 +148,7 @@ impl Rulebook {
     pub fn explain(&self, tool: &str, input: &Value) -> Decision {
         let translated =
             dialects::translate(tool, input, |path| self.layout.workdir.join(path).is_dir());
-        let (tool, input) = if let Some(Ok(Translation::Tool(tool, input))) = &translated {
-            (*tool, input)
-        } else {
-            (tool, input)
-        };
+        let (tool, input) = dialects::translated_or(&translated, tool, input);
         self.ask(None, self.first_mode, &self.layout.workdir, (tool, input), Policy::decide)
     }
 

@@ -25,6 +25,7 @@ mod git_config;
 mod guard;
 mod mode;
 mod network;
+mod obstacle;
 mod policy;
 mod problem;
 mod rule;
@@ -39,6 +40,7 @@ pub use files::{Access, Files, Literal, Place, Resolved, normalize};
 pub use git_config::{GitSetting, is_harmless_git_change, parse_git_config};
 pub use mode::{Mode, UnknownMode};
 pub use network::{Destination, NetworkRules, Reach};
+pub use obstacle::Obstacle;
 pub use policy::{PathGrant, Policy};
 pub use problem::{Problem, ProblemKind};
 pub use secrets::redact_tokens;
@@ -47,4 +49,4 @@ pub use settings::{
     read_settings_file, with_allow_rule,
 };
 pub use shell::{last_command, may_change_shell};
-pub use walls::{Obstacle, Walls};
+pub use walls::Walls;

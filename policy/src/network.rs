@@ -4,8 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use crate::decide::Verdict;
+use crate::obstacle::Obstacle;
 use crate::rule::{CallPattern, DomainPattern, Label, Rule, RuleError, Rules};
-use crate::walls::Obstacle;
 
 /// Where a connection is to go.
 #[derive(Clone, Debug, PartialEq, Eq)]

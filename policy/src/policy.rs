@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use crate::mode::Mode;
 use crate::network::NetworkRules;
+use crate::obstacle::BUILT_IN;
 use crate::problem::{Problem, ProblemKind};
 use crate::rule::{Anchors, Label, PathPattern, Rule, Rules, escape};
 use crate::settings::{self, Hook, Locations, Openings, Sources};
-use crate::walls::{BUILT_IN, Walls};
+use crate::walls::Walls;
 
 /// Everything that the settings say, read once. A command cannot loosen it by changing a file.
 #[derive(Clone, Debug)]

@@ -2,6 +2,7 @@
 
 mod capture;
 mod exports;
+mod outcome;
 mod output_store;
 mod shell;
 mod spare;
@@ -11,13 +12,13 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde::Serialize;
 use tokio::net::unix::pipe::Receiver;
 use tokio_util::sync::CancellationToken;
-use toolcell_sandbox::{Asker, Exit, Limit, Process, SpawnError, Status, Stream, Streams};
+use toolcell_sandbox::{Asker, Exit, Process, SpawnError, Stream, Streams};
 
 use self::capture::{Capture, Spill};
 pub(crate) use self::capture::{output_pipe, pump, whole_characters};
+pub(crate) use self::outcome::{code_and_signal, limit_name};
 pub(crate) use self::output_store::{OutputFile, OutputStore};
 pub(crate) use self::shell::Shell;
 use self::shell::ShellState;
@@ -25,33 +26,18 @@ pub(crate) use self::spare::Spare;
 use self::wrapper::Manner;
 pub(crate) use self::wrapper::quote;
 use crate::call::Call;
+use crate::call::result::ToolResult;
 use crate::cell::Cell;
+use crate::cell::instance::Instance;
 use crate::error::Error;
-use crate::instance::Instance;
 use crate::jobs::Wires;
-use crate::limits::LimitName;
 use crate::lock;
-use crate::result::ToolResult;
 use crate::tools::BashInput;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 /// Time for a process substitution to write its last lines after bash has exited.
 const STRAGGLER_PAUSE: Duration = Duration::from_millis(15);
-
-/// The `data` of a Bash result.
-#[derive(Default, Serialize)]
-struct BashData {
-    stdout: String,
-    stderr: String,
-    exit_code: Option<i32>,
-    signal: Option<i32>,
-    limit: Option<LimitName>,
-    job_id: Option<String>,
-    cancelled: bool,
-    output_file: Option<String>,
-    dropped_bytes: u64,
-}
 
 /// A bash in the foreground, and our ends of its output.
 struct Started {
@@ -138,17 +124,19 @@ impl Cell {
                 Ok((instance, process)) => return Ok((instance, process, state)),
                 Err(error) => error,
             };
-            match error.spawn_error() {
-                Some(SpawnError::Cwd(_)) if self.shell.reset_cwd() => self.note(format!(
+            let note = match error.spawn_error() {
+                Some(SpawnError::Cwd(_)) if self.shell.reset_cwd() => format!(
                     "The current folder {} no longer exists or cannot be entered, so this ran in {}.",
                     state.cwd.display(),
                     self.workdir().display()
-                )),
-                Some(SpawnError::Exec(errno)) if *errno == rustix::io::Errno::TOOBIG.raw_os_error() && self.shell.reset_env() => {
-                    self.note("The exported variables had grown too large to start a program, and were reset.");
+                ),
+                Some(SpawnError::Exec(libc::E2BIG)) if self.shell.reset_env() => {
+                    "The exported variables had grown too large to start a program, and were reset."
+                        .into()
                 }
                 _ => return Err(error),
-            }
+            };
+            self.note(note);
         }
     }
 
@@ -174,16 +162,7 @@ impl Cell {
                 self.start_bash(script, Manner::Plain, &streams, asker).await?;
             self.jobs.adopt(script, instance, process, Wires::to_pipes(input, output)?, timeout)
         };
-        let mut text = format!("Started in the background as job {}.", job.job_id);
-        if let Some(file) = &job.output_file {
-            text.push_str(&format!(" Its output goes to {file}, which Read can open."));
-        }
-        let data = BashData {
-            job_id: Some(job.job_id),
-            output_file: job.output_file,
-            ..BashData::default()
-        };
-        Ok(ToolResult::success(text, serde_json::json!(data)))
+        Ok(outcome::job_started(job))
     }
 
     async fn start_in_foreground(
@@ -241,118 +220,10 @@ impl Cell {
                 self.workdir().display()
             ));
         }
-        self.rules
-            .report(
-                &instance,
-                record,
-                &[&result.text()],
-                &[&before.cwd, &self.shell.state().cwd],
-                &self.redactor,
-            )
-            .add_to(&mut result);
+        let cwds = [before.cwd.as_path(), &self.shell.state().cwd];
+        let report = self.rules.report(&instance, record, &[&result.text()], &cwds, &self.redactor);
+        report.add_to(&mut result);
         self.start_spare(instance).await;
         Ok(result)
     }
-
-    fn describe(
-        &self,
-        script: &str,
-        exit: &Exit,
-        interruption: Option<Interruption>,
-        output: [Capture; 2],
-        spill: &Spill,
-    ) -> ToolResult {
-        let [stdout, stderr] = Capture::render_both(output);
-        let failed = exit.status != Status::Code(0);
-        // Python ignores SIGXFSZ, and bash carries on after a child dies of it.
-        let says_too_large = stderr.contains("File size limit exceeded")
-            || (failed && stderr.contains("File too large"));
-        let limit = exit.limit.or(says_too_large.then_some(Limit::File));
-
-        let mut text = stdout.clone();
-        for part in
-            [stderr.clone(), status_line(exit.status)].into_iter().filter(|part| !part.is_empty())
-        {
-            if !text.is_empty() && !text.ends_with('\n') {
-                text.push('\n');
-            }
-            text.push_str(&part);
-        }
-        if text.is_empty() {
-            text.push_str("(no output)");
-        }
-        let (exit_code, signal) = code_and_signal(exit.status);
-        let data = BashData {
-            stdout,
-            stderr,
-            exit_code,
-            signal,
-            limit: limit_name(limit, interruption),
-            job_id: None,
-            cancelled: interruption == Some(Interruption::Cancelled),
-            output_file: spill.path(),
-            dropped_bytes: spill.dropped_bytes(),
-        };
-
-        let mut result = ToolResult::success(text, serde_json::json!(data));
-        let is_an_answer = exit.status == Status::Code(1)
-            && data.stderr.is_empty()
-            && exit_one_is_an_answer(script);
-        result.is_error = (failed && !is_an_answer) || interruption.is_some();
-        let notes = [
-            spill.explain(),
-            limit.map(|limit| self.explain(limit)),
-            interruption.map(Interruption::explain),
-        ];
-        notes.into_iter().flatten().for_each(|note| result.add_note(&note));
-        result
-    }
-}
-
-impl Interruption {
-    fn explain(self) -> String {
-        match self {
-            Self::Timeout(after) => format!(
-                "Timed out after {} ms, and was ended with all that it started. Give a longer timeout, or use run_in_background.",
-                after.as_millis()
-            ),
-            Self::Cancelled => "Cancelled, and ended with all that it started.".into(),
-        }
-    }
-}
-
-pub(crate) fn limit_name(
-    limit: Option<Limit>,
-    interruption: Option<Interruption>,
-) -> Option<LimitName> {
-    match interruption {
-        Some(Interruption::Timeout(_)) => Some(LimitName::Timeout),
-        _ => limit.map(LimitName::from),
-    }
-}
-
-pub(crate) fn code_and_signal(status: Status) -> (Option<i32>, Option<i32>) {
-    match status {
-        Status::Code(code) => (Some(code), None),
-        Status::Signal(signal) => (None, Some(signal)),
-    }
-}
-
-fn status_line(status: Status) -> String {
-    match status {
-        Status::Code(0) => String::new(),
-        Status::Code(code) => format!("Exit code {code}"),
-        Status::Signal(signal) => format!("Ended by signal {signal}"),
-    }
-}
-
-/// For these programs, status 1 means "no" and not "failed".
-fn exit_one_is_an_answer(script: &str) -> bool {
-    let words = toolcell_policy::last_command(script).unwrap_or_default();
-    let words: Vec<&str> = words.iter().map(String::as_str).collect();
-    matches!(
-        words[..],
-        ["grep" | "egrep" | "fgrep" | "rg" | "diff" | "test" | "[", ..]
-            | ["git", "diff" | "grep", ..]
-    )
 }

@@ -10,7 +10,7 @@ use toolcell_sandbox::Command;
 
 use super::exports;
 use super::wrapper::{self, Manner};
-use crate::environment::Environment;
+use crate::cell::environment::Environment;
 use crate::lock;
 
 /// Bash sets these itself, or they would run code or change options before the wrapper does.

@@ -17,9 +17,9 @@ use super::shell::ShellState;
 use super::wrapper::{Manner, input_ahead};
 use super::{Started, output_pipe};
 use crate::cell::Cell;
-use crate::instance::Instance;
-use crate::layout::view_of;
+use crate::cell::instance::Instance;
 use crate::lock;
+use crate::view::layout::view_of;
 
 /// What a pipe takes in one piece, however small it is.
 const MAX_SCRIPT_BYTES: usize = libc::PIPE_BUF;

@@ -12,7 +12,7 @@ use super::encoding::{Codec, looks_binary};
 use super::{
     Failure, Fingerprint, MAX_EDIT_BYTES, Outcome, Reply, atomic, notebook, open_regular, replace,
 };
-use crate::result::{Change, ChangeKind, ToolResult};
+use crate::call::result::{Change, ChangeKind, ToolResult};
 use crate::tools::{NotebookInput, Replacement};
 
 const MAX_DIFF_BYTES: usize = 20_000;

@@ -8,7 +8,7 @@ use toolcell_policy::Walls;
 
 use super::Failure;
 use super::walk::{FirstLines, for_each_file, newest_first, walker};
-use crate::result::ToolResult;
+use crate::call::result::ToolResult;
 use crate::tools::GlobInput;
 
 const MAX_FILES: usize = 100;

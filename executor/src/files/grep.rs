@@ -18,7 +18,7 @@ use toolcell_policy::Walls;
 use super::read::push_cut;
 use super::walk::{FirstLines, for_each_file, newest_first, walker};
 use super::{Failure, MAX_SHOWN_BYTES, open_exactly};
-use crate::result::ToolResult;
+use crate::call::result::ToolResult;
 use crate::tools::{GrepInput, GrepMode};
 
 const DEFAULT_LIMIT: usize = 250;

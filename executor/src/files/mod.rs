@@ -1,4 +1,4 @@
-//! The cell's half of the file tools, which runs in a worker, behind the same walls as Bash.
+//! The file tools. All but `server` runs in a worker, behind the same walls as Bash.
 
 mod atomic;
 mod edit;
@@ -8,6 +8,7 @@ mod grep;
 mod notebook;
 mod read;
 mod replace;
+mod server;
 mod walk;
 
 use std::ffi::OsStr;
@@ -22,8 +23,9 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
 use toolcell_policy::Walls;
 
+pub(crate) use self::server::FileMemory;
+use crate::call::result::ToolResult;
 use crate::leftovers::Staging;
-use crate::result::ToolResult;
 use crate::tools::FileTool;
 
 /// The largest file that Edit changes, and that is compared by content.

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::encoding::{Codec, looks_binary};
 use super::{Failure, Fingerprint, MAX_SHOWN_BYTES, Outcome, Reply, open_regular};
-use crate::result::{Content, ImageSource, ToolResult};
+use crate::call::result::{Content, ImageSource, ToolResult};
 use crate::tools::ReadInput;
 
 const DEFAULT_LINES: u64 = 2000;

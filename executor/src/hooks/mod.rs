@@ -8,9 +8,9 @@ use toolcell_policy::HookEvent;
 
 pub(crate) use self::output::Heard;
 use crate::call::Call;
+use crate::call::result::{Content, ToolResult};
 use crate::cell::Cell;
 use crate::error::Error;
-use crate::result::{Content, ToolResult};
 
 impl Cell {
     /// Runs the matching hooks in parallel. `extra` gives the input's fields that depend on the event.
@@ -58,8 +58,10 @@ impl Cell {
         let cwd = self.shell.state().cwd;
         let mut tool_input = input.clone();
         if let Some(Value::String(path)) = tool_input.get_mut("file_path") {
-            let in_home =
-                std::path::Path::new(path).strip_prefix("~").ok().zip(crate::layout::host_home());
+            let in_home = std::path::Path::new(path)
+                .strip_prefix("~")
+                .ok()
+                .zip(crate::view::layout::host_home());
             *path = in_home
                 .map_or_else(|| cwd.join(&*path), |(rest, home)| home.join(rest))
                 .display()

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use toolcell_policy::{Access, Walls};
 use toolcell_sandbox::{Cover, Covers, Look, SYSTEM_DIRS, Spec};
 
-use crate::git_index::Index;
-use crate::repository::{Repository, work_tree_of};
-use crate::toolchains::global_git_ignores;
+use crate::git::index::Index;
+use crate::git::repository::{Repository, work_tree_of};
+use crate::view::toolchains::global_git_ignores;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CoverRules {

@@ -12,7 +12,7 @@ use toolcell_sandbox::{Judge, Kind, Ruling, Spec, Write};
 
 pub(crate) use self::covers::CoverRules;
 use self::git::Repositories;
-use crate::result::Action;
+use crate::call::result::Action;
 
 /// A ruling's explanation, on its way to the server.
 #[derive(Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use toolcell_sandbox::{SHARE_DIR, Spec};
 
 use super::Gateway;
-use crate::environment::Environment;
+use crate::cell::environment::Environment;
 
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 const NODE_PRELOAD: &str = "node-proxy.cjs";

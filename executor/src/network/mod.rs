@@ -19,12 +19,12 @@ use tokio_util::sync::CancellationToken;
 use toolcell_policy::{Mode, NetworkRules};
 use toolcell_sandbox as sandbox;
 
+use crate::call::questions::Approver;
 use crate::cell::Notes;
+use crate::cell::instance::Instance;
+use crate::cell::options::{CellOptions, Network};
 use crate::error::Error;
-use crate::instance::Instance;
 use crate::lock;
-use crate::options::{CellOptions, Network};
-use crate::questions::Approver;
 use crate::rulebook::Rulebook;
 
 /// On the cell's loopback. Any port that no development server is likely to want would do.

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use toolcell_policy::{Destination, Obstacle, Verdict};
 
 use super::Link;
+use crate::call::result::{Action, Denial};
 use crate::judge::Note;
-use crate::result::{Action, Denial};
 
 /// The two ports of a connection on the cell's loopback, by which its call is found.
 pub(super) type Origin = (u16, u16);

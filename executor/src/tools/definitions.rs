@@ -34,7 +34,8 @@ fn define<T: JsonSchema>(name: &'static str, description: &'static str) -> ToolD
 pub fn is_tool(name: &str) -> bool {
     static NAMES: LazyLock<Vec<&str>> =
         LazyLock::new(|| tool_definitions().iter().map(|tool| tool.name).collect());
-    NAMES.contains(&name) || crate::dialects::translate(name, &Value::Null, |_| false).is_some()
+    NAMES.contains(&name)
+        || crate::tools::dialects::translate(name, &Value::Null, |_| false).is_some()
 }
 
 /// Every tool that a cell runs, under Claude Code's name for it.

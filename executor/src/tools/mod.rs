@@ -1,6 +1,7 @@
 //! From a tool's name and its JSON to a checked input.
 
 mod definitions;
+pub(crate) mod dialects;
 mod inputs;
 
 use serde::de::DeserializeOwned;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::{Decision, Question, Verdict, invalid_input};
 use crate::files::{Access, Place, Resolved, normalize};
 use crate::mode::Mode;
+use crate::obstacle::Obstacle;
 use crate::policy::Policy;
 use crate::rule::{self, Rules};
-use crate::walls::Obstacle;
 
 /// A path by both of its names. A restriction needs one of them to match, and an allow rule both.
 pub(super) struct Target {
@@ -126,10 +126,18 @@ impl Policy {
             return Some(Obstacle { source: source.clone(), ..blocked });
         }
         // bypassPermissions skips questions, and only a question or a rule leads out of the cell.
-        (mode == Mode::BypassPermissions && target.is_beyond_cell() && self.allow_rule_for(target).is_none()).then(|| {
-            let hint = format!("Use a path in {}, or /tmp for scratch files; or the user can add the allow rule {}.", self.locations.workdir.display(), self.suggest(target));
-            Obstacle::built_in(Verdict::Deny, "outside the cell", outside(path), hint)
-        })
+        if mode != Mode::BypassPermissions
+            || !target.is_beyond_cell()
+            || self.allow_rule_for(target).is_some()
+        {
+            return None;
+        }
+        let hint = format!(
+            "Use a path in {}, or /tmp for scratch files; or the user can add the allow rule {}.",
+            self.locations.workdir.display(),
+            self.suggest(target)
+        );
+        Some(Obstacle::built_in(Verdict::Deny, "outside the cell", outside(path), hint))
     }
 
     pub(super) fn guard_on(&self, target: &Target, protected_too: bool) -> Option<Obstacle> {

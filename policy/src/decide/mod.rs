@@ -2,6 +2,8 @@
 
 mod bash;
 mod file;
+mod named;
+mod parts;
 
 use std::path::Path;
 
@@ -11,10 +13,10 @@ use serde_json::Value;
 
 use crate::files::{Access, Files, Resolved};
 use crate::mode::Mode;
+use crate::obstacle::Obstacle;
 use crate::policy::Policy;
 use crate::rule::{self, Label};
 use crate::settings::{Hook, HookEvent};
-use crate::walls::Obstacle;
 
 /// Claude Code's tools that touch nothing outside the conversation.
 const HARMLESS_TOOLS: [&str; 7] =

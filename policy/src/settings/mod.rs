@@ -5,7 +5,9 @@ pub(crate) mod json;
 mod layer;
 mod merge;
 mod openings;
+mod permissions;
 mod reader;
+mod sandbox;
 
 use std::io;
 use std::path::{Path, PathBuf};

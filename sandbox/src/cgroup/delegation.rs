@@ -13,15 +13,13 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::SigSet;
 
-use super::CELL_PREFIX;
+use super::{CELL_PREFIX, EMPTYING_PATIENCE};
 use crate::sys;
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const SERVER_LEAF: &str = "toolcell-server";
 /// Without the last, limits on CPU time are held by affinity alone.
 const CONTROLLERS: [&str; 3] = ["memory", "pids", "cpu"];
-/// Longer than a cell takes to close.
-const JANITOR_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The `argv[0]` that tells a copy of the program to become the janitor.
 pub(crate) const JANITOR_ARG0: &str = "toolcell-janitor";
@@ -91,7 +89,7 @@ pub(crate) fn become_janitor() -> ! {
     let Some((leaf, dir)) = leaf.as_deref().zip(leaf.as_deref().and_then(Path::parent)) else {
         sys::exit(1)
     };
-    let deadline = Instant::now() + JANITOR_PATIENCE;
+    let deadline = Instant::now() + EMPTYING_PATIENCE;
     while !is_alone_in(leaf) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(5));
     }

@@ -16,6 +16,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 use rustix::fs::AtFlags;
@@ -27,6 +28,8 @@ use crate::spec::{Limits, PROCESS_HEADROOM};
 
 const CELL_PREFIX: &str = "toolcell-cell-";
 const LEAVES: [&str; 2] = ["running", "frozen"];
+/// Longer than a cell takes to close.
+const EMPTYING_PATIENCE: Duration = Duration::from_secs(10);
 const CPU_PERIOD_MICROSECONDS: usize = 100_000;
 
 /// The host's side of one cell's cgroup, which is removed when this is dropped.
@@ -73,6 +76,18 @@ impl CellGroup {
 
     pub fn name(&self) -> &Path {
         self.dir.file_name().unwrap_or_default().as_ref()
+    }
+
+    /// When its keeper was killed, a cell's processes take a moment longer to go.
+    pub async fn remove_once_empty(&self) {
+        let deadline = Instant::now() + EMPTYING_PATIENCE;
+        loop {
+            remove(rustix::fs::CWD, &self.dir);
+            if !self.dir.exists() || Instant::now() > deadline {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 
     /// How many of its processes the kernel has killed for want of memory.

@@ -86,7 +86,10 @@ impl Control {
         let (shared, answers) = (Arc::clone(&state), orders.downgrade());
         tokio::spawn(async move {
             converse(init, keeper, queue, answers, &shared).await;
-            drop((cgroup, alive));
+            if let Some(cgroup) = cgroup {
+                cgroup.remove_once_empty().await;
+            }
+            drop(alive);
         });
         Self { orders, state, next_id: AtomicU64::new(0), cgroup: weak_cgroup, gone }
     }

@@ -10,7 +10,7 @@ use crate::message::CallId;
 
 /// One line of `/proc/PID/stat`.
 #[derive(Debug)]
-pub(super) struct Task {
+pub(crate) struct Task {
     pub pid: Pid,
     pub name: String,
     pub state: char,
@@ -84,17 +84,17 @@ fn ids_in(dir: &str) -> impl Iterator<Item = Pid> + use<> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
 }
 
-pub(super) fn threads_of(pid: Pid) -> impl Iterator<Item = Pid> {
+pub(crate) fn threads_of(pid: Pid) -> impl Iterator<Item = Pid> {
     ids_in(&format!("/proc/{pid}/task"))
 }
 
 /// Whether this process is the init of a PID namespace.
-pub(super) fn is_pid_one() -> bool {
+pub(crate) fn is_pid_one() -> bool {
     std::process::id() == 1
 }
 
 /// Every process of the cell but this one, which must be PID 1 or adopt its descendants' orphans.
-pub(super) fn members() -> Vec<Pid> {
+pub(crate) fn members() -> Vec<Pid> {
     let this = Pid::this();
     if is_pid_one() {
         return ids_in("/proc").filter(|&pid| pid != this).collect();
@@ -121,26 +121,26 @@ pub(super) fn members() -> Vec<Pid> {
 }
 
 /// Each link in a process's `fd` folder, with its text.
-pub(super) fn open_files(pid: Pid) -> impl Iterator<Item = (PathBuf, PathBuf)> {
+pub(crate) fn open_files(pid: Pid) -> impl Iterator<Item = (PathBuf, PathBuf)> {
     let links = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     links.filter_map(|link| Some((link.path(), link.path().read_link().ok()?)))
 }
 
 /// The last process or thread id that the cell gave out. While it stands still, nothing has forked.
-pub(super) fn newest_id() -> Option<u64> {
+pub(crate) fn newest_id() -> Option<u64> {
     fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last()?.parse().ok()
 }
 
 /// One of the cell's own processes.
 #[derive(Clone, Copy)]
-pub(super) enum Own {
+pub(crate) enum Own {
     Spawner,
     Helper(CallId),
 }
 
 /// Every process of the cell but init, sorted by owner.
 #[derive(Default)]
-pub(super) struct Census {
+pub(crate) struct Census {
     pub calls: BTreeMap<CallId, Vec<Task>>,
     pub own: Vec<(Own, Task)>,
     /// Processes whose reaper was killed. Nothing could end or freeze them with their call.

@@ -19,7 +19,7 @@ use crate::sys::spawn::{Program, Starter};
 const MAX_GIVEN_FDS: i32 = 5;
 
 /// A command that has started.
-pub(super) struct Running {
+pub(crate) struct Running {
     pub pid: Pid,
     /// The master side of its terminal.
     pub terminal: Option<OwnedFd>,
@@ -28,7 +28,7 @@ pub(super) struct Running {
 }
 
 /// `passed` has a descriptor for each [`StreamKind::Passed`].
-pub(super) fn start(
+pub(crate) fn start(
     starter: &mut Starter,
     command: &Command,
     streams: [StreamKind; 3],

@@ -10,17 +10,17 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rustix::process::WaitOptions;
 
-use super::census::{self, Census, Own, Task};
-use super::reaper::ALL_CHILDREN;
-use super::spawner::{Blueprint, PATIENCE, Spawner};
 use crate::cgroup;
 use crate::error::{During, SetupError, Step};
+use crate::inside::census::{self, Census, Own, Task};
+use crate::inside::reaper::ALL_CHILDREN;
+use crate::inside::spawner::{Blueprint, PATIENCE, Spawner};
 use crate::message::{CallId, Role};
 use crate::spec::View;
 use crate::wire::Channel;
 
 /// How long a process has between SIGTERM and SIGKILL.
-pub(super) const GRACE: Duration = Duration::from_secs(1);
+pub(crate) const GRACE: Duration = Duration::from_secs(1);
 /// How long a call may outrun SIGKILL before every process of the cell is killed at one stroke.
 const LAST_RESORT: Duration = Duration::from_secs(5);
 
@@ -36,14 +36,14 @@ struct Helper {
     waiting: Vec<u64>,
 }
 
-pub(super) struct Helpers<'a> {
+pub(crate) struct Helpers<'a> {
     blueprint: Blueprint<'a>,
     spawners: HashMap<View, Spawner>,
     helpers: BTreeMap<CallId, Helper>,
 }
 
 /// A process that has just ended needs no signal, so failure is not an error.
-pub(super) fn signal_all<'a>(tasks: impl IntoIterator<Item = &'a Task>, signal: Signal) {
+pub(crate) fn signal_all<'a>(tasks: impl IntoIterator<Item = &'a Task>, signal: Signal) {
     for task in tasks {
         let _ = kill(task.pid, signal);
     }
@@ -51,7 +51,7 @@ pub(super) fn signal_all<'a>(tasks: impl IntoIterator<Item = &'a Task>, signal: 
 
 /// Signals every process of the cell but this one. In a PID namespace that is one step, which no fork
 /// can outrun. Without one, forks fail once the broker has let go of their call.
-pub(super) fn signal_cell(signal: Signal) {
+pub(crate) fn signal_cell(signal: Signal) {
     let targets = if census::is_pid_one() { vec![Pid::from_raw(-1)] } else { census::members() };
     for target in targets {
         let _ = kill(target, signal);
@@ -59,7 +59,7 @@ pub(super) fn signal_cell(signal: Signal) {
 }
 
 /// Does what the kernel would when the init of a PID namespace exits.
-pub(super) fn kill_descendants() {
+pub(crate) fn kill_descendants() {
     loop {
         signal_cell(Signal::SIGKILL);
         match rustix::process::wait(ALL_CHILDREN | WaitOptions::NOHANG) {
@@ -73,7 +73,7 @@ pub(super) fn kill_descendants() {
 }
 
 /// A helper that has just started.
-pub(super) struct Started {
+pub(crate) struct Started {
     pub pid: Pid,
     /// Its seccomp listener, if the cell has a broker.
     pub listener: Option<OwnedFd>,

@@ -12,21 +12,21 @@ use nix::unistd::{getegid, geteuid, setsid};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::covers::Coverer;
-use super::home::Claim;
-use super::mounts::HostTrees;
-use super::own_dir::OwnDir;
-use super::setup::Materials;
-use super::{SHARED_ARG, helpers, init, privileges};
 use crate::cgroup;
 use crate::error::{During, SetupError, Step};
+use crate::inside::init::Materials;
+use crate::inside::view::covers::Coverer;
+use crate::inside::view::home::Claim;
+use crate::inside::view::mounts::HostTrees;
+use crate::inside::view::own_dir::OwnDir;
+use crate::inside::{SHARED_ARG, helpers, init, privileges};
 use crate::judge::Plugins;
 use crate::message::{Opened, Order};
 use crate::spec::Spec;
 use crate::sys;
 use crate::wire::Channel;
 
-pub(super) fn run(plugins: Plugins) -> ! {
+pub(crate) fn run(plugins: Plugins) -> ! {
     // The host's socket arrives as standard input; nothing else that we inherited is wanted.
     let socket =
         sys::close_all_except(&[]).and_then(|()| std::io::stdin().as_fd().try_clone_to_owned());

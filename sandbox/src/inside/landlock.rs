@@ -10,16 +10,16 @@ use landlock::{
     RulesetStatus, Scope,
 };
 
-use super::mounts::{DEVICES, Views};
-use super::root_files;
 use crate::error::{During, SetupError, Step};
+use crate::inside::view::mounts::{DEVICES, Views};
+use crate::inside::view::root_files;
 use crate::spec::{HIDDEN_LIST, OUTPUT_DIR, REPORT_DIR, SHARE_DIR, SYSTEM_DIRS, Spec, View};
 
 type Rules = Vec<(PathBuf, BitFlags<AccessFs>)>;
 
 /// What this kernel's Landlock governs, of all that older ones do not.
 #[derive(Clone, Copy)]
-pub(super) struct Governed {
+pub(crate) struct Governed {
     pub truncation: bool,
     pub unix_sockets: bool,
 }
@@ -32,7 +32,7 @@ const NEWEST: ABI = ABI::V9;
 /// Confines init, and so the whole cell.
 ///
 /// Only sockets that were bound inside the cell or granted by name accept connections.
-pub(super) fn restrict_cell(spec: &Spec, views: &Views) -> Result<Governed, SetupError> {
+pub(crate) fn restrict_cell(spec: &Spec, views: &Views) -> Result<Governed, SetupError> {
     let ruleset = handling(AccessFs::from_all(NEWEST))?
         .scope(Scope::from_all(NEWEST))
         .during(Step::Landlock, "scope signals and abstract sockets")?;
@@ -56,7 +56,7 @@ pub(super) fn restrict_cell(spec: &Spec, views: &Views) -> Result<Governed, Setu
 
 /// Confines one view. The views become sibling domains, so neither can reach the other's mounts or
 /// open files through `/proc`, while the calls of one view can inspect each other.
-pub(super) fn restrict_view(spec: &Spec, views: &Views, view: View) -> Result<(), SetupError> {
+pub(crate) fn restrict_view(spec: &Spec, views: &Views, view: View) -> Result<(), SetupError> {
     let mut ruleset = handling(file_rights())?;
     if spec.shared.is_some() {
         // The broker makes every connection; where the kernel can, it stands behind that.

@@ -14,30 +14,19 @@
 mod broker;
 mod census;
 mod command;
-mod covers;
 mod helpers;
-mod home;
 mod init;
 mod keeper;
 mod landlock;
-mod mounts;
-mod own_dir;
-mod peers;
 mod privileges;
 mod reaper;
-mod restart;
-mod root_files;
 mod seccomp;
-mod seccomp_shared;
-mod setup;
 mod spawner;
 mod tracer;
-mod trees;
-mod watcher;
+mod view;
 
-pub(crate) use init::AWAKE_FOR;
-pub use own_dir::{remove_tree, sweep_abandoned};
-
+pub(crate) use self::init::AWAKE_FOR;
+pub use self::view::own_dir::{remove_tree, sweep_abandoned};
 use crate::cgroup::{JANITOR_ARG0, become_janitor};
 use crate::judge::Plugins;
 

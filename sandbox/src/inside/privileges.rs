@@ -23,13 +23,13 @@ const MARKER: Capability = Capability::CAP_WAKE_ALARM;
 /// The soft limit on descriptors that the host had before it raised its own.
 static USUAL_OPEN_FILES: OnceLock<Option<u64>> = OnceLock::new();
 
-pub(super) fn remember_open_files(usual: Option<u64>) {
+pub(crate) fn remember_open_files(usual: Option<u64>) {
     USUAL_OPEN_FILES.get_or_init(|| usual);
 }
 
 /// Leaves init able to trace and, in a child only, to enter a view. No `exec` regains anything.
 /// Without a user namespace a capability would be the host's, so it keeps none.
-pub(super) fn keep_what_init_needs(has_namespaces: bool) -> Result<(), SetupError> {
+pub(crate) fn keep_what_init_needs(has_namespaces: bool) -> Result<(), SetupError> {
     // By number, so that capabilities newer than any list of names go too.
     for bit in 0..u64::BITS {
         let capability = CapabilitySet::from_bits_retain(1 << bit);
@@ -56,7 +56,7 @@ pub(super) fn keep_what_init_needs(has_namespaces: bool) -> Result<(), SetupErro
 }
 
 /// Runs `enter` with the capabilities for `setns`, then drops all but the marker for good.
-pub(super) fn enter_view_then_drop_all(
+pub(crate) fn enter_view_then_drop_all(
     enter: impl FnOnce() -> Result<(), SetupError>,
 ) -> Result<(), SetupError> {
     caps::set(None, CapSet::Effective, &ENTER_VIEW.into())
@@ -67,14 +67,14 @@ pub(super) fn enter_view_then_drop_all(
         .during(Step::Capabilities, "drop all capabilities")
 }
 
-pub(super) fn admit_broker() -> Result<(), SetupError> {
+pub(crate) fn admit_broker() -> Result<(), SetupError> {
     rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)
         .during(Step::Capabilities, "admit the broker")
 }
 
 /// Sets the limits that the kernel holds by itself. RLIMIT_AS is left alone on purpose: Node, Go
 /// and Java reserve far more address space than they use.
-pub(super) fn apply_rlimits(Spec { limits, shared, .. }: &Spec) -> Result<(), SetupError> {
+pub(crate) fn apply_rlimits(Spec { limits, shared, .. }: &Spec) -> Result<(), SetupError> {
     // Without a user namespace, all of the user's processes on the host would count.
     let processes =
         if shared.is_some() { u64::MAX } else { limits.processes.saturating_add(PROCESS_HEADROOM) };
@@ -98,7 +98,7 @@ pub(super) fn apply_rlimits(Spec { limits, shared, .. }: &Spec) -> Result<(), Se
 
 /// Picks `count` of the CPUs on offer, or none if the cell may use them all. The choice starts at
 /// `seed`, so that many small cells spread over the machine.
-pub(super) fn choose_cpus(count: usize, seed: usize) -> Result<Option<CpuSet>, SetupError> {
+pub(crate) fn choose_cpus(count: usize, seed: usize) -> Result<Option<CpuSet>, SetupError> {
     let offered = sched_getaffinity(Pid::from_raw(0)).during(Step::Limits, "read the CPU set")?;
     let offered: Vec<usize> =
         (0..CpuSet::count()).filter(|&cpu| offered.is_set(cpu) == Ok(true)).collect();
@@ -112,6 +112,6 @@ pub(super) fn choose_cpus(count: usize, seed: usize) -> Result<Option<CpuSet>, S
     Ok(Some(chosen))
 }
 
-pub(super) fn pin_to(cpus: &CpuSet) -> Result<(), SetupError> {
+pub(crate) fn pin_to(cpus: &CpuSet) -> Result<(), SetupError> {
     sched_setaffinity(Pid::from_raw(0), cpus).during(Step::Limits, "pin to the cell's CPUs")
 }

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use rustix::net::RecvFlags;
 use rustix::process::WaitOptions;
 
-use super::command::{self, Running};
+use crate::inside::command::{self, Running};
 use crate::message::{Command, Exit, Limit, Started, Status, StreamKind, Usage};
 use crate::spec::Spec;
 use crate::sys::{self, spawn::Starter};
@@ -24,9 +24,9 @@ use crate::wire::Channel;
 const MAX_REPORT: u64 = 1 << 20;
 
 /// Waits for children of every kind, also those that signal nothing when they end.
-pub(super) const ALL_CHILDREN: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+pub(crate) const ALL_CHILDREN: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
 
-pub(super) fn serve(mut host: Channel, lifeline: BorrowedFd<'_>, spec: &Spec) -> io::Result<()> {
+pub(crate) fn serve(mut host: Channel, lifeline: BorrowedFd<'_>, spec: &Spec) -> io::Result<()> {
     nix::sys::prctl::set_child_subreaper(true)?;
     let served = serve_calls(&mut host, lifeline, spec);
     drop(host);

@@ -9,22 +9,22 @@ use nix::sched::{CloneFlags, CpuSet, setns};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::mounts::Views;
-use super::{landlock, privileges, reaper, seccomp};
 use crate::cgroup;
 use crate::error::{During, SetupError, Step};
+use crate::inside::view::mounts::Views;
+use crate::inside::{landlock, privileges, reaper, seccomp};
 use crate::message::Role;
 use crate::spec::{Spec, View};
 use crate::sys;
 use crate::wire::Channel;
 
 /// Init must not wait for ever on a process that a command is able to stop.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
 type WorkerFn = fn(&[u8]) -> Vec<u8>;
 
 /// What every spawner of a cell is made from.
-pub(super) struct Blueprint<'a> {
+pub(crate) struct Blueprint<'a> {
     pub spec: &'a Spec,
     pub views: Views,
     pub cpus: Option<CpuSet>,
@@ -33,7 +33,7 @@ pub(super) struct Blueprint<'a> {
 }
 
 /// Init's handle on a spawner.
-pub(super) struct Spawner {
+pub(crate) struct Spawner {
     pub pid: Pid,
     channel: Channel,
 }

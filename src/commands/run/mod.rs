@@ -125,13 +125,16 @@ async fn wait(
     terminal: Option<&Terminal>,
 ) -> Exit {
     loop {
-        tokio::select! {
-                   exit = process.wait() => return exit,
-                   Some(signal) = signals.recv() => match signal {
-                       libc::SIGWINCH => terminal.into_iter().for_each(Terminal::resize),
-                       // A command that has stopped would never act on it.
-        _ => [signal, libc::SIGCONT].into_iter().for_each(|signal| process.signal(signal)),
-                   },
-               }
+        let signal = tokio::select! {
+            exit = process.wait() => return exit,
+            Some(signal) = signals.recv() => signal,
+        };
+        if signal != libc::SIGWINCH {
+            process.signal(signal);
+            // A command that has stopped would never act on it.
+            process.signal(libc::SIGCONT);
+        } else if let Some(terminal) = terminal {
+            terminal.resize();
+        }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 
 use rustix::termios::{self, LocalModes, QueueSelector};
 use toolcell_executor::{Action, Approval, Client, PendingApproval, PermissionRequest, Remember};
 
 use crate::commands::printable;
+use crate::lock;
 
 /// The controlling terminal, which works even when the standard streams are redirected.
 pub struct Prompt;
@@ -40,7 +41,7 @@ pub struct Detour {
 
 /// Such a program, an agent for one, connects while the user types, and those keys are no answer.
 fn program_reads_keys() -> bool {
-    let detour = DETOUR.lock().unwrap_or_else(PoisonError::into_inner);
+    let detour = lock(&DETOUR);
     let settings = detour.terminal.as_ref().and_then(|terminal| termios::tcgetattr(terminal).ok());
     settings.is_some_and(|settings| !settings.local_modes.contains(LocalModes::ICANON))
 }
@@ -59,7 +60,7 @@ fn ask(request: &PermissionRequest) -> io::Result<Approval> {
     let command = request.input["command"].as_str().unwrap_or_default();
     let why = printable(&format!("{} ({}, {})", request.reason, request.rule, request.source));
     let (sender, keys) = mpsc::channel();
-    let mut detour = DETOUR.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut detour = lock(&DETOUR);
     detour.to_prompt = detour.is_relayed.then_some(sender);
     let is_relayed = detour.is_relayed;
     drop(detour);

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use crate::lock;
 use toolcell_executor::Redactor;
 
 /// Errors come last, and a refused read is inferred from them.
@@ -27,7 +28,7 @@ impl Tap {
         let copied = for_each_chunk(from, |bytes| {
             let bytes = redacting.push(bytes);
             let kept = &bytes[bytes.len().saturating_sub(KEPT_BYTES)..];
-            let mut newest = self.newest.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut newest = lock(&self.newest);
             let excess = (newest.len() + kept.len()).saturating_sub(KEPT_BYTES);
             newest.drain(..excess);
             newest.extend(kept);
@@ -43,7 +44,7 @@ impl Tap {
 
     /// The end of what has been copied.
     pub fn newest(&self) -> String {
-        let mut newest = self.newest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut newest = lock(&self.newest);
         String::from_utf8_lossy(newest.make_contiguous()).into_owned()
     }
 }

@@ -4,7 +4,6 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::PoisonError;
 use std::thread::{self, JoinHandle};
 
 use rustix::stdio::{stderr, stdin, stdout};
@@ -12,6 +11,7 @@ use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, Termios, W
 
 use super::prompt::DETOUR;
 use super::tap::{Tap, for_each_chunk};
+use crate::lock;
 
 pub struct Terminal {
     master: File,
@@ -25,7 +25,7 @@ struct Keys(File);
 
 impl Write for Keys {
     fn write(&mut self, keys: &[u8]) -> io::Result<usize> {
-        let prompt = DETOUR.lock().unwrap_or_else(PoisonError::into_inner).to_prompt.clone();
+        let prompt = lock(&DETOUR).to_prompt.clone();
         let is_taken =
             prompt.is_some_and(|prompt| keys.iter().all(|&key| prompt.send(key).is_ok()));
         // Ctrl-C refuses the question, and is meant for the command as well.
@@ -77,7 +77,7 @@ impl Terminal {
         if owns_keyboard() {
             let (keyboard, mut keys) =
                 (File::from(stdin().try_clone_to_owned()?), Keys(terminal.master.try_clone()?));
-            let mut detour = DETOUR.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut detour = lock(&DETOUR);
             (detour.is_relayed, detour.terminal) = (true, Some(terminal.master.try_clone()?));
             drop(detour);
             // A terminal that is not raw turns Ctrl-D into an empty read; pass it on as typed.

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use super::calls::At;
 use super::ledger::Ledger;
 use super::resolve::kind_of;
-use super::{Answer, Halt, Trap};
+use super::{Halt, Outcome, Trap};
 use crate::judge::{Judge, Kind, Ruling};
 use crate::message::{CallId, Refusal};
 
@@ -23,7 +23,7 @@ pub(super) struct Expected {
 
 impl Trap<'_> {
     /// A program's memory would show its content. This look can be raced, so it stops only accidents.
-    pub(super) fn refuse_hidden_program(&mut self, at: At, flags: i32) -> Result<(), Halt> {
+    pub(super) fn refuse_hidden_program(&mut self, at: At, flags: i32) -> Outcome<()> {
         let program = self
             .resolver
             .caller
@@ -38,7 +38,7 @@ impl Trap<'_> {
         argv: u64,
         flags: i32,
         expected: &mut Option<Expected>,
-    ) -> Result<Answer, Halt> {
+    ) -> Outcome {
         // A call's first program was judged with the call.
         if self.belongings.starting.remove(&self.call) || self.resolver.caller.is_our_own() {
             return Err(Halt::PassOn);

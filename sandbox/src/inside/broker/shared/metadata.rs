@@ -6,10 +6,10 @@ use rustix::io::Errno;
 use super::calls::Clock;
 use crate::inside::broker::calls::Subject;
 use crate::inside::broker::resolve::own_link;
-use crate::inside::broker::{Halt, Trap};
+use crate::inside::broker::{Outcome, Trap};
 
 impl Trap<'_> {
-    pub(super) fn chown(&mut self, subject: Subject, user: u32, group: u32) -> Result<(), Halt> {
+    pub(super) fn chown(&mut self, subject: Subject, user: u32, group: u32) -> Outcome<()> {
         let file = self.metadata_of(subject)?;
         let (user, group) = (
             (user != u32::MAX).then(|| Uid::from_raw(user)),
@@ -18,12 +18,7 @@ impl Trap<'_> {
         Ok(rustix::fs::chownat(&file.fd, "", user, group, AtFlags::EMPTY_PATH)?)
     }
 
-    pub(super) fn set_times(
-        &mut self,
-        subject: Subject,
-        times: u64,
-        clock: Clock,
-    ) -> Result<(), Halt> {
+    pub(super) fn set_times(&mut self, subject: Subject, times: u64, clock: Clock) -> Outcome<()> {
         let (words, unit) = match clock {
             Clock::Seconds => (1, 0),
             Clock::Microseconds => (2, 1000),

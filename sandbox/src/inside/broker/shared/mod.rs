@@ -20,7 +20,7 @@ pub(crate) use self::calls::{SharedCall, TRAPPED, TRAPPED_LEGACY, When};
 use self::devices::SharedMemory;
 pub(super) use self::processes::may_debug;
 use self::sockets::Sockets;
-use super::{Answer, Halt, Trap};
+use super::{Answer, Halt, Outcome, Trap};
 use crate::message::CallId;
 
 /// What, of all that the host has, is the cell's.
@@ -36,7 +36,7 @@ pub(super) struct Belongings {
 }
 
 impl Trap<'_> {
-    pub(super) fn shared(&mut self, call: SharedCall) -> Result<Answer, Halt> {
+    pub(super) fn shared(&mut self, call: SharedCall) -> Outcome {
         match call {
             SharedCall::Chown { subject, user, group } => self.chown(subject, user, group)?,
             SharedCall::Times { subject, times, clock } => self.set_times(subject, times, clock)?,
@@ -57,7 +57,10 @@ impl Trap<'_> {
                 );
             }
             SharedCall::ReachUser => return Err(rustix::io::Errno::PERM.into()),
-            SharedCall::Fork => return Err(Halt::PassOn),
+            SharedCall::Fork => {
+                self.belongings.forks += 1;
+                return Err(Halt::PassOn);
+            }
         }
         Ok(Answer::Done)
     }

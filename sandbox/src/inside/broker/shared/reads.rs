@@ -13,15 +13,11 @@ use rustix::pipe::{PipeFlags, SpliceFlags};
 
 use crate::inside::broker::calls::At;
 use crate::inside::broker::resolve::{Found, kind_of, own_link};
-use crate::inside::broker::{Answer, Halt, Trap, Wait};
+use crate::inside::broker::{Answer, Halt, Outcome, Trap, Wait};
 use crate::judge::Kind;
 
 impl Trap<'_> {
-    pub(in crate::inside::broker) fn open_to_read(
-        &mut self,
-        at: At,
-        flags: OFlags,
-    ) -> Result<Answer, Halt> {
+    pub(in crate::inside::broker) fn open_to_read(&mut self, at: At, flags: OFlags) -> Outcome {
         let thread = self.resolver.caller.thread;
         let (file, is_fifo) = match self.belongings.waiting_readers.remove(&thread) {
             Some(fifo) => (fifo, true),
@@ -37,7 +33,7 @@ impl Trap<'_> {
         Ok(Answer::File(file, flags.contains(OFlags::CLOEXEC)))
     }
 
-    fn open_checked(&mut self, at: At, flags: OFlags) -> Result<(OwnedFd, bool), Halt> {
+    fn open_checked(&mut self, at: At, flags: OFlags) -> Outcome<(OwnedFd, bool)> {
         let path = self.resolver.caller.path(at.path)?;
         let entry = self.resolver.entry(at.dir, &path)?;
         let follows = !flags.contains(OFlags::NOFOLLOW) || entry.name.ends_with(b"/");
@@ -77,7 +73,7 @@ impl Trap<'_> {
         }
     }
 
-    pub(in crate::inside::broker) fn permit_read(&mut self, path: &Path) -> Result<(), Halt> {
+    pub(in crate::inside::broker) fn permit_read(&mut self, path: &Path) -> Outcome<()> {
         // The broker may read its own memory and the host's terminals, and must not lend that right.
         let process = path
             .strip_prefix("/proc")

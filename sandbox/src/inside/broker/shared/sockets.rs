@@ -17,7 +17,7 @@ use rustix::process::{PidfdFlags, PidfdGetfdFlags};
 
 use super::listeners::{Listeners, Owner};
 use crate::inside::broker::resolve::own_link;
-use crate::inside::broker::{Answer, Halt, Trap, Wait};
+use crate::inside::broker::{Answer, Halt, Outcome, Trap, Wait};
 use crate::inside::census;
 use crate::message::Refusal;
 use crate::spec::View;
@@ -116,12 +116,7 @@ fn parse_address(bytes: &[u8]) -> Option<Address> {
 }
 
 impl Trap<'_> {
-    pub(super) fn new_socket(
-        &mut self,
-        family: i32,
-        kind: i32,
-        protocol: i32,
-    ) -> Result<Answer, Halt> {
+    pub(super) fn new_socket(&mut self, family: i32, kind: i32, protocol: i32) -> Outcome {
         let flags = SocketFlags::from_bits_truncate(kind as u32)
             & (SocketFlags::CLOEXEC | SocketFlags::NONBLOCK);
         let kind = kind & !(flags.bits() as i32);
@@ -178,7 +173,7 @@ impl Trap<'_> {
         &mut self,
         number: i32,
         address: &[u8],
-    ) -> Result<(), Halt> {
+    ) -> Outcome<()> {
         // A copy of a closed socket would keep its port busy.
         if self.belongings.sockets.held.len() > 1 {
             self.belongings.sockets.tidy();
@@ -192,7 +187,7 @@ impl Trap<'_> {
         Ok(())
     }
 
-    pub(super) fn listen(&mut self, number: i32, backlog: i32) -> Result<(), Halt> {
+    pub(super) fn listen(&mut self, number: i32, backlog: i32) -> Outcome<()> {
         let (socket, inode) = match self.socket(number) {
             Err(Errno::ISCONN) => return Err(Halt::PassOn),
             socket => socket?,
@@ -209,7 +204,7 @@ impl Trap<'_> {
         Ok(())
     }
 
-    pub(super) fn connect(&mut self, number: i32, address: u64, length: u32) -> Result<(), Halt> {
+    pub(super) fn connect(&mut self, number: i32, address: u64, length: u32) -> Outcome<()> {
         let bytes = self.resolver.caller.bytes(address, length.min(128) as usize)?;
         let (socket, inode) = self.socket(number)?;
         let is_blocking = !rustix::fs::fcntl_getfl(&socket)?.contains(OFlags::NONBLOCK);

@@ -1,0 +1,108 @@
+//! The audit log: one line of JSON for each call.
+
+mod entry;
+pub(crate) mod trail;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
+use serde_json::Value;
+
+pub use self::entry::{AUDIT_VERSION, AuditApproval, AuditEntry, AuditStatus};
+use crate::error::Error;
+use crate::lock;
+
+/// For a call's outcome, beside its input.
+const RESERVED_BYTES: u64 = 64 << 10;
+
+/// A log file, which any number of cells can share.
+#[derive(Debug)]
+pub struct AuditLog {
+    path: PathBuf,
+    /// The file, and what has yet to be written to it.
+    state: Mutex<(File, Vec<u8>)>,
+}
+
+fn open_to_append(path: &Path) -> io::Result<(File, Vec<u8>)> {
+    let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
+    let (metadata, mut last) = (file.metadata()?, [b'\n']);
+    if !metadata.is_file() {
+        return Err(io::Error::other("it must be a regular file"));
+    }
+    metadata.len().checked_sub(1).map(|at| file.read_exact_at(&mut last, at)).transpose()?;
+    // A line that a crash has torn must not take the next one with it.
+    Ok((file, if last == [b'\n'] { Vec::new() } else { b"\n".into() }))
+}
+
+impl AuditLog {
+    /// Opens it for appending, or creates it, readable by its owner alone.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let open = || {
+            io::Result::Ok(Self { state: open_to_append(path)?.into(), path: path.canonicalize()? })
+        };
+        open().map_err(|cause| Error::Audit { path: path.into(), has_run: false, cause })
+    }
+
+    /// Free of links.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes sure that the line of a call with this much input can be written.
+    pub(crate) fn reserve(&self, input_bytes: usize) -> Result<(), Error> {
+        let (file, unwritten) = &mut *lock(&self.state);
+        let mut reserve = || {
+            // It may have been rotated or removed.
+            if std::fs::metadata(&self.path).ok().map(|now| now.ino())
+                != Some(file.metadata()?.ino())
+            {
+                let (reopened, separator) = open_to_append(&self.path)?;
+                (*file, _) = (reopened, unwritten.splice(..0, separator));
+            }
+            flush(file, unwritten)?;
+            let (end, wanted) = (file.metadata()?.len(), 2 * input_bytes as u64 + RESERVED_BYTES);
+            if rustix::process::getrlimit(rustix::process::Resource::Fsize)
+                .current
+                .is_some_and(|limit| end + wanted > limit)
+            {
+                return Err(Errno::FBIG.into());
+            }
+            match rustix::fs::fallocate(&*file, FallocateFlags::KEEP_SIZE, end, wanted) {
+                Err(Errno::OPNOTSUPP)
+                    if rustix::fs::fstatvfs(&*file)
+                        .is_ok_and(|disk| disk.f_bavail * disk.f_frsize > wanted) =>
+                {
+                    Ok(())
+                }
+                Err(Errno::OPNOTSUPP) => Err(Errno::NOSPC.into()),
+                reserved => io::Result::Ok(reserved?),
+            }
+        };
+        reserve().map_err(|cause| Error::Audit { path: self.path.clone(), has_run: false, cause })
+    }
+
+    /// What cannot be written is kept, and no call runs until it has been.
+    pub(crate) fn append(&self, line: &Value) -> Result<(), Error> {
+        let (file, unwritten) = &mut *lock(&self.state);
+        unwritten.extend(format!("{line}\n").bytes());
+        flush(file, unwritten).map_err(|cause| Error::Audit {
+            path: self.path.clone(),
+            has_run: true,
+            cause,
+        })
+    }
+}
+
+fn flush(mut file: &File, unwritten: &mut Vec<u8>) -> io::Result<()> {
+    while !unwritten.is_empty() {
+        let written = file.write(unwritten)?;
+        unwritten.drain(..written);
+    }
+    unwritten.shrink_to(4096);
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! One tool call, as a model made it, and its way through a cell.
+
+pub(crate) mod admission;
+mod course;
+pub(crate) mod questions;
+pub(crate) mod report;
+pub(crate) mod result;
+mod spawn;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::audit::trail::Trail;
+
+/// A tool call, and the means to follow and cancel it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Call {
+    /// The tool's name.
+    pub name: String,
+    /// The tool's input.
+    pub input: Value,
+    /// The id that hooks see for this call.
+    pub tool_use_id: String,
+    /// Ends the call, which then answers with its output so far.
+    pub cancel: CancellationToken,
+    /// Receives a command's output as it comes. A slow receiver slows the command.
+    pub output: Option<mpsc::Sender<OutputChunk>>,
+    /// Nobody can be asked about this call, although the cell takes approvals.
+    pub is_unattended: bool,
+    pub(crate) edits_unread_files: bool,
+    pub(crate) trail: Trail,
+}
+
+impl Call {
+    /// A call that is neither streamed nor cancelled.
+    pub fn new(name: impl Into<String>, input: Value) -> Self {
+        Self {
+            name: name.into(),
+            input,
+            tool_use_id: crate::random_id(),
+            cancel: CancellationToken::new(),
+            output: None,
+            is_unattended: false,
+            edits_unread_files: false,
+            trail: Trail::default(),
+        }
+    }
+}
+
+/// A piece of a running command's output.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct OutputChunk {
+    /// `stdout` or `stderr`.
+    pub stream: &'static str,
+    /// Whole characters; bytes that are not UTF-8 appear as U+FFFD.
+    pub text: String,
+}

@@ -1,0 +1,208 @@
+//! Questions to the user, before a call and in the middle of one, and the memory of their answers.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+use toolcell_policy::{Access, Decision, Obstacle};
+use toolcell_sandbox::Asker;
+
+use crate::audit::AuditApproval;
+use crate::audit::trail::Trail;
+use crate::call::result::Action;
+use crate::cell::Notes;
+use crate::cell::client::{Approval, Client, PermissionRequest, Remember};
+use crate::files;
+use crate::judge::Note;
+use crate::leftovers::Staging;
+use crate::lock;
+use crate::secrets::Redactor;
+
+pub(crate) const NOBODY_TO_ASK: &str = ", and there is nobody to ask";
+
+/// What an approval was given for.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Approved {
+    File(Access, PathBuf),
+    Command(String),
+    /// With its port.
+    Host(String),
+}
+
+impl Approved {
+    pub fn of(decision: &Decision, input: &Value) -> Self {
+        match &decision.file {
+            Some((access, file)) => Self::File(*access, file.path.clone()),
+            None => Self::Command(input["command"].as_str().unwrap_or_default().into()),
+        }
+    }
+}
+
+pub(crate) struct Approver {
+    pub client: Arc<dyn Client>,
+    /// `None` if the client takes no questions.
+    pub patience: Option<Duration>,
+    /// What the user approved for as long as the cell lives.
+    pub remembered: Mutex<HashSet<Approved>>,
+    /// Where an approval that is to last is saved.
+    pub local_file: PathBuf,
+    /// For [`Staging::beside`].
+    pub user_dir: Option<PathBuf>,
+    pub notes: Notes,
+    pub redactor: Redactor,
+}
+
+/// A call that is about to run, for the questions that its processes may raise.
+pub(crate) struct Running {
+    /// Its name, id and input, or `None` if nobody may be asked.
+    pub call: Option<(String, String, Value)>,
+    pub trail: Trail,
+    /// The question that the user has answered for it already.
+    pub approved: Option<Decision>,
+    /// Withdraws its questions.
+    pub over: CancellationToken,
+    /// The answer for each host. Held while the user is asked, so that parallel connections ask once.
+    pub hosts: tokio::sync::Mutex<HashMap<String, bool>>,
+}
+
+impl Running {
+    fn request(&self, action: Action, obstacle: Obstacle) -> Option<PermissionRequest> {
+        let ((name, tool_use_id, input), Obstacle { rule, source, reason, subject: target, .. }) =
+            (self.call.clone()?, obstacle);
+        Some(PermissionRequest {
+            name,
+            tool_use_id,
+            input,
+            action,
+            target,
+            reason,
+            rule,
+            source,
+            suggested_rule: None,
+        })
+    }
+
+    fn has_approval_for(&self, obstacle: &Obstacle) -> bool {
+        self.approved.as_ref().is_some_and(|approved| {
+            // A file tool's one file, with the folders and the temporary name that writing it takes.
+            approved.file.is_some()
+                || ((&approved.rule, &approved.source) == (&obstacle.rule, &obstacle.source)
+                    && (!obstacle.is_built_in()
+                        || Path::new(&obstacle.subject).starts_with(&approved.subject)))
+        })
+    }
+}
+
+impl Approver {
+    /// The error says why the answer is no, as the end of a sentence.
+    pub async fn ask(
+        &self,
+        mut request: PermissionRequest,
+        about: Approved,
+        trail: &Trail,
+    ) -> Result<(), String> {
+        let patience = self.patience.ok_or(NOBODY_TO_ASK)?;
+        self.redactor.clean_json(&mut request.input);
+        [&mut request.target, &mut request.reason]
+            .into_iter()
+            .for_each(|text| self.redactor.clean(text));
+        request.suggested_rule.take_if(|rule| self.redactor.redact(rule) != rule.as_str());
+        let suggested_rule = request.suggested_rule.clone();
+        let (action, target, rule) = (request.action, request.target.clone(), request.rule.clone());
+        let answer = tokio::time::timeout(patience, self.client.request_permission(request)).await;
+        let allowed = matches!(answer, Ok(Some(Approval::Allow { .. })));
+        trail.note(|entry| entry.approvals.push(AuditApproval { action, target, rule, allowed }));
+        match answer {
+            Ok(Some(Approval::Allow { remember })) => {
+                lock(&self.remembered).extend(remember.map(|_| about));
+                if remember == Some(Remember::Local) {
+                    self.save(suggested_rule.as_deref());
+                }
+                Ok(())
+            }
+            Ok(Some(Approval::Deny { message: Some(message) })) => {
+                Err(format!(", and the user refused: {message}"))
+            }
+            Ok(Some(Approval::Deny { message: None })) => Err(", and the user refused".into()),
+            Ok(None) => Err(", and no valid answer came".into()),
+            Err(_) => Err(", and nobody answered in time".into()),
+        }
+    }
+
+    fn save(&self, rule: Option<&str>) {
+        let saved = match rule {
+            Some(rule) => {
+                let staging = Staging::beside(&self.local_file, self.user_dir.as_deref());
+                files::save_allow_rule(&self.local_file, rule, &staging)
+            }
+            None => Err("no allow rule can lift this question".into()),
+        };
+        if let Err(cause) = saved {
+            let file = self.local_file.display();
+            self.notes.add(format!(
+                "The approval holds for this cell, but was not saved to {file}: {cause}."
+            ));
+        }
+    }
+
+    pub fn remembers_host(&self, host: &str) -> bool {
+        lock(&self.remembered).contains(&Approved::Host(host.into()))
+    }
+
+    /// Answers the broker's and the proxy's questions about one call.
+    pub fn asker(self: &Arc<Self>, running: Running) -> Asker {
+        let shared = Arc::new((Arc::clone(self), running));
+        Arc::new(move |note| {
+            let shared = Arc::clone(&shared);
+            Box::pin(async move { shared.0.ask_in_mid_call(&shared.1, &note).await.is_some() })
+        })
+    }
+
+    async fn ask_in_mid_call(&self, running: &Running, note: &[u8]) -> Option<()> {
+        let Note { action, obstacle } = serde_json::from_slice(note).ok()?;
+        let subject = obstacle.subject.clone();
+        let about = match action {
+            Action::Exec => Approved::Command(subject),
+            Action::Connect => return self.ask_about_host(running, obstacle).await.then_some(()),
+            _ => Approved::File(Access::Write, subject.into()),
+        };
+        if running.has_approval_for(&obstacle) || lock(&self.remembered).contains(&about) {
+            return Some(());
+        }
+        running
+            .over
+            .run_until_cancelled(self.ask(
+                running.request(action, obstacle)?,
+                about,
+                &running.trail,
+            ))
+            .await?
+            .ok()
+    }
+
+    async fn ask_about_host(&self, running: &Running, obstacle: Obstacle) -> bool {
+        let (mut answers, host) = (running.hosts.lock().await, obstacle.subject.clone());
+        if self.remembers_host(&host) {
+            return true;
+        }
+        if let Some(&answer) = answers.get(&host) {
+            return answer;
+        }
+        let name = host.rsplit_once(':').filter(|_| obstacle.is_built_in()).map(|(name, _)| name);
+        // A rule has no port, and must not open all of a machine nearby.
+        let name = name.filter(|name| *name != "localhost" && name.ends_with(char::is_alphabetic));
+        let suggested_rule = name.map(|name| format!("WebFetch(domain:{name})"));
+        let Some(request) = running.request(Action::Connect, obstacle) else { return false };
+        let question = self.ask(
+            PermissionRequest { suggested_rule, ..request },
+            Approved::Host(host.clone()),
+            &running.trail,
+        );
+        let answer = running.over.run_until_cancelled(question).await == Some(Ok(()));
+        answers.insert(host, answer);
+        answer
+    }
+}

@@ -1,0 +1,154 @@
+//! Turns what the broker saw of a call into `denials` and `changes`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use toolcell_policy::{Access, Files, Obstacle, Place};
+use toolcell_sandbox::{self as sandbox, Record, Refusal, View};
+
+use crate::call::result::{Action, Change, ChangeKind, Denial, ToolResult};
+use crate::cell::instance::Instance;
+use crate::judge::Note;
+use crate::rulebook::Rulebook;
+use crate::secrets::Redactor;
+use crate::view::isolation::correct_advice;
+use crate::view::locate::Locator;
+
+const SHOWN_DENIALS: usize = 5;
+/// Each costs a look at the file system.
+const MAX_GUESSES: usize = 100;
+const READ_ERRORS: [&str; 4] = ["Permission denied", "No such file", "EACCES", "ENOENT"];
+
+/// What a call was refused, and what it changed.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
+    /// What was refused.
+    pub denials: Vec<Denial>,
+    /// The files that were changed.
+    pub changes: Vec<Change>,
+    /// Whether there were more changes.
+    pub changes_truncated: bool,
+}
+
+impl Report {
+    pub(crate) fn add_to(self, result: &mut ToolResult) {
+        self.denials
+            .iter()
+            .take(SHOWN_DENIALS)
+            .for_each(|denial| result.add_note(&denial.to_string()));
+        if self.denials.len() > SHOWN_DENIALS {
+            result.add_note(&format!(
+                "{} more things were refused.",
+                self.denials.len() - SHOWN_DENIALS
+            ));
+        }
+        result.denials.extend(self.denials);
+        result.changes.extend(self.changes);
+        result.changes_truncated |= self.changes_truncated;
+    }
+}
+
+/// Programs try these as a courtesy, and do well without.
+fn is_optional(path: &OsString) -> bool {
+    let path = Path::new(path);
+    path.ends_with(".git/index.lock") || path.iter().any(|name| name == "__pycache__")
+}
+
+impl Rulebook {
+    /// `output` is searched for reads that failed, which do not pass the broker. Relative paths
+    /// in it are tried from each of `cwds`.
+    pub(crate) fn report(
+        &self,
+        instance: &Instance,
+        record: Record,
+        output: &[&str],
+        cwds: &[&Path],
+        redactor: &Redactor,
+    ) -> Report {
+        let files = Locator { layout: &self.layout, cell_root: Some(instance.sandbox.root()) };
+        let refused = record.refusals.into_iter().filter_map(|refusal| match refusal {
+            Refusal::Ruled(note) => serde_json::from_slice(&note)
+                .ok()
+                .map(|Note { action, obstacle }| Denial::new(action, obstacle)),
+            Refusal::ReadOnlyView(path) | Refusal::Outside(path) | Refusal::Missing(path)
+                if is_optional(&path) =>
+            {
+                None
+            }
+            Refusal::ReadOnlyView(path) => {
+                Some(Denial::new(Action::Write, Obstacle::plan_mode(path.as_ref())))
+            }
+            Refusal::Outside(path) => Some(Denial::new(
+                Action::Write,
+                Obstacle::outside_cell(path.as_ref(), Access::Write),
+            )),
+            Refusal::Connection(to, View::ReadOnly) => {
+                Some(Denial::new(Action::Connect, Obstacle::network_closed(to)))
+            }
+            Refusal::Connection(to, View::Writable) => {
+                Some(Denial::new(Action::Connect, Obstacle::direct_connection(to)))
+            }
+            Refusal::Missing(path) => {
+                let file = files.resolve(path.as_ref(), Access::Write);
+                let host_has_folder =
+                    file.place == Place::Outside && file.path.parent().is_some_and(Path::is_dir);
+                host_has_folder.then(|| {
+                    Denial::new(Action::Write, Obstacle::outside_cell(&file.path, Access::Write))
+                })
+            }
+        });
+        let mut denials: Vec<Denial> = refused.collect();
+
+        self.infer_reads(instance, output, cwds, &mut denials);
+        denials.iter_mut().for_each(|denial| correct_advice(&self.layout.spec, &mut denial.hint));
+        let changes = record.changes.into_iter().map(|(path, change)| Change {
+            path: path.display().to_string(),
+            kind: match change {
+                sandbox::Change::Created => ChangeKind::Created,
+                sandbox::Change::Modified => ChangeKind::Modified,
+                sandbox::Change::Deleted => ChangeKind::Deleted,
+            },
+        });
+        let mut changes: Vec<Change> = changes.collect();
+        redactor.clean_report(&mut denials, &mut changes);
+        Report { denials, changes, changes_truncated: record.is_truncated }
+    }
+
+    pub(crate) fn infer_reads(
+        &self,
+        instance: &Instance,
+        output: &[&str],
+        cwds: &[&Path],
+        denials: &mut Vec<Denial>,
+    ) {
+        let files = Locator { layout: &self.layout, cell_root: Some(instance.sandbox.root()) };
+        for path in named_in_errors(output)
+            .take(MAX_GUESSES)
+            .flat_map(|path| cwds.iter().map(move |cwd| cwd.join(&path)))
+        {
+            let file = files.resolve(&path, Access::Read);
+            let is_hidden = || self.policy.walls().deny_on_read(&file.path, file.is_dir);
+            let obstacle = is_hidden().or_else(|| {
+                (file.place == Place::Outside)
+                    .then(|| Obstacle::outside_cell(&file.path, Access::Read))
+            });
+            if let Some(obstacle) = obstacle.filter(|obstacle| {
+                file.path.exists()
+                    && !denials.iter().any(|denial| denial.target == obstacle.subject)
+            }) {
+                denials.push(Denial { inferred: true, ..Denial::new(Action::Read, obstacle) });
+            }
+        }
+    }
+}
+
+/// What could be a path, in the lines that tell of a failed open.
+fn named_in_errors<'a>(output: &'a [&str]) -> impl Iterator<Item = PathBuf> + use<'a> {
+    let lines = output
+        .iter()
+        .flat_map(|text| text.lines())
+        .filter(|line| READ_ERRORS.iter().any(|error| line.contains(error)));
+    let parts = lines.flat_map(|line| line.split([':', '\'', '"', '‘', '’']).map(str::trim));
+    parts.filter(|part| (1..4096).contains(&part.len()) && !part.contains('\0')).map(PathBuf::from)
+}

@@ -1,0 +1,135 @@
+//! The variables that a cell starts with: an allow-list, since the host's hold secrets.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use toolcell_sandbox::HIDDEN_LIST;
+
+use crate::cell::options::CellOptions;
+use crate::error::Error;
+use crate::rulebook::Rulebook;
+use crate::view::layout::is_system;
+
+pub(crate) type Environment = BTreeMap<OsString, OsString>;
+
+/// Taken from the host, along with every `LC_*`.
+const PASSED: [&str; 8] =
+    ["LANG", "LANGUAGE", "TZ", "TERM", "COLORTERM", "NO_COLOR", "USER", "LOGNAME"];
+const STANDARD_PATH: [&str; 3] = ["/usr/local/bin", "/usr/bin", "/bin"];
+/// The kernel's bound on one `NAME=value`.
+const MAX_VARIABLE: usize = 128 << 10;
+
+/// Set for tool calls, where nobody is there to page, edit or type a password.
+const UNATTENDED: [(&str, &str); 4] =
+    [("PAGER", "cat"), ("GIT_PAGER", "cat"), ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0")];
+
+/// uv would warn that it cannot link from its cache, and each check for updates would be a refusal.
+const QUIETING: [(&str, &str); 3] = [
+    ("UV_LINK_MODE", "copy"),
+    ("NPM_CONFIG_UPDATE_NOTIFIER", "false"),
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
+];
+
+/// The host's values of these variables, as far as it has them.
+fn passed(names: &[String]) -> impl Iterator<Item = (String, String)> {
+    names.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)))
+}
+
+pub(crate) fn secrets(rules: &Rulebook, options: &CellOptions) -> BTreeMap<String, String> {
+    passed(&rules.policy.openings().secret_env).chain(options.secrets.0.clone()).collect()
+}
+
+pub(crate) fn base(
+    rules: &Rulebook,
+    options: &CellOptions,
+    bash: &Path,
+) -> Result<Environment, Error> {
+    let (policy, spec) = (&rules.policy, &rules.layout.spec);
+    let is_passed = |name: &str| PASSED.contains(&name) || name.starts_with("LC_");
+    let mut env: Environment =
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)).collect();
+    env.insert("PATH".into(), std::env::join_paths(search_path()).unwrap_or_default());
+    env.insert("HOME".into(), (&spec.home).into());
+    env.insert("SHELL".into(), bash.into());
+    if let Some(shared) = &spec.shared {
+        env.insert("TMPDIR".into(), (&shared.tmp).into());
+        // Java reads neither variable, and would use the host's folders.
+        let java = format!(
+            "-Djava.io.tmpdir={} -Duser.home={} -XX:-UsePerfData",
+            shared.tmp.display(),
+            spec.home.display()
+        );
+        env.insert("JAVA_TOOL_OPTIONS".into(), java.into());
+    }
+    env.extend(QUIETING.map(|(name, value)| (name.into(), value.into())));
+    env.extend(rules.toolchain_env.clone());
+    let given = passed(&policy.openings().passed_env)
+        .chain(policy.env().clone())
+        .chain(options.env.clone());
+    for (name, value) in given.chain(secrets(rules, options)) {
+        let cause = if name.is_empty() || name.contains(['=', '\0']) {
+            "is not a valid name"
+        } else if value.contains('\0') {
+            "has a NUL in its value"
+        } else if name.len() + value.len() + 2 > MAX_VARIABLE {
+            "is longer than the kernel's limit of 128 KiB"
+        } else {
+            env.insert(name.into(), value.into());
+            continue;
+        };
+        return Err(Error::InvalidOption { name: "env", cause: format!("{name:?} {cause}") });
+    }
+    env.retain(|name, _| !policy.withheld_env().iter().any(|withheld| name == withheld.as_str()));
+    if spec.covers.is_some() {
+        add_git_settings(&mut env, &spec.place(HIDDEN_LIST));
+    }
+    Ok(env)
+}
+
+pub(crate) fn unattended(base: &Environment) -> Environment {
+    UNATTENDED
+        .iter()
+        .map(|&(name, value)| (name.into(), value.into()))
+        .chain(base.clone())
+        .collect()
+}
+
+/// The host's `PATH`, so that the same program wins inside, with the standard folders made sure of.
+pub(crate) fn search_path() -> Vec<PathBuf> {
+    let host = std::env::var_os("PATH").unwrap_or_default();
+    let mut dirs: Vec<PathBuf> =
+        std::env::split_paths(&host).filter(|dir| dir.is_absolute()).collect();
+    for dir in STANDARD_PATH.map(PathBuf::from) {
+        if !dirs.contains(&dir) {
+            dirs.push(dir);
+        }
+    }
+    dirs
+}
+
+/// The first bash on `PATH` that lies in a system folder, where no command can replace it.
+pub(crate) fn find_bash() -> PathBuf {
+    let mut candidates =
+        search_path().into_iter().map(|dir| dir.join("bash")).filter(|bash| bash.is_file());
+    candidates
+        .find_map(|bash| bash.canonicalize().ok().filter(|real| is_system(real)))
+        .unwrap_or_else(|| "/bin/bash".into())
+}
+
+/// Has git take a stand-in for the file that it hides, and pass over the untracked ones.
+fn add_git_settings(env: &mut Environment, hidden_list: &Path) {
+    let given = env
+        .get(&OsString::from("GIT_CONFIG_COUNT"))
+        .and_then(|count| count.to_str()?.parse::<u16>().ok());
+    let settings = [
+        ("core.checkStat", "minimal"),
+        ("core.trustctime", "false"),
+        ("core.excludesFile", &hidden_list.to_string_lossy()),
+    ];
+    for (index, (key, value)) in (u32::from(given.unwrap_or(0))..).zip(settings) {
+        env.insert(format!("GIT_CONFIG_KEY_{index}").into(), key.into());
+        env.insert(format!("GIT_CONFIG_VALUE_{index}").into(), value.into());
+        env.insert("GIT_CONFIG_COUNT".into(), (index + 1).to_string().into());
+    }
+}

@@ -1,0 +1,23 @@
+//! What toolcell has to say when no call is there to hear it.
+
+use std::sync::{Arc, Mutex};
+
+use crate::lock;
+
+/// What the next result must tell the model.
+#[derive(Clone, Default)]
+pub(crate) struct Notes(Arc<Mutex<Vec<String>>>);
+
+impl Notes {
+    /// Bounded, since a process in the background can cause any number.
+    pub fn add(&self, note: String) {
+        let mut notes = lock(&self.0);
+        if notes.len() < 20 && !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}

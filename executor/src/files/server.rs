@@ -1,0 +1,182 @@
+//! The server's half of the file tools. A worker in a cell does the work.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use toolcell_policy::{Access, Place, Resolved};
+use toolcell_sandbox::{self as sandbox, Asker, Limit, View, Worker};
+
+use crate::call::Call;
+use crate::call::report::Report;
+use crate::call::result::ToolResult;
+use crate::cell::Cell;
+use crate::cell::limits;
+use crate::error::Error;
+use crate::files::{Failure, Fingerprint, Outcome, Reply, Request};
+use crate::leftovers::Staging;
+use crate::lock;
+use crate::tools::FileTool;
+use crate::view::layout::view_of;
+
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What the model has seen of each file.
+#[derive(Default)]
+pub(crate) struct FileMemory {
+    seen: Mutex<HashMap<PathBuf, Fingerprint>>,
+    /// Writes take turns, so that parallel edits of one file lose nothing.
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Cell {
+    pub(crate) async fn call_file_tool(
+        &self,
+        tool: FileTool,
+        file: Resolved,
+        call: &Call,
+        asker: Asker,
+    ) -> Result<ToolResult, Error> {
+        if let Some(marker) = tool.new_texts().find_map(|text| self.redactor.marker_in(text)) {
+            return Ok(ToolResult::failure(format!(
+                "{marker} stands for a secret that you were not shown, and writing it would destroy the real value. Edit around it, or use its variable in Bash."
+            )));
+        }
+        let writes = tool.writes();
+        let _turn = if writes { Some(self.files.turn.lock().await) } else { None };
+        // A write holds the mode to its end, so plan mode begins before it or after it.
+        let mode = self.mode.read().await;
+        let view = view_of(*mode);
+        let _mode = writes.then_some(mode);
+
+        let staging = writes.then(|| self.rules.layout.staging_beside(&file.path));
+        let request = Request {
+            temporary: staging.as_ref().map_or("", Staging::name).into(),
+            path: file.path.as_os_str().as_bytes().to_vec(),
+            seen: lock(&self.files.seen).get(&file.path).copied(),
+            may_be_unread: call.edits_unread_files,
+            walls: matches!(tool, FileTool::Glob(_) | FileTool::Grep(_))
+                .then(|| self.rules.policy.walls().for_search()),
+            tool,
+        };
+        let request = serde_json::to_vec(&request).map_err(std::io::Error::from)?;
+        let access = if writes { Access::Write } else { Access::Read };
+        let mut report = Report::default();
+        let work = async {
+            match file.place.is_beyond_cell(access) {
+                true => self.work_outside(&file, access, view, &request).await,
+                false => {
+                    self.work_inside(view, &request, writes.then_some(asker), &mut report).await
+                }
+            }
+        };
+        let reply = tokio::select! {
+            biased;
+            // A write is short and is seen through, so that its result tells the truth.
+            () = call.cancel.cancelled(), if !writes => return Ok(ToolResult::failure("Cancelled.")),
+            reply = work => reply?,
+            () = tokio::time::sleep(TIMEOUT) => Err(Failure::Other(format!("Timed out after {TIMEOUT:?}. Try a narrower path."))),
+        };
+        drop(staging);
+        let mut result = self.finish(reply, file, writes);
+        // The tool has listed its one change itself.
+        report.changes.clear();
+        report.add_to(&mut result);
+        Ok(result)
+    }
+
+    async fn work_inside(
+        &self,
+        view: View,
+        request: &[u8],
+        asker: Option<Asker>,
+        report: &mut Report,
+    ) -> Result<Reply, Error> {
+        let instance = self.instance().await?;
+        let mut worker = instance.sandbox.worker(view, asker.clone());
+        let mut answer = worker.request(request).await;
+        if answer.is_err() && !instance.sandbox.is_alive() && !worker.has_started() {
+            worker = self.instance().await?.sandbox.worker(view, asker);
+            answer = worker.request(request).await;
+        }
+        *report = self.rules.report(&instance, worker.take_record(), &[], &[], &self.redactor);
+        self.decode(answer, &worker).await
+    }
+
+    /// Landlock cannot widen, so a path that was allowed outside the cell gets a cell of its own,
+    /// in which nothing but this one request ever runs.
+    async fn work_outside(
+        &self,
+        file: &Resolved,
+        access: Access,
+        view: View,
+        request: &[u8],
+    ) -> Result<Reply, Error> {
+        if self.ceiling.as_ref().is_some_and(|ceiling| !ceiling.admits(&file.path)) {
+            return Ok(Err(Failure::Other(format!(
+                "The server's operator allows no access to {}.",
+                file.path.display()
+            ))));
+        }
+        let spec = match self.rules.layout.spec_for_one_path(&file.path, access, view) {
+            Ok(spec) => spec,
+            Err(why) => return Ok(Err(Failure::Other(why))),
+        };
+        let own_cell = match sandbox::Cell::open(&spec).await {
+            Ok(own_cell) => own_cell,
+            Err(error) => {
+                return Ok(Err(Failure::Other(format!(
+                    "Cannot reach {}: {error}.",
+                    file.path.display()
+                ))));
+            }
+        };
+        // The user has approved this very file, guarded or not.
+        let mut worker = own_cell.worker(view, Some(Arc::new(|_| Box::pin(async { true }))));
+        self.decode(worker.request(request).await, &worker).await
+    }
+
+    async fn decode(
+        &self,
+        answer: Result<Vec<u8>, sandbox::Error>,
+        worker: &Worker,
+    ) -> Result<Reply, Error> {
+        let ended =
+            "The tool's process was killed before it answered. Check the file, then try again.";
+        Ok(match answer {
+            Ok(bytes) => {
+                serde_json::from_slice(&bytes).unwrap_or_else(|_| Err(Failure::Other(ended.into())))
+            }
+            Err(sandbox::Error::Gone) => Err(Failure::Other(
+                worker.limit_hit().await.map_or(ended.into(), |limit| self.explain(limit)),
+            )),
+            Err(error) => return Err(error.into()),
+        })
+    }
+
+    fn finish(&self, reply: Reply, file: Resolved, writes: bool) -> ToolResult {
+        let limit = |limit: Limit, message: &str| {
+            let mut result = ToolResult::failure(message);
+            result.data = serde_json::json!({ "limit": limits::LimitName::from(limit) });
+            result.add_note(&self.explain(limit));
+            result
+        };
+        match reply {
+            Ok(Outcome { mut result, seen }) => {
+                if writes && file.place == Place::Private {
+                    result.changes.clear();
+                    result.add_note("This file is private to the cell, and goes away with it.");
+                }
+                lock(&self.files.seen).extend(seen.map(|seen| (file.path, seen)));
+                result
+            }
+            Err(Failure::TooLarge(message)) => limit(Limit::File, &message),
+            Err(Failure::Full(message)) if file.place == Place::Private => {
+                limit(Limit::Tmp, &message)
+            }
+            Err(Failure::Full(message) | Failure::Other(message)) => ToolResult::failure(message),
+        }
+    }
+}

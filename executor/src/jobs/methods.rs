@@ -1,0 +1,93 @@
+//! What a cell's client can do with its jobs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::audit::trail::Trail;
+use crate::error::Error;
+use crate::jobs::{JobOutput, JobStatus};
+
+use super::Job;
+use crate::audit::AuditStatus;
+use crate::call::Call;
+use crate::cell::Cell;
+use serde_json::json;
+
+impl Cell {
+    /// A job's output from byte `offset` on. If there is none yet, waits up to `wait` for some.
+    pub async fn job_output(
+        &self,
+        job_id: &str,
+        offset: u64,
+        wait: Duration,
+    ) -> Result<JobOutput, Error> {
+        let job = self.jobs.get(job_id)?;
+        let mut output = job.output(offset, wait).await;
+        if let Some(instance) = job.instance.upgrade() {
+            let report = self.rules.report(
+                &instance,
+                instance.sandbox.record(job.call).await,
+                &[&output.output],
+                &[self.workdir()],
+                &self.redactor,
+            );
+            (output.denials, output.changes) = (report.denials, report.changes);
+        }
+        Ok(output)
+    }
+
+    /// Changes the size of a job's terminal.
+    pub fn job_resize(&self, job_id: &str, rows: u16, columns: u16) -> Result<(), Error> {
+        self.jobs.get(job_id)?.resize(rows, columns)
+    }
+
+    /// Ends a job and all that it started, and waits for that.
+    pub async fn job_stop(&self, job_id: &str) -> Result<JobStatus, Error> {
+        Ok(self.jobs.get(job_id)?.stop().await)
+    }
+
+    /// The running jobs and the latest finished ones, oldest first.
+    pub fn job_list(&self) -> Vec<JobStatus> {
+        self.jobs.list()
+    }
+
+    pub(crate) fn audit_end_of(&self, job: Arc<Job>, trail: Trail) {
+        if self.audit_log.is_none() {
+            return;
+        }
+        let (rules, redactor) = (Arc::clone(&self.rules), self.redactor.clone());
+        self.job_audits.spawn(async move {
+            let (exit, limit) = job.end().await;
+            trail.note(|entry| entry.name = "job/exited".into());
+            exit.iter().for_each(|exit| trail.note_exit(exit, limit));
+            if let Some(instance) = job.instance.upgrade() {
+                trail.note_report(&rules.report(
+                    &instance,
+                    instance.sandbox.record(job.call).await,
+                    &[],
+                    &[],
+                    &redactor,
+                ));
+            }
+            // It is kept, and the next call hears of the failure.
+            let _ = trail.write();
+        });
+    }
+
+    /// Writes to a job's standard input, and then closes it if `close` is set.
+    pub async fn job_input(&self, job_id: &str, text: &str, close: bool) -> Result<(), Error> {
+        let job = self.jobs.get(job_id)?;
+        // What is typed into a shell is as much a command as a call is.
+        let trail = self
+            .begin_trail(&Call::new("job/input", json!({ "text": text, "close": close })))
+            .await?;
+        let delivered = job.input(text.as_bytes(), close).await;
+        trail.note(|entry| {
+            (entry.job_id, entry.status) = (
+                Some(job_id.into()),
+                if delivered.is_ok() { AuditStatus::Ok } else { AuditStatus::Error },
+            )
+        });
+        trail.write().and(delivered)
+    }
+}

@@ -1,0 +1,221 @@
+//! Finds the user's toolchains and package caches, and adds them to a cell.
+//!
+//! Nothing is looked for in a folder that the cell can write, and below a toolchain's root no link is
+//! followed: either could have been left by a command, to have the next cell show something else.
+
+mod dotfiles;
+mod table;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+use toolcell_policy::{Access, Walls};
+use toolcell_sandbox::{Cache, Grant};
+
+pub(crate) use self::dotfiles::global_git_ignores;
+use self::table::{
+    CACHES, CERTIFICATE_VARIABLES, PROGRAM_DIRS, TOOLCHAINS, Toolchain, VERSION_VARIABLES,
+};
+use crate::cell::environment::{Environment, search_path};
+use crate::files::open_exactly;
+use crate::view::layout::{Layout, host_home, is_reserved, is_system};
+
+/// Folders of the home that hold everybody's secrets, so that neither they nor a parent is a toolchain.
+const NEVER_SHOWN: [&str; 6] = [".ssh", ".aws", ".gnupg", ".config", ".cache", ".local/share"];
+
+pub(crate) struct Finder<'a> {
+    layout: &'a mut Layout,
+    walls: &'a Walls,
+    home: Option<PathBuf>,
+}
+
+fn path_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+fn join(root: &Path, part: &str) -> PathBuf {
+    root.join(part).components().collect()
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(layout: &'a mut Layout, walls: &'a Walls) -> Self {
+        Self { layout, walls, home: host_home() }
+    }
+
+    /// Shows the toolchains, and returns the variables that they need.
+    pub fn add_toolchains(&mut self) -> Environment {
+        let mut env = Environment::new();
+        let dirs: Vec<PathBuf> = search_path()
+            .into_iter()
+            .filter(|dir| !dir.ends_with("sbin") || !is_system(dir))
+            .collect();
+        let mut prefixes: Vec<&Path> = dirs.iter().filter_map(|dir| dir.parent()).collect();
+        prefixes.retain(|prefix| !["/", "/usr"].iter().any(|plain| prefix == &Path::new(plain)));
+        prefixes.dedup();
+        for toolchain in TOOLCHAINS {
+            let named = toolchain.variable.and_then(path_in);
+            let usual = || toolchain.usual.iter().filter_map(|path| self.expand(path)).collect();
+            let roots: Vec<PathBuf> = named.clone().map_or_else(usual, |root| vec![root]);
+            let found = roots.into_iter().find(|root| self.add_toolchain(toolchain, root));
+            // The cell's home may be elsewhere, so the usual place is spelt out too.
+            env.extend(
+                toolchain.variable.zip(found).map(|(name, root)| (name.into(), root.into())),
+            );
+            for prefix in prefixes.iter().filter(|_| toolchain.is_found_on_path) {
+                self.add_toolchain(toolchain, prefix);
+            }
+        }
+        for dir in dirs.iter().filter(|dir| !is_system(dir)) {
+            let is_for_programs =
+                |real: &PathBuf| PROGRAM_DIRS.iter().any(|name| real.ends_with(name));
+            if let Some(real) = self.resolve(dir).filter(is_for_programs) {
+                self.show(&real);
+                self.link(dir, &real);
+            }
+        }
+        for name in CERTIFICATE_VARIABLES {
+            let named = path_in(name).filter(|path| !is_system(path));
+            if let Some((real, path)) = named.and_then(|path| Some((self.resolve(&path)?, path))) {
+                self.show(&real);
+                self.link(&path, &real);
+            }
+        }
+        let passed = VERSION_VARIABLES.into_iter().chain(CERTIFICATE_VARIABLES);
+        env.extend(passed.filter_map(|name| Some((name.into(), std::env::var_os(name)?))));
+        self.add_dotfiles();
+        env
+    }
+
+    fn expand(&self, path: &str) -> Option<PathBuf> {
+        path.strip_prefix("~/")
+            .map_or(Some(path.into()), |rest| Some(self.home.as_ref()?.join(rest)))
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        self.layout.spec.grant_of(path).is_some_and(|grant| grant.writable)
+    }
+
+    /// The real path, if it exists and is neither denied nor in the cell's power.
+    fn resolve(&self, path: &Path) -> Option<PathBuf> {
+        if self.is_writable(path) {
+            return None;
+        }
+        let has_no_link = open_exactly(path, OFlags::PATH);
+        let real = match has_no_link {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return None,
+            Ok(_) => toolcell_policy::normalize(path),
+            Err(_) => path.canonicalize().ok()?,
+        };
+        let is_denied = |path| self.walls.deny_on_read(path, true).is_some();
+        let leads_through_cell = || {
+            real != path
+                && path
+                    .ancestors()
+                    .any(|dir| dir.canonicalize().is_ok_and(|dir| self.is_writable(&dir)))
+        };
+        (real.to_str().is_some() && !is_denied(path) && !is_denied(&real) && !leads_through_cell())
+            .then_some(real)
+    }
+
+    /// Returns whether `root` is one.
+    fn add_toolchain(&mut self, toolchain: &Toolchain, root: &Path) -> bool {
+        if !root.join(toolchain.marker).exists() {
+            return false;
+        }
+        let Some(real) = self.resolve(root) else { return self.is_writable(root) };
+        for part in toolchain.shown {
+            let path = join(&real, part);
+            match path.read_link() {
+                Ok(target) => self.layout.spec.links.push((path, target)),
+                Err(_) => self.show(&path),
+            }
+        }
+        self.link(root, &real);
+        for path in toolchain.private.iter().map(|file| real.join(file)) {
+            let spec = &mut self.layout.spec;
+            let is_seen =
+                is_system(&path) || spec.grant_of(&path).is_some_and(|grant| !grant.writable);
+            let is_file = || {
+                open_exactly(&path, OFlags::PATH)
+                    .and_then(|file| file.metadata())
+                    .is_ok_and(|file| file.is_file())
+            };
+            if is_seen && is_file() && !spec.replaced.iter().any(|(known, _)| *known == path) {
+                spec.replaced.push((path, Vec::new()));
+            }
+        }
+        true
+    }
+
+    fn is_too_broad(&self, path: &Path) -> bool {
+        let holds = |inner: &Path| inner.starts_with(path);
+        is_reserved(path)
+            || path.starts_with("/dev")
+            || self.layout.spec.private_dirs().into_iter().chain([Path::new("/tmp")]).any(holds)
+            || self.home.iter().any(|home| NEVER_SHOWN.iter().any(|name| holds(&home.join(name))))
+    }
+
+    fn show(&mut self, path: &Path) {
+        let is_seen = is_system(path) || self.layout.spec.grant_of(path).is_some();
+        if !is_seen
+            && !self.is_too_broad(path)
+            && self.resolve(path).is_some_and(|real| real == path)
+        {
+            self.layout.spec.grants.push(Grant { path: path.into(), writable: false });
+        }
+    }
+
+    fn link(&mut self, name: &Path, real: &Path) {
+        let link = (name.components().collect::<PathBuf>(), real.to_owned());
+        if link.0 != real && !self.layout.spec.links.contains(&link) {
+            self.layout.spec.links.push(link);
+        }
+    }
+
+    pub fn add_caches(&mut self) {
+        for cache in CACHES {
+            let path = self.layout.spec.home.join(cache.path);
+            // The user has granted the host's own.
+            if self.layout.spec.grant_of(&path).is_some() {
+                continue;
+            }
+            let moved =
+                cache.moved_by.iter().find_map(|(name, rest)| Some(join(&path_in(name)?, rest)));
+            let on_host = moved.or_else(|| Some(self.home.as_ref()?.join(cache.path)));
+            let host = on_host
+                .filter(|_| self.layout.spec.shared.is_none())
+                .and_then(|path| self.resolve(&path))
+                .filter(|host| {
+                    !self.is_too_broad(host)
+                        && ![host, &path]
+                            .iter()
+                            .any(|dir| self.walls.may_deny_inside(Access::Read, dir))
+                });
+            let host = host.filter(|host| self.is_our_own(cache.name, host));
+            self.layout.spec.home_contents.caches.push(Cache {
+                name: cache.name.into(),
+                path,
+                host,
+            });
+        }
+    }
+
+    /// An overlay cannot change what belongs to a user or group that the cell does not have.
+    fn is_our_own(&mut self, name: &str, cache: &Path) -> bool {
+        let ours = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let top =
+            cache.read_dir().into_iter().flatten().flatten().take(8).map(|entry| entry.path());
+        let is_foreign = |path: &PathBuf| {
+            path.symlink_metadata().is_ok_and(|file| (file.uid(), file.gid()) != ours)
+        };
+        let foreign = top.chain([cache.into()]).find(is_foreign);
+        self.layout.warnings.extend(foreign.iter().map(|path| {
+            format!(
+                "the {name} cache starts empty, since {} belongs to another user or group",
+                path.display()
+            )
+        }));
+        foreign.is_none()
+    }
+}

@@ -1,0 +1,140 @@
+//! Refusals and questions, each with its reason and its remedy.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::decide::Verdict;
+use crate::files::Access;
+use crate::rule::Label;
+
+/// What stands in the way of an action.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Obstacle {
+    /// `Deny` or `Ask`.
+    pub verdict: Verdict,
+    /// The rule, as it was written.
+    pub rule: String,
+    /// The file that holds it.
+    pub source: String,
+    /// The path or command that it applies to.
+    pub subject: String,
+    /// Why it applies.
+    pub reason: String,
+    /// The narrowest way past it.
+    pub hint: String,
+}
+
+pub(crate) const BUILT_IN: &str = "built in";
+
+impl Obstacle {
+    pub(crate) fn rule(verdict: Verdict, label: &Label, subject: impl std::fmt::Display) -> Self {
+        let (kind, hint) = match verdict {
+            Verdict::Deny => {
+                ("a deny", "Do not work around it; only the user can remove or narrow that rule.")
+            }
+            _ => ("an ask", "The user must approve it, or remove that rule."),
+        };
+        let Label { text, source, .. } = label.clone();
+        Self {
+            verdict,
+            rule: text,
+            source,
+            subject: subject.to_string(),
+            reason: format!("{subject} matches {kind} rule"),
+            hint: hint.into(),
+        }
+    }
+
+    pub(crate) fn built_in(
+        verdict: Verdict,
+        rule: &str,
+        reason: impl Into<String>,
+        hint: impl Into<String>,
+    ) -> Self {
+        Self {
+            verdict,
+            rule: rule.into(),
+            source: BUILT_IN.into(),
+            subject: String::new(),
+            reason: reason.into(),
+            hint: hint.into(),
+        }
+    }
+
+    pub(crate) fn about(self, path: &Path) -> Self {
+        Self { subject: path.display().to_string(), ..self }
+    }
+
+    /// Whether it is toolcell's own, and not from the settings.
+    pub fn is_built_in(&self) -> bool {
+        self.source == BUILT_IN
+    }
+
+    /// A write in plan mode.
+    pub fn plan_mode(path: &Path) -> Self {
+        let hint =
+            "Describe the change instead; only the user can leave plan mode. /tmp is writable.";
+        Self::built_in(Verdict::Deny, "plan mode", "nothing can be changed in plan mode", hint)
+            .about(path)
+    }
+
+    /// A connection in plan mode.
+    pub fn network_closed(target: impl std::fmt::Display) -> Self {
+        let hint = "Do without it for now; only the user can leave plan mode.";
+        let closed =
+            Self::built_in(Verdict::Deny, "plan mode", "the network is closed in plan mode", hint);
+        Self { subject: target.to_string(), ..closed }
+    }
+
+    /// A connection that does not go through the proxy, to an address that is not the cell's own.
+    pub fn direct_connection(to: std::net::SocketAddr) -> Self {
+        let hint = match to.ip().is_loopback() {
+            true => format!(
+                "The user can grant it with --host-port {}, or toolcell.hostPorts.",
+                to.port()
+            ),
+            false => {
+                "Use the proxy that $https_proxy names, to a host that the user has allowed.".into()
+            }
+        };
+        let refused = Self::built_in(
+            Verdict::Deny,
+            "outside the cell",
+            "it is not a server of this cell",
+            hint,
+        );
+        Self { subject: to.to_string(), ..refused }
+    }
+
+    /// A path that the cell does not have, or has only for reading.
+    pub fn outside_cell(path: &Path, access: Access) -> Self {
+        let (setting, needed) = if access == Access::Read {
+            ("allowRead", path)
+        } else {
+            ("allowWrite", path.parent().unwrap_or(path))
+        };
+        let hint = format!(
+            "Use the working directory, or /tmp for scratch files; or the user can add {} to sandbox.filesystem.{setting}.",
+            needed.display()
+        );
+        Self::built_in(
+            Verdict::Deny,
+            "outside the cell",
+            "it is outside the working directories",
+            hint,
+        )
+        .about(path)
+    }
+
+    /// A folder that is being moved, and whose content cannot be checked.
+    pub fn unreadable_folder(path: &Path) -> Self {
+        Self::built_in(
+            Verdict::Deny,
+            "unreadable folder",
+            "it could hold a denied file",
+            "Make it readable, then move it.",
+        )
+        .about(path)
+    }
+}

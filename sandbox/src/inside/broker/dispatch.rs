@@ -1,0 +1,160 @@
+//! Takes one notification to the code that serves it, and the outcome back to the kernel.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+use rustix::io::Errno;
+
+use super::caller::Caller;
+use super::calls::{At, Call};
+use super::resolve::Resolver;
+use super::shared::{self, SharedCall};
+use super::{Answer, Broker, Halt, Listener, Outcome, Parked, Trap, Wait};
+use crate::inside::tracer::{ERESTARTNOINTR, ERESTARTSYS, Tracer};
+use crate::message::CallId;
+use crate::sys::notify::{self, Notification, Response};
+
+/// Each holds up to three descriptors.
+const MAX_KEPT_CALLERS: usize = 32;
+
+impl Broker<'_> {
+    pub(super) fn handle(&mut self, call: CallId, notification: Notification, tracer: &mut Tracer) {
+        let thread = notification.thread;
+        let outcome = self.perform(call, &notification, tracer);
+        self.belongings.shared_memory.settle(outcome.is_ok());
+        self.announce(call);
+        let Some(listener) = self.listeners.get(&call).map(|listener| listener.fd.as_fd()) else {
+            return;
+        };
+        let response = match outcome {
+            Ok(Answer::Done) => Response::Value(0),
+            Ok(Answer::File(file, close_on_exec)) => {
+                // Ours is closed before the caller runs on, or it could find the file busy or locked.
+                match notify::install_fd(listener, &notification, file, close_on_exec) {
+                    Ok(number) => Response::Value(number),
+                    Err(error) => Response::Error(error.raw_os_error().unwrap_or(libc::EMFILE)),
+                }
+            }
+            Err(Halt::Fail(errno)) => Response::Error(errno),
+            Err(Halt::PassOn) => Response::PassOn,
+            // Until we answer, a traced thread cannot take a signal, not even one that would end it.
+            Err(Halt::Wait(wait))
+                if self.callers.get(&thread).is_some_and(Caller::has_signal_pending) =>
+            {
+                // Waiting for a FIFO can be interrupted anywhere; a question must not show as EINTR.
+                if wait == Wait::Retry {
+                    tracer.let_signal_interrupt(thread);
+                }
+                Response::Error(ERESTARTSYS)
+            }
+            Err(Halt::Wait(wait)) => {
+                let pause = Duration::from_millis(if wait == Wait::Retry { 1 } else { 25 });
+                return self.parked.push(Parked {
+                    call,
+                    notification,
+                    due: Instant::now() + pause,
+                });
+            }
+        };
+        self.belongings.waiting_readers.remove(&thread);
+        // This fails only if the caller was killed meanwhile.
+        let _ = notify::respond(listener, &notification, response);
+    }
+
+    fn perform(
+        &mut self,
+        call: CallId,
+        notification: &Notification,
+        tracer: &mut Tracer,
+    ) -> Outcome {
+        let Notification { thread, number, arguments, .. } = *notification;
+        match Call::decode(number, arguments) {
+            Some(Call::Ptrace { request, thread: target }) => {
+                let is_own = request == u64::from(libc::PTRACE_TRACEME);
+                let target = if is_own { thread } else { Pid::from_raw(target) };
+                if self.spec.shared.is_some() && !is_own {
+                    shared::may_debug(target)?;
+                }
+                Err(make_room_for_debugger(thread, target, tracer))
+            }
+            Some(Call::Exec { at, argv, flags }) => {
+                self.exec(call, thread, (at, argv, flags), tracer)
+            }
+            // Its flags lie in memory, so one that was passed on could turn into any open.
+            Some(Call::Open2 { .. }) if self.spec.brokers_reads() || !self.governed.truncation => {
+                Err(Errno::NOSYS.into())
+            }
+            Some(write) => self.trap(call, thread)?.write(write),
+            None => self
+                .trap(call, thread)?
+                .shared(SharedCall::decode(number, arguments).ok_or(Errno::NOSYS)?),
+        }
+    }
+
+    fn exec(
+        &mut self,
+        call: CallId,
+        thread: Pid,
+        (at, argv, flags): (At, u64, i32),
+        tracer: &Tracer,
+    ) -> Outcome {
+        // A helper never starts a program itself. This is its sign that its child is about to.
+        if self.listeners.get(&call).is_some_and(|listener| listener.helper == thread) {
+            self.belongings.starting.insert(call);
+            return Err(Errno::NOENT.into());
+        }
+        // It fails if the thread is traced already, by us or by a debugger.
+        let _ = tracer.attach(thread);
+        if self.spec.brokers_reads() {
+            self.trap(call, thread)?.refuse_hidden_program(at, flags)?;
+        }
+        if !self.spec.gates_exec {
+            return Err(Halt::PassOn);
+        }
+        let mut expected = None;
+        let outcome = self.trap(call, thread)?.first_look(at, argv, flags, &mut expected);
+        self.expected.remove(&thread);
+        self.expected.extend(expected.map(|expected| (thread, expected)));
+        outcome
+    }
+
+    fn trap(&mut self, call: CallId, thread: Pid) -> Outcome<Trap<'_>> {
+        let Listener { view, .. } = *self.listeners.get(&call).ok_or(Errno::NOSYS)?;
+        // A thread under a debugger ends unseen, so its entry may be another's by now.
+        if self.callers.get(&thread).is_none_or(Caller::is_stale) {
+            if self.callers.len() >= MAX_KEPT_CALLERS {
+                self.callers.clear();
+            }
+            self.callers.insert(thread, Caller::new(thread));
+        }
+        Ok(Trap {
+            call,
+            view,
+            spec: self.spec,
+            resolver: Resolver {
+                caller: &self.callers[&thread],
+                root: self.roots[&view].as_fd(),
+                own_fds: self.own_fds.as_fd(),
+                links_followed: 0,
+            },
+            judge: &mut *self.judge,
+            ledger: self.ledgers.entry(call).or_default(),
+            belongings: &mut self.belongings,
+            questions: &mut self.questions,
+        })
+    }
+}
+
+fn make_room_for_debugger(caller: Pid, target: Pid, tracer: &mut Tracer) -> Halt {
+    if tracer.is_frozen(target) {
+        Errno::PERM.into()
+    } else if !tracer.step_aside(target) {
+        Halt::PassOn
+    } else if target == caller {
+        // It cannot stop while it waits for us, so it is sent round again.
+        Halt::Fail(ERESTARTNOINTR)
+    } else {
+        Halt::Wait(Wait::Retry)
+    }
+}

@@ -1,0 +1,81 @@
+//! One trapped call, and how it can end.
+
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+
+use super::ledger::Ledger;
+use super::resolve::Resolver;
+use super::shared::Belongings;
+use crate::judge::{Judge, Ruling};
+use crate::message::{CallId, Refusal};
+use crate::spec::{Spec, View};
+
+/// For one call. Further ones are refusals.
+const MAX_QUESTIONS: usize = 10_000;
+
+pub(super) type Outcome<T = Answer> = Result<T, Halt>;
+
+pub(super) enum Answer {
+    Done,
+    /// To be installed in the caller, with or without close-on-exec.
+    File(OwnedFd, bool),
+}
+
+/// Why a call was not performed.
+pub(super) enum Halt {
+    Fail(i32),
+    /// The kernel runs it as the caller, under the caller's Landlock.
+    PassOn,
+    Wait(Wait),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    /// For the host's answer.
+    Answer,
+    /// For something that only trying again can tell of.
+    Retry,
+}
+
+impl From<Errno> for Halt {
+    fn from(errno: Errno) -> Self {
+        Self::Fail(errno.raw_os_error())
+    }
+}
+
+/// All that is needed to serve it.
+pub(super) struct Trap<'a> {
+    pub call: CallId,
+    pub view: View,
+    pub spec: &'a Spec,
+    pub resolver: Resolver<'a>,
+    pub judge: &'a mut dyn Judge,
+    pub ledger: &'a mut Ledger,
+    pub belongings: &'a mut Belongings,
+    pub questions: &'a mut Vec<(CallId, Vec<u8>)>,
+}
+
+impl Trap<'_> {
+    /// Returns the bytes to install, if the ruling has any.
+    pub fn obey(&mut self, ruling: Ruling) -> Result<Option<Vec<u8>>, Halt> {
+        let note = match ruling {
+            Ruling::Allow => return Ok(None),
+            Ruling::Install(bytes) => return Ok(Some(bytes)),
+            Ruling::Refuse(note) => note,
+            Ruling::Ask(note) => match self.ledger.answers.get(&note) {
+                Some(Some(true)) => return Ok(None),
+                Some(Some(false)) => note,
+                Some(None) => return Err(Halt::Wait(Wait::Answer)),
+                None if self.ledger.answers.len() >= MAX_QUESTIONS => note,
+                None => {
+                    self.ledger.answers.insert(note.clone(), None);
+                    self.questions.push((self.call, note));
+                    return Err(Halt::Wait(Wait::Answer));
+                }
+            },
+        };
+        self.ledger.refuse(Refusal::Ruled(note));
+        Err(Errno::ACCESS.into())
+    }
+}

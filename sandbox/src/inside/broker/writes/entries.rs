@@ -1,0 +1,159 @@
+//! Adds names to folders, and removes them.
+
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{AtFlags, CWD, FileType};
+use rustix::io::Errno;
+use rustix::net::SocketAddrUnix;
+
+use crate::inside::broker::calls::At;
+use crate::inside::broker::resolve::{Entry, kind_of, own_link};
+use crate::inside::broker::{Halt, Outcome, Trap};
+use crate::judge::{Kind, Ruling, Write};
+use crate::message::Change;
+
+use super::mode_of;
+
+impl Trap<'_> {
+    pub(super) fn mknod(&mut self, at: At, mode: u32, device: u64) -> Outcome<()> {
+        self.create(at, Kind::File, |new| {
+            let kind = match FileType::from_raw_mode(mode) {
+                FileType::Unknown if mode & libc::S_IFMT != 0 => return Err(Errno::INVAL),
+                FileType::Unknown => FileType::RegularFile,
+                kind => kind,
+            };
+            rustix::fs::mknodat(&new.dir, &new.name[..], kind, mode_of(mode), device)
+        })
+    }
+
+    pub(super) fn create(
+        &mut self,
+        at: At,
+        kind: Kind,
+        make: impl FnOnce(&Entry) -> rustix::io::Result<()>,
+    ) -> Outcome<()> {
+        let entry = self.entry(at)?;
+        self.create_entry(&entry, kind, make)
+    }
+
+    fn create_entry(
+        &mut self,
+        entry: &Entry,
+        kind: Kind,
+        make: impl FnOnce(&Entry) -> rustix::io::Result<()>,
+    ) -> Outcome<()> {
+        // `mkdir -p` meets what exists all the time, and that is no refusal.
+        if entry.stat.is_some() {
+            return Err(Halt::PassOn);
+        }
+        let write = Write::Create(&entry.path, kind);
+        self.permit(&entry.path, write)?;
+        if kind != Kind::Link {
+            self.resolver.caller.adopt_umask()?;
+        }
+        make(entry)?;
+        self.judge.done(write);
+        match kind {
+            Kind::Dir if self.is_listed(&entry.path) => self.ledger.made_dir(&entry.path),
+            _ => self.list(&entry.path, Change::Created),
+        }
+        Ok(())
+    }
+
+    pub(super) fn link(&mut self, from: At, to: At, flags: i32) -> Outcome<()> {
+        if flags & !(libc::AT_SYMLINK_FOLLOW | libc::AT_EMPTY_PATH) != 0 {
+            return Err(Errno::INVAL.into());
+        }
+        let no_follow =
+            if flags & libc::AT_SYMLINK_FOLLOW == 0 { libc::AT_SYMLINK_NOFOLLOW } else { 0 };
+        let path = self.resolver.caller.path(from.path)?;
+        let source =
+            self.resolver.object(from.dir, &path, flags & libc::AT_EMPTY_PATH | no_follow)?;
+        let entry = self.entry(to)?;
+        self.stay_on_one_mount(&source.path, &entry.path)?;
+        // A second name would be a way to change the file. One that has no name yet is the caller's own.
+        if source.stat.st_nlink > 0 && entry.stat.is_none() {
+            self.obey(self.judge.write(Write::Modify(&source.path)))?;
+        }
+        self.create_entry(&entry, kind_of(&source.stat), |new| {
+            rustix::fs::linkat(
+                CWD,
+                own_link(&source.fd),
+                &new.dir,
+                &new.name[..],
+                AtFlags::SYMLINK_FOLLOW,
+            )
+        })
+    }
+
+    pub(super) fn unlink(&mut self, at: At, flags: i32) -> Outcome<()> {
+        let path = self.resolver.caller.path(at.path)?;
+        let entry = self.resolver.entry(at.dir, &path).map_err(|_| Halt::PassOn)?;
+        let kind = entry.kind().ok_or(Halt::PassOn)?;
+        let write = Write::Remove(&entry.path, kind);
+        // git tries to remove the folders above a file in case they are empty, and that is no refusal.
+        let is_full =
+            || std::fs::read_dir(&entry.path).is_ok_and(|mut entries| entries.next().is_some());
+        if kind == Kind::Dir && !matches!(self.judge.write(write), Ruling::Allow) && is_full() {
+            return Err(
+                if flags == libc::AT_REMOVEDIR { Errno::NOTEMPTY } else { Errno::ISDIR }.into()
+            );
+        }
+        self.permit(&entry.path, write)?;
+        rustix::fs::unlinkat(&entry.dir, &entry.name[..], AtFlags::from_bits_retain(flags as u32))?;
+        self.judge.done(write);
+        if let Some(file) = entry.stat.as_ref().filter(|file| file.st_nlink == 1) {
+            self.belongings.sockets.note_removed(file);
+        }
+        match kind {
+            Kind::Dir => self.ledger.removed_dir(&entry.path),
+            _ => self.list(&entry.path, Change::Deleted),
+        }
+        Ok(())
+    }
+
+    pub(super) fn bind(&mut self, socket: i32, address: u64, length: u32) -> Outcome<()> {
+        let address = self
+            .resolver
+            .caller
+            .bytes(address, length.min(128) as usize)
+            .map_err(|_| Halt::PassOn)?;
+        let path = address
+            .strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes())
+            .and_then(|path| path.split(|&byte| byte == 0).next());
+        let Some(path) = path
+            .filter(|path| !path.is_empty() && length as usize <= size_of::<libc::sockaddr_un>())
+        else {
+            return if self.spec.shared.is_some() {
+                self.bind_name(socket, &address)
+            } else {
+                Err(Halt::PassOn)
+            };
+        };
+        let (socket, cwd) = (self.socket(socket)?.0, self.resolver.start(libc::AT_FDCWD)?);
+        let entry = self
+            .resolver
+            .entry_from(Some(rustix::io::fcntl_dupfd_cloexec(&cwd, 0)?), path)
+            .map_err(|_| Halt::PassOn)?;
+        // A socket remembers its path as typed. Without links, that leads to the same place again.
+        let (start, path): (&OwnedFd, &[u8]) = if self.resolver.links_followed == 0 {
+            (&cwd, path)
+        } else {
+            (&entry.dir, &entry.name)
+        };
+        self.create_entry(&entry, Kind::File, |_| {
+            rustix::process::fchdir(start)?;
+            let bound =
+                SocketAddrUnix::new(path).and_then(|address| rustix::net::bind(socket, &address));
+            rustix::process::chdir("/").and(bound)
+        })?;
+        if self.spec.shared.is_some() {
+            self.belongings.sockets.note_bound(&rustix::fs::statat(
+                &entry.dir,
+                &entry.name[..],
+                AtFlags::SYMLINK_NOFOLLOW,
+            )?);
+        }
+        Ok(())
+    }
+}

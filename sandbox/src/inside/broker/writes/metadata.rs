@@ -1,0 +1,103 @@
+//! Changes of mode, attributes and length, which Landlock may not govern and so are never passed on.
+
+use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
+use rustix::io::Errno;
+
+use crate::inside::broker::calls::{At, Subject};
+use crate::inside::broker::resolve::{Object, kind_of, own_link};
+use crate::inside::broker::{Halt, Outcome, Trap};
+use crate::judge::{Kind, Write};
+use crate::message::Change;
+
+use super::mode_of;
+
+const MAX_XATTR_BYTES: u64 = 64 << 10;
+
+impl Trap<'_> {
+    pub(super) fn chmod(&mut self, subject: Subject, mode: Mode) -> Outcome<()> {
+        let file = self.metadata_of(subject)?;
+        let kind = kind_of(&file.stat);
+        match subject {
+            // Without `pidfd_getfd`, all that we have is a handle on its path.
+            Subject::Fd(_) if self.spec.shared.is_none() => rustix::fs::fchmod(&file.fd, mode)?,
+            _ if kind == Kind::Link => return Err(Errno::OPNOTSUPP.into()),
+            _ => rustix::fs::chmod(own_link(&file.fd), mode)?,
+        }
+        if kind == Kind::File && mode != mode_of(file.stat.st_mode) && file.stat.st_nlink > 0 {
+            self.list(&file.path, Change::Modified);
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_xattr(
+        &mut self,
+        subject: Subject,
+        name: u64,
+        (value, size): (u64, u64),
+        flags: XattrFlags,
+    ) -> Outcome<()> {
+        if size > MAX_XATTR_BYTES {
+            return Err(Errno::TOOBIG.into());
+        }
+        let name = self.resolver.caller.path(name)?;
+        let value = self.resolver.caller.bytes(value, size as usize)?;
+        let file = self.metadata_of(subject)?;
+        Ok(rustix::fs::setxattr(own_link(&file.fd), &name[..], &value, flags)?)
+    }
+
+    pub(super) fn remove_xattr(&mut self, subject: Subject, name: u64) -> Outcome<()> {
+        let name = self.resolver.caller.path(name)?;
+        let file = self.metadata_of(subject)?;
+        Ok(rustix::fs::removexattr(own_link(&file.fd), &name[..])?)
+    }
+
+    pub(super) fn truncate(&mut self, at: At, length: i64) -> Outcome<()> {
+        let path = self.resolver.caller.path(at.path)?;
+        let file = self.resolver.object(at.dir, &path, 0)?;
+        if length < 0 || FileType::from_raw_mode(file.stat.st_mode) != FileType::RegularFile {
+            return Err(Halt::PassOn);
+        }
+        // Never passed on: before ABI 3, Landlock does not govern it.
+        if !self.is_ours(&file.path)? {
+            return Err(Errno::ROFS.into());
+        }
+        self.obey(self.judge.write(Write::Modify(&file.path)))?;
+        if length > file.stat.st_size && length as u64 > self.spec.limits.file_bytes {
+            return Err(Errno::FBIG.into());
+        }
+        let writable = rustix::fs::open(
+            own_link(&file.fd),
+            OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        rustix::fs::ftruncate(writable, length as u64)?;
+        self.list(&file.path, Change::Modified);
+        Ok(())
+    }
+
+    /// The file whose metadata may be changed. Outside the writable roots, the mount decides if there is one.
+    pub(in crate::inside::broker) fn metadata_of(&mut self, subject: Subject) -> Outcome<Object> {
+        let file = match subject {
+            Subject::Fd(fd) => self.resolver.object_of(self.resolver.caller.fd(fd)?)?,
+            Subject::Path(_, flags)
+                if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 =>
+            {
+                return Err(Errno::INVAL.into());
+            }
+            Subject::Path(at, flags) => {
+                let path = self.resolver.caller.path(at.path)?;
+                self.resolver.object(at.dir, &path, flags)?
+            }
+        };
+        let is_ours = self.is_ours(&file.path)?;
+        if is_ours && file.stat.st_nlink > 0 {
+            self.obey(self.judge.write(Write::Metadata(&file.path, kind_of(&file.stat))))?;
+        }
+        let has_a_name = file.path.is_absolute()
+            && !(file.stat.st_nlink == 0 && file.path.to_string_lossy().starts_with("/memfd:"));
+        if !is_ours && has_a_name && self.spec.shared.is_some() {
+            return Err(Errno::ROFS.into());
+        }
+        Ok(file)
+    }
+}

@@ -1,0 +1,217 @@
+//! PID 1 of a cell. No command can signal or trace it, so it is the one that watches the others.
+//! When it exits, the kernel kills every process of the cell, or without namespaces the keeper does.
+
+mod freeze;
+mod peers;
+mod requests;
+mod setup;
+mod watcher;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::signalfd::SignalFd;
+use nix::unistd::Pid;
+use rustix::process::WaitOptions;
+
+pub(super) use self::setup::Materials;
+use self::setup::{Parts, set_up};
+pub(crate) use self::watcher::AWAKE_FOR;
+use self::watcher::Watcher;
+use crate::inside::broker::Broker;
+use crate::inside::census;
+use crate::inside::helpers::{GRACE, Helpers, kill_descendants, signal_cell};
+use crate::inside::reaper::ALL_CHILDREN;
+use crate::inside::tracer::Tracer;
+use crate::judge::Plugins;
+use crate::message::{CallId, FromInit, Opened, Reply};
+use crate::spec::{Limits, Spec};
+use crate::wire::Channel;
+
+struct Init<'a> {
+    host: &'a mut Channel,
+    helpers: Helpers<'a>,
+    tracer: Tracer<'a>,
+    broker: Broker<'a>,
+    watcher: Watcher,
+    child_events: SignalFd,
+    has_frozen_cgroup: bool,
+    has_lost_keeper: bool,
+}
+
+pub(crate) fn run(
+    host: &mut Channel,
+    mut keeper: Channel,
+    spec: &Spec,
+    materials: Materials,
+    plugins: Plugins,
+) {
+    let Parts { helpers, broker, child_events, shortfalls } =
+        match set_up(spec, &mut keeper, materials, plugins) {
+            Ok(parts) => parts,
+            Err(error) => return drop(host.send(&Opened::Err(error), &[])),
+        };
+    let handles = helpers.handles_for_host().into_iter().chain([keeper.as_fd()]);
+    if host.send(&Opened::Ok(shortfalls), &handles.collect::<Vec<_>>()).is_err() {
+        return;
+    }
+    // A cgroup counts memory better than the watcher can.
+    let memory_bytes = helpers.cgroup().map_or(spec.limits.memory_bytes, |_| u64::MAX);
+    let mut init = Init {
+        host,
+        helpers,
+        tracer: Tracer::new(spec),
+        broker,
+        watcher: Watcher::new(Limits { memory_bytes, ..spec.limits }),
+        child_events,
+        has_frozen_cgroup: false,
+        has_lost_keeper: false,
+    };
+    // Whatever the error, the host has gone or cannot be served, and the cell must go too.
+    while init.turn().is_ok() && !init.has_lost_keeper {}
+    init.shut_down();
+    if spec.shared.is_some() {
+        init.broker.cut_off(|_| true);
+        kill_descendants();
+    }
+    // The host may hold its copy for longer, and the keeper must not wait for that.
+    let _ = rustix::net::shutdown(&keeper, rustix::net::Shutdown::Write);
+}
+
+/// Something that init waits for.
+#[derive(Clone, Copy)]
+enum Event {
+    Child,
+    Trap(CallId),
+    HelperGone(CallId),
+    Host,
+}
+
+impl Init<'_> {
+    /// Waits for something to happen, and deals with it.
+    fn turn(&mut self) -> io::Result<()> {
+        let until_retry = self.broker.next_retry(&self.tracer);
+        let patience = self.watcher.until_next_look().into_iter().chain(until_retry).min();
+        for event in self.wait(patience.map(|time| time.as_millis() as u16 + 1), true)? {
+            match event {
+                Event::Child => self.reap(),
+                Event::Trap(call) => self.broker.serve(call, &mut self.tracer),
+                Event::HelperGone(call) => self.forget(call)?,
+                Event::Host => {
+                    self.host.receive_ready()?.iter().try_for_each(|frame| self.handle(frame))?
+                }
+            }
+        }
+        self.broker.retry(&mut self.tracer, false);
+        for (call, note) in std::mem::take(&mut self.broker.questions) {
+            self.host.send(&FromInit::Question { call, note }, &[])?;
+        }
+        if self.watcher.until_next_look() == Some(Duration::ZERO) {
+            self.watch()?;
+        }
+        Ok(())
+    }
+
+    /// Without `everything`, only for what commands need in order to get on.
+    fn wait(&self, milliseconds: Option<u16>, everything: bool) -> io::Result<Vec<Event>> {
+        let mut sources = vec![(Event::Child, self.child_events.as_fd())];
+        sources.extend(self.broker.listeners().map(|(call, fd)| (Event::Trap(call), fd)));
+        if everything {
+            sources
+                .extend(self.helpers.lifelines().map(|(call, fd)| (Event::HelperGone(call), fd)));
+            sources.push((Event::Host, self.host.as_fd()));
+        }
+        let mut fds: Vec<PollFd<'_>> =
+            sources.iter().map(|(_, fd)| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+        poll(&mut fds, PollTimeout::from(milliseconds))?;
+        // A listener whose processes are all gone has nothing to read, and reading it would block.
+        let is_ready = |(event, fd): &(Event, &PollFd<'_>)| match event {
+            Event::Trap(_) => fd.revents().is_some_and(|events| events.contains(PollFlags::POLLIN)),
+            _ => fd.any() != Some(false),
+        };
+        Ok(sources
+            .iter()
+            .map(|(event, _)| *event)
+            .zip(&fds)
+            .filter(is_ready)
+            .map(|(event, _)| event)
+            .collect())
+    }
+
+    /// Lets a moment pass, in which commands are still served.
+    fn pause(&mut self) {
+        for event in self.wait(Some(1), false).unwrap_or_default() {
+            match event {
+                Event::Trap(call) => self.broker.serve(call, &mut self.tracer),
+                _ => self.reap(),
+            }
+        }
+    }
+
+    fn reap(&mut self) {
+        self.has_lost_keeper |= self.child_events.read_signal().is_ok_and(|signal| {
+            signal.is_some_and(|signal| signal.ssi_signo == Signal::SIGTERM as u32)
+        });
+        // Bounded, so that a storm of signals cannot keep init from its other work.
+        for _ in 0..256 {
+            let Ok(Some((pid, status))) = rustix::process::wait(ALL_CHILDREN | WaitOptions::NOHANG)
+            else {
+                return;
+            };
+            let pid = Pid::from_raw(pid.as_raw_pid());
+            if !status.stopped() {
+                self.helpers.note_exit(pid);
+                self.broker.note_exit(pid);
+            } else if Tracer::exec_of(pid, status)
+                .is_some_and(|former| !self.broker.may_run(pid, former))
+            {
+                let _ = kill(pid, Signal::SIGKILL);
+                continue;
+            }
+            self.tracer.observe(pid, status);
+        }
+        let _ = nix::sys::signal::raise(Signal::SIGCHLD);
+    }
+
+    fn forget(&mut self, call: CallId) -> io::Result<()> {
+        self.broker.forget(call);
+        // If the helper was killed, its tree is now stray.
+        self.watcher.look_soon();
+        self.helpers.remove(call).into_iter().try_for_each(|id| self.reply(id, Reply::Done))
+    }
+
+    fn reply(&self, id: u64, reply: Reply) -> io::Result<()> {
+        self.host.send(&FromInit::Reply { id, reply }, &[])
+    }
+
+    /// While this stands still, nothing has forked.
+    fn newest_id(&self) -> Option<u64> {
+        if census::is_pid_one() { census::newest_id() } else { Some(self.broker.forks()) }
+    }
+
+    fn wait_for_commands_to_end(&mut self) {
+        let deadline = Instant::now() + GRACE;
+        while Instant::now() < deadline {
+            self.reap();
+            let census = self.helpers.census();
+            // A worker leaves when its request is done, and must not be stopped halfway through a write.
+            if census.calls.is_empty()
+                && census.strays.is_empty()
+                && !self.helpers.has_worker_among(&census)
+            {
+                return;
+            }
+            self.pause();
+        }
+    }
+
+    /// Gives commands the chance to run their traps. Frozen ones stay frozen until they are killed.
+    fn shut_down(&mut self) {
+        signal_cell(Signal::SIGTERM);
+        signal_cell(Signal::SIGCONT);
+        self.wait_for_commands_to_end();
+    }
+}

@@ -1,0 +1,78 @@
+//! What init does for the host.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use crate::inside::helpers::GRACE;
+use crate::message::{FromInit, Reply, Request, ToInit};
+use crate::wire::Frame;
+
+use super::{Init, peers};
+
+impl Init<'_> {
+    pub(super) fn handle(&mut self, frame: &Frame) -> io::Result<()> {
+        match frame.decode()? {
+            ToInit::Wake => self.watcher.wake(),
+            ToInit::Rest(call) => self.watcher.overlook(call),
+            ToInit::Answer { call, note, allowed } => {
+                self.broker.take_answer(call, note, allowed, &mut self.tracer);
+            }
+            ToInit::Signal { group, signal } => {
+                // The group may have ended meanwhile.
+                let _ = killpg(Pid::from_raw(group), Signal::try_from(signal)?);
+            }
+            ToInit::Request { id, request } => return self.answer(id, request, &frame.fds),
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, id: u64, request: Request, fds: &[OwnedFd]) -> io::Result<()> {
+        let reply = match request {
+            Request::StartHelper { call, view, role } => {
+                let socket = fds.first().ok_or(io::ErrorKind::InvalidData)?;
+                let started = self.helpers.start(call, view, role, socket.as_fd());
+                started
+                    .and_then(|helper| self.broker.listen(call, helper, view))
+                    .map_or_else(Reply::Failed, |()| Reply::Done)
+            }
+            Request::IsOwnAddress(address) => Reply::Is(self.broker.is_own_address(address)),
+            Request::Collect { call, reset } => Reply::Collected(self.broker.collect(call, reset)),
+            Request::End(call) if self.helpers.notify_when_gone(call, id) => {
+                self.helpers.end(call, &self.helpers.census(), GRACE);
+                self.watcher.look_soon();
+                return Ok(());
+            }
+            Request::End(_) | Request::Sync => Reply::Done,
+            Request::Socket { is_ipv6 } => {
+                let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+                let socket = rustix::net::socket_with(
+                    family,
+                    SocketType::STREAM,
+                    SocketFlags::NONBLOCK,
+                    None,
+                )
+                .ok();
+                let reply = FromInit::Reply { id, reply: Reply::Socket(None) };
+                return self.host.send(&reply, socket.as_ref().map(AsFd::as_fd).as_slice());
+            }
+            Request::CallAt(ports) => Reply::Call(peers::call_at(&self.helpers.census(), ports)),
+            Request::Refuse { call, note } => {
+                self.broker.note_refusal(call, note);
+                Reply::Done
+            }
+            Request::Freeze => {
+                self.watcher.look_soon();
+                Reply::Frozen(self.freeze()?)
+            }
+            Request::Thaw => {
+                self.thaw();
+                Reply::Done
+            }
+        };
+        self.reply(id, reply)
+    }
+}

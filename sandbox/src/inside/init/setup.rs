@@ -1,0 +1,95 @@
+//! Init's first steps, in order: each wall of the cell as a whole goes up before anything can run.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixDatagram;
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use crate::cgroup;
+use crate::error::{During, SetupError, Step};
+use crate::inside::broker::Broker;
+use crate::inside::helpers::Helpers;
+use crate::inside::spawner::Blueprint;
+use crate::inside::view::mounts::{self, HostTrees};
+use crate::inside::view::own_dir;
+use crate::inside::{landlock, privileges};
+use crate::judge::Plugins;
+use crate::message::{Shortfalls, Unenforced};
+use crate::spec::{Spec, View};
+use crate::sys;
+use crate::wire::Channel;
+
+/// What the keeper has made ready for init.
+pub(crate) struct Materials {
+    pub trees: HostTrees,
+    pub cgroup: Option<cgroup::Inside>,
+}
+
+pub(super) struct Parts<'a> {
+    pub helpers: Helpers<'a>,
+    pub broker: Broker<'a>,
+    pub child_events: SignalFd,
+    pub shortfalls: Shortfalls,
+}
+
+pub(super) fn set_up<'a>(
+    spec: &'a Spec,
+    keeper: &mut Channel,
+    Materials { trees, cgroup }: Materials,
+    plugins: Plugins,
+) -> Result<Parts<'a>, SetupError> {
+    let has_namespaces = spec.shared.is_none();
+    // Without a PID namespace, init's death would not take the cell along, so it must get to do that itself.
+    let last_word = if has_namespaces { Signal::SIGKILL } else { Signal::SIGTERM };
+    nix::sys::prctl::set_pdeathsig(last_word)
+        .and_then(|()| nix::sys::prctl::set_child_subreaper(true))
+        .during(Step::Launch, "tie init to the keeper")?;
+    // Until the root changes, /proc is the host's, where this process has an id of its own.
+    let host_pid = std::fs::read_link("/proc/self").ok().and_then(|pid| pid.to_str()?.parse().ok());
+    let cpus = privileges::choose_cpus(spec.limits.cpus, host_pid.unwrap_or(0))?;
+    let mut views = if has_namespaces {
+        let views = mounts::build(spec, trees)?;
+        UnixDatagram::unbound()
+            .and_then(|socket| sys::bring_up_loopback(socket.as_fd()))
+            .during(Step::Loopback, "bring up lo")?;
+        views
+    } else {
+        own_dir::furnish(spec, trees.cache_slot.as_deref())?
+    };
+    if spec.covers.is_some() {
+        keeper.send(&(), &[]).during(Step::Covers, "ask the keeper")?;
+        keeper.receive_outcome("hear from the keeper")?;
+    }
+    sys::ask_for_prompt_wakeups();
+    privileges::keep_what_init_needs(has_namespaces)?;
+    let governed = landlock::restrict_cell(spec, &views)?;
+    let child_events = SignalFd::with_flags(
+        &SigSet::from_iter([Signal::SIGCHLD, last_word]),
+        SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
+    )
+    .during(Step::Launch, "watch for SIGCHLD")?;
+
+    let gaps = [
+        (has_namespaces && !governed.unix_sockets).then_some(Unenforced::UnixSocketsInGrants),
+        (!views.hides_private_files).then_some(Unenforced::PrivateSystemFiles),
+    ];
+    let judge =
+        (plugins.judge)(spec).ok_or("they are malformed").during(Step::Broker, "read the rules")?;
+    let roots = || {
+        io::Result::Ok([
+            (View::Writable, views.root.try_clone()?),
+            (View::ReadOnly, views.read_only_root.try_clone()?),
+        ])
+    };
+    let broker = roots()
+        .and_then(|roots| Broker::new(spec, roots.into(), judge, governed))
+        .during(Step::Broker, "open the views")?;
+    let shortfalls = Shortfalls {
+        unenforced: gaps.into_iter().flatten().collect(),
+        warnings: std::mem::take(&mut views.warnings),
+    };
+    let helpers = Helpers::new(Blueprint { spec, views, cpus, cgroup, worker: plugins.worker })?;
+    Ok(Parts { helpers, broker, child_events, shortfalls })
+}

@@ -1,0 +1,356 @@
+//! Keeps covers mounted over the paths that commands may not read. Runs in the keeper.
+//!
+//! One walk finds them when the cell opens, and inotify tells of what the host adds later. The mounts
+//! of both views are peers, so a cover appears in both at once.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use nix::errno::Errno;
+use rustix::fs::inotify::{self, WatchFlags};
+use rustix::fs::{Mode, OFlags};
+
+use super::mounts::COVER_DIR;
+use super::trees::{cover_with, private_clone};
+use crate::error::{During, SetupError, Step};
+use crate::judge::{Cover, Covers, Look};
+use crate::message::Notice;
+use crate::spec::{HIDDEN_LIST, RECORD_LIST, STAND_IN_DIR, SYSTEM_DIRS, Spec};
+
+/// A hidden folder with more entries than this gets one cover as a whole.
+const MAX_STAND_INS_IN_FOLDER: usize = 2000;
+
+pub(crate) struct Coverer {
+    covers: Box<dyn Covers>,
+    roots: Vec<PathBuf>,
+    /// Each root without its covers, to see the size of a file that the host has changed.
+    uncovered: Vec<(PathBuf, OwnedFd)>,
+    /// The host's, which reads it.
+    inotify: OwnedFd,
+    /// The watches that the host has yet to hear of.
+    new_watches: Vec<i32>,
+    /// Each watched folder, and whether all in it is hidden.
+    watched: HashMap<i32, (PathBuf, bool)>,
+    /// By inode.
+    stand_ins: HashMap<u64, PathBuf>,
+    stand_in_device: u64,
+    /// For each of [`Covers::record_of`], the hidden paths that it may speak of, with their stand-ins.
+    records: HashMap<PathBuf, HashMap<PathBuf, PathBuf>>,
+    /// The records whose stand-ins may look wrong.
+    stale_records: HashSet<PathBuf>,
+    list: File,
+    record_list: File,
+    listed: HashSet<PathBuf>,
+    /// Only what exists at the start is sealed: later files may be a command's own, such as lock files.
+    seals: bool,
+    /// Without mounts the broker hides the files, and only their list is kept here.
+    has_mounts: bool,
+}
+
+/// Whatever is looked at may be removed or replaced at any moment, and then has its own event.
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    match result.as_ref().map_err(io::Error::raw_os_error) {
+        Err(Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP)) => Ok(()),
+        _ => result,
+    }
+}
+
+/// For looking only. What not even the keeper may look at belongs to another user, and is passed over
+/// as if it were gone. A cover that is refused must never be.
+fn if_permitted<T>(looked: Result<T, impl Into<io::Error>>) -> io::Result<T> {
+    looked.map_err(|error| match error.into() {
+        error if error.kind() == io::ErrorKind::PermissionDenied => Errno::ENOENT.into(),
+        error => error,
+    })
+}
+
+impl Coverer {
+    /// Covers all that matches now.
+    pub fn start(
+        spec: &Spec,
+        covers: Box<dyn Covers>,
+        inotify: OwnedFd,
+    ) -> Result<Self, SetupError> {
+        let system =
+            SYSTEM_DIRS.iter().map(PathBuf::from).filter(|dir| dir.is_dir() && !dir.is_symlink());
+        let roots: Vec<PathBuf> =
+            spec.grants.iter().map(|grant| grant.path.clone()).chain(system).collect();
+        let create = || {
+            let roots: Vec<PathBuf> = roots
+                .into_iter()
+                .filter(|root| {
+                    covers.may_cover_inside(root)
+                        || root.ancestors().any(|path| covers.cover_for(path, true).is_some())
+                })
+                .collect();
+            io::Result::Ok(Self {
+                has_mounts: spec.shared.is_none(),
+                uncovered: roots
+                    .iter()
+                    .filter(|_| spec.shared.is_none())
+                    .map(|root| Ok((root.clone(), private_clone(root)?)))
+                    .collect::<io::Result<_>>()?,
+                inotify,
+                new_watches: Vec::new(),
+                stand_in_device: fs::metadata(spec.place(STAND_IN_DIR))?.dev(),
+                list: File::options().append(true).open(spec.place(HIDDEN_LIST))?,
+                record_list: File::create_new(spec.place(RECORD_LIST))?,
+                watched: HashMap::new(),
+                stand_ins: HashMap::new(),
+                records: HashMap::new(),
+                stale_records: HashSet::new(),
+                listed: HashSet::new(),
+                seals: true,
+                covers,
+                roots,
+            })
+        };
+        let mut coverer = create().during(Step::Covers, "prepare to hide files")?;
+        coverer
+            .list
+            .write_all(&coverer.covers.list_start())
+            .during(Step::Covers, "start the list of hidden files")?;
+        coverer
+            .scan_all()
+            .and_then(|()| coverer.follow_records())
+            .during(Step::Covers, "hide the files that rules deny")?;
+        coverer.seals = false;
+        Ok(coverer)
+    }
+
+    /// Returns the watches that were added since the last time.
+    pub fn catch_up(&mut self, notices: Vec<Notice>) -> io::Result<Vec<i32>> {
+        for notice in notices {
+            match notice {
+                Notice::Overflow => self.scan_all()?,
+                // The folder is gone, or else the last other cell to watch it has closed just as we began to.
+                Notice::Unwatched(watch) => {
+                    if let Some((dir, hidden)) = self.watched.remove(&watch) {
+                        self.stale_records.extend(
+                            self.records
+                                .keys()
+                                .filter(|record| record.parent() == Some(&dir))
+                                .cloned(),
+                        );
+                        self.scan_below(vec![(dir, hidden)])?;
+                    }
+                }
+                Notice::Entry { watch, name, is_dir } => {
+                    let Some((dir, hidden)) = self.watched.get(&watch) else { continue };
+                    let (path, hidden) = (dir.join(OsStr::from_bytes(&name)), *hidden);
+                    self.stale_records
+                        .extend(self.records.contains_key(&path).then(|| path.clone()));
+                    self.scan(path, is_dir, hidden)?;
+                }
+            }
+        }
+        self.follow_records()?;
+        Ok(std::mem::take(&mut self.new_watches))
+    }
+
+    fn follow_records(&mut self) -> io::Result<()> {
+        for record in std::mem::take(&mut self.stale_records) {
+            if let Some(dir) = record.parent() {
+                let watched = self.watch(dir).map(|watch| {
+                    self.watched.entry(watch).or_insert((dir.into(), false));
+                });
+                unless_gone(watched)?;
+            }
+            let stand_ins = &self.records[&record];
+            let paths: Vec<&Path> = stand_ins.keys().map(PathBuf::as_path).collect();
+            let mut looks = self.covers.recorded_looks(&record, &paths).into_iter();
+            for path in paths {
+                let look = looks.next().flatten().map_or_else(|| self.uncovered_look(path), Ok);
+                unless_gone(look.and_then(|look| imitate(&stand_ins[path], look)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn watch(&mut self, dir: &Path) -> io::Result<i32> {
+        let events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::CLOSE_WRITE;
+        let watch = if_permitted(inotify::add_watch(
+            &self.inotify,
+            dir,
+            events | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW,
+        ))?;
+        self.new_watches.push(watch);
+        Ok(watch)
+    }
+
+    fn scan_all(&mut self) -> io::Result<()> {
+        self.stale_records.extend(self.records.keys().cloned());
+        for root in self.roots.clone() {
+            let in_hidden = root
+                .ancestors()
+                .skip(1)
+                .any(|dir| self.covers.cover_for(dir, true) == Some(Cover::Hide));
+            self.scan(root.clone(), root.is_dir(), in_hidden)?;
+        }
+        Ok(())
+    }
+
+    fn scan(&mut self, start: PathBuf, is_dir: bool, in_hidden: bool) -> io::Result<()> {
+        let mut pending = Vec::new();
+        unless_gone(self.visit(&start, is_dir, in_hidden, &mut pending))?;
+        self.scan_below(pending)
+    }
+
+    fn scan_below(&mut self, mut pending: Vec<(PathBuf, bool)>) -> io::Result<()> {
+        while let Some((dir, hidden)) = pending.pop() {
+            unless_gone(self.scan_dir(dir, hidden, &mut pending))?;
+        }
+        Ok(())
+    }
+
+    fn scan_dir(
+        &mut self,
+        dir: PathBuf,
+        hidden: bool,
+        pending: &mut Vec<(PathBuf, bool)>,
+    ) -> io::Result<()> {
+        // Watched before it is listed, so that nothing falls in between.
+        let watch = self.watch(&dir)?;
+        self.watched.insert(watch, (dir.clone(), hidden));
+        let mut path = dir.clone();
+        for entry in if_permitted(fs::read_dir(dir))? {
+            let entry = entry?;
+            path.push(entry.file_name());
+            unless_gone(
+                entry
+                    .file_type()
+                    .and_then(|kind| self.visit(&path, kind.is_dir(), hidden, pending)),
+            )?;
+            path.pop();
+        }
+        Ok(())
+    }
+
+    fn visit(
+        &mut self,
+        path: &Path,
+        is_dir: bool,
+        in_hidden: bool,
+        pending: &mut Vec<(PathBuf, bool)>,
+    ) -> io::Result<()> {
+        let cover = if in_hidden { Some(Cover::Hide) } else { self.covers.cover_for(path, is_dir) };
+        let hidden = cover == Some(Cover::Hide);
+        if hidden && !in_hidden && self.listed.insert(path.into()) {
+            self.list.write_all(&self.covers.list_entry(path))?;
+        }
+        match cover {
+            Some(_) if !self.has_mounts => {
+                return self
+                    .covers
+                    .record_of(path)
+                    .map_or(Ok(()), |record| self.announce(record, path).map(drop));
+            }
+            Some(Cover::Hide) if !is_dir => return self.hide_file(path),
+            Some(Cover::Hide) if is_covered_dir(path) => return Ok(()),
+            Some(Cover::Hide) if !in_hidden && is_large(path) => {
+                return cover_with(Path::new(COVER_DIR), path);
+            }
+            Some(Cover::Seal) if self.seals && !path.is_symlink() => cover_with(path, path)?,
+            _ => {}
+        }
+        if is_dir && (hidden || self.covers.may_cover_inside(path)) {
+            pending.push((path.into(), hidden));
+        }
+        Ok(())
+    }
+
+    fn hide_file(&mut self, name: &Path) -> io::Result<()> {
+        // A link is left as it is, for git's sake, and what it leads to is hidden.
+        let path = if name.is_symlink() { if_permitted(name.canonicalize())? } else { name.into() };
+        let seen = if_permitted(path.symlink_metadata())?;
+        if seen.is_dir() || !self.roots.iter().any(|root| path.starts_with(root)) {
+            return Ok(());
+        }
+        let known = self.stand_ins.get(&seen.ino()).filter(|_| seen.dev() == self.stand_in_device);
+        let (stand_in, is_new) = match known {
+            Some(stand_in) => (stand_in.clone(), false),
+            None => (self.create_stand_in()?, true),
+        };
+        let record = self.covers.record_of(&path);
+        if is_new {
+            imitate(&stand_in, look_of(&seen))?;
+            cover_with(&stand_in, &path)?;
+        } else if record.is_none() {
+            imitate(&stand_in, self.uncovered_look(&path)?)?;
+        }
+        if let Some(record) = record {
+            self.announce(record.clone(), &path)?.insert(path, stand_in);
+            self.stale_records.insert(record);
+        }
+        Ok(())
+    }
+
+    /// Tells the host of a record the first time that it is met. Returns its stand-ins.
+    fn announce(
+        &mut self,
+        record: PathBuf,
+        path: &Path,
+    ) -> io::Result<&mut HashMap<PathBuf, PathBuf>> {
+        if !self.records.contains_key(&record) {
+            let [record, path] = [&record, path].map(|path| path.as_os_str().as_encoded_bytes());
+            self.record_list.write_all(&[record, b"\0", path, b"\0"].concat())?;
+        }
+        Ok(self.records.entry(record).or_default())
+    }
+
+    fn create_stand_in(&mut self) -> io::Result<PathBuf> {
+        let stand_in = Path::new(STAND_IN_DIR).join(self.stand_ins.len().to_string());
+        let file = File::options().write(true).create_new(true).mode(0o000).open(&stand_in)?;
+        self.stand_ins.insert(file.metadata()?.ino(), stand_in.clone());
+        Ok(stand_in)
+    }
+
+    fn uncovered_look(&self, path: &Path) -> io::Result<Look> {
+        let (root, relative) = self
+            .uncovered
+            .iter()
+            .find_map(|(root, fd)| Some((fd, path.strip_prefix(root).ok()?)))
+            .ok_or(Errno::ENOENT)?;
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(look_of(
+            &File::from(rustix::fs::openat(root, relative, flags, Mode::empty())?).metadata()?,
+        ))
+    }
+}
+
+fn look_of(file: &Metadata) -> Look {
+    let modified = file.modified().unwrap_or(UNIX_EPOCH);
+    Look { size: file.len(), modified, is_executable: file.mode() & 0o100 != 0 }
+}
+
+/// git takes a file of the same size, time and executable bit for unchanged, without reading it.
+fn imitate(stand_in: &Path, look: Look) -> io::Result<()> {
+    let stand_in = File::options().write(true).open(stand_in)?;
+    stand_in.set_len(look.size)?;
+    rustix::fs::fchmod(&stand_in, if look.is_executable { Mode::XUSR } else { Mode::empty() })?;
+    stand_in.set_modified(look.modified)
+}
+
+fn is_covered_dir(path: &Path) -> bool {
+    let identity =
+        |path: &Path| path.symlink_metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
+    identity(path) == identity(Path::new(COVER_DIR))
+}
+
+fn is_large(dir: &Path) -> bool {
+    let (mut pending, mut count) = (vec![dir.to_owned()], 0);
+    while let Some(dir) = pending.pop().filter(|_| count <= MAX_STAND_INS_IN_FOLDER) {
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+            count += 1;
+            pending.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then(|| entry.path()));
+        }
+    }
+    count > MAX_STAND_INS_IN_FOLDER
+}
