@@ -64,9 +64,11 @@ impl Server {
                 lane,
                 "tool/call",
                 json!({"cell_id": cells[lane], "name": "Bash", "input": {"command": "true"}}),
-            )
+            );
         };
-        (0..cells.len()).for_each(|lane| call(self, lane));
+        for lane in 0..cells.len() {
+            call(self, lane);
+        }
         for left in (0..calls).rev() {
             let response = self.receive();
             assert_eq!(response["result"]["is_error"], false);

@@ -35,7 +35,8 @@ pub fn paced(work: impl FnOnce() -> Duration) -> Duration {
 
 pub fn density(dir: &Path) {
     let (mut crowded, mut alone) = (Server::start(), Server::start());
-    let (only, started) = (open(&mut alone, dir, "alone"), Instant::now());
+    let only = open(&mut alone, dir, "alone");
+    let started = Instant::now();
     let cells: Vec<Value> = (0..CELLS).map(|number| open(&mut crowded, dir, number)).collect();
     println!("{:<44}{:>7.2} s", "Opening 1,000 cells, one by one", started.elapsed().as_secs_f64());
     let mut in_turn = cells.iter().cycle();
@@ -70,13 +71,14 @@ pub fn throughput(dir: &Path) {
     let spawning = || {
         timed(|| {
             std::thread::scope(|scope| {
-                (0..lanes).for_each(|_| drop(scope.spawn(|| (0..CALLS).for_each(|_| _ = bare()))))
-            })
+                (0..lanes).for_each(|_| drop(scope.spawn(|| (0..CALLS).for_each(|_| _ = bare()))));
+            });
         })
     };
     report("Calls on all CPUs, time / bare spawning", compare(7, in_cells, spawning), Some(1.43));
 
-    let (neighbour, calm) = (open(&mut server, dir, "neighbour"), &cells[0]);
+    let neighbour = open(&mut server, dir, "neighbour");
+    let calm = &cells[0];
     for (name, script) in [
         (
             "burning CPU",

@@ -151,7 +151,10 @@ fn grep(dir: &Path) {
     let cell = server.open(dir);
     let in_cell = || {
         timed(|| {
-            assert_eq!(server.call(&cell, "Grep", json!({"pattern": "needle"}))["total_files"], 100)
+            assert_eq!(
+                server.call(&cell, "Grep", json!({"pattern": "needle"}))["total_files"],
+                100
+            );
         })
     };
     let ripgrep = || run("/usr/bin/rg", &["--hidden", "-l", "needle", dir.to_str().unwrap()]);

@@ -33,10 +33,8 @@ pub fn run(dir: &Path) {
         ("1 GiB by plain HTTP / direct", by_proxy, "", Some(2.0)),
         ("1 GiB by a host port / direct", json!({"host_ports": [port]}), "", None),
     ] {
-        let (cell, script) = (
-            server.open_with(dir, options),
-            format!("curl -sf {flag} -o /dev/null http://127.0.0.1:{port}/"),
-        );
+        let cell = server.open_with(dir, options);
+        let script = format!("curl -sf {flag} -o /dev/null http://127.0.0.1:{port}/");
         let in_cell = || timed(|| server.call(&cell, "Bash", json!({"command": script})));
         report(name, compare(9, in_cell, || crate::run("/bin/bash", &["-c", &script])), target);
     }

@@ -64,10 +64,9 @@ pub fn on_a_large_tree(dir: &Path) {
         compare(15, || open_and_close(&mut server, dir, &options("brokered")), ripgrep),
         Some(1.5),
     );
-    let (no_walk, small) = (
-        json!({"settings": {"permissions": {"deny": ["Read(~/.ssh/**)", "Edit(*.sql)"]}}}),
-        dir.join("0/0"),
-    );
+    let no_walk =
+        json!({"settings": {"permissions": {"deny": ["Read(~/.ssh/**)", "Edit(*.sql)"]}}});
+    let small = dir.join("0/0");
     let opens = compare(
         50,
         || open_and_close(&mut server, dir, &no_walk),

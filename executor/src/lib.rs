@@ -53,7 +53,8 @@ pub use rulebook::{Rulebook, locations};
 pub use secrets::{RedactingStream, Redactor};
 pub use toolcell_policy::{Decision, Given, Mode, Problem, SettingSource, Verdict, check_file};
 pub use toolcell_sandbox::{
-    Delegation, Exit, Process, SpawnError, Status, Stream, Streams, raise_descriptor_limit,
+    Delegation, Exit, Process, SpawnError, Status, Stream, Streams, descriptor_limit,
+    raise_descriptor_limit,
 };
 pub use tools::{ToolDefinition, is_tool, tool_definitions};
 pub use view::store::{Store, StoredProject};

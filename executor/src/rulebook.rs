@@ -11,7 +11,7 @@ use toolcell_policy::{
 
 use crate::audit::AuditLog;
 use crate::cell::environment::Environment;
-use crate::cell::options::{Caches, CellOptions, NEED_NAMESPACES, Writes};
+use crate::cell::options::{ALL_SOURCES, Caches, CellOptions, NEED_NAMESPACES, Writes};
 use crate::error::Error;
 use crate::git::repository::Repository;
 use crate::judge::CoverRules;
@@ -44,6 +44,23 @@ pub fn locations(workdir: &Path) -> Locations {
     locations
 }
 
+/// The settings, with toolcell's own files hidden.
+fn load_policy(options: &CellOptions, workdir: &Path) -> Result<Policy, Error> {
+    let inline =
+        options.settings.clone().map(|settings| Given::Inline("cell/open".into(), settings));
+    let sources = Sources {
+        given: options.more_settings.iter().cloned().chain(inline).collect(),
+        files: options.setting_sources.clone().unwrap_or_else(|| ALL_SOURCES.into()),
+        trust_project: options.trust_project,
+    };
+    let mut policy = Policy::load(&locations(workdir), &sources)?;
+    let audit_log = options.audit_log.as_deref().map(AuditLog::path);
+    for path in options.hidden_paths.iter().map(AsRef::as_ref).chain(audit_log) {
+        policy.hide(path)?;
+    }
+    Ok(policy)
+}
+
 impl Rulebook {
     /// Reads the settings.
     pub fn load(options: &CellOptions) -> Result<Self, Error> {
@@ -63,54 +80,35 @@ impl Rulebook {
         settle: impl FnOnce(&mut Layout) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let workdir = real_workdir(&options.workdir)?;
-        let ceiling = options.ceiling.as_ref();
-        ceiling.map(|ceiling| ceiling.check_options(options, &workdir)).transpose()?;
-        let limits = ceiling
-            .map_or(Ok(options.limits), |ceiling| ceiling.limit(options.limits))?
-            .resolve()?;
-        let inline =
-            options.settings.clone().map(|settings| Given::Inline("cell/open".into(), settings));
-        let sources = Sources {
-            given: options.more_settings.iter().cloned().chain(inline).collect(),
-            files: options
-                .setting_sources
-                .clone()
-                .unwrap_or_else(|| crate::cell::options::ALL_SOURCES.into()),
-            trust_project: options.trust_project,
-        };
-        let mut policy = Policy::load(&locations(&workdir), &sources)?;
-        let own_files = options
-            .hidden_paths
-            .iter()
-            .map(AsRef::as_ref)
-            .chain(options.audit_log.as_deref().map(AuditLog::path));
-        own_files.into_iter().try_for_each(|path| policy.hide(path))?;
+        let mut limits = options.limits;
+        if let Some(ceiling) = &options.ceiling {
+            ceiling.check_options(options, &workdir)?;
+            limits = ceiling.limit(limits)?;
+        }
+        let limits = limits.resolve()?;
+        let mut policy = load_policy(options, &workdir)?;
+        let first_mode = options.mode.unwrap_or(policy.default_mode());
+
         let repositories: Vec<Repository> =
             policy.working_dirs().iter().map(|dir| Repository::at(dir)).collect();
         policy.guard(repositories.iter().flat_map(|repository| repository.guarded.iter().cloned()));
-        let histories = repositories.iter().filter_map(|repository| repository.elsewhere.clone());
-        let histories =
-            histories.map(|path| PathGrant { path, writable: true, is_explicit: false });
+        let histories = repositories.iter().filter_map(Repository::history_grant);
         let grants: Vec<PathGrant> = policy.grants().iter().cloned().chain(histories).collect();
-        let first_mode = options.mode.unwrap_or(policy.default_mode());
         let mut layout = Layout::new(&options.workdir, workdir, &grants, limits, first_mode);
-        if let Some(root) =
-            repositories[0].above.as_ref().filter(|root| layout.spec.grant_of(root).is_none())
-        {
-            layout.warnings.push(format!("git will not find the repository at {}, which is outside the cell; add it to additionalDirectories", root.display()));
+        layout.warnings.extend(repositories[0].warning_if_cut_off(&layout.spec));
+        layout.warnings.extend(repositories.iter().filter_map(Repository::warning_about_config));
+        if let Some(ceiling) = &options.ceiling {
+            ceiling.check_grants(options, &policy, &layout)?;
         }
-        layout.warnings.extend(repositories.iter().filter_map(|repository| {
-            let config = repository.unread_config.as_ref()?.display();
-            Some(format!("cannot read {config} as git would, so a core.hooksPath or include that it names is not guarded; add an Edit deny rule for those"))
-        }));
-        ceiling.map(|ceiling| ceiling.check_grants(options, &policy, &layout)).transpose()?;
+
         // A grant of /tmp must not open other cells' private folders.
-        user_dirs()
-            .filter(|dir| layout.spec.grant_of(dir).is_some())
-            .try_for_each(|dir| policy.hide(&dir))?;
+        for dir in user_dirs().filter(|dir| layout.spec.grant_of(dir).is_some()) {
+            policy.hide(&dir)?;
+        }
         layout.open_up(policy.openings());
         layout.spec.brokers_writes = options.writes != Some(Writes::Direct);
         settle(&mut layout)?;
+
         let mut finder = Finder::new(&mut layout, policy.walls());
         let toolchain_env = if options.toolchains == Some(false) {
             Environment::new()
@@ -121,6 +119,7 @@ impl Rulebook {
             finder.add_caches();
         }
         link_home(&mut layout.spec);
+
         layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
         layout.spec.rules = serde_json::to_vec(policy.walls()).map_err(std::io::Error::from)?;
         layout.spec.covers = CoverRules::encode(policy.walls(), &layout.spec);
@@ -178,15 +177,16 @@ impl Rulebook {
     /// Says which rule needs the seccomp listener that the host does not offer, and the way out.
     pub(crate) fn without_listener(&self, cause: toolcell_sandbox::SetupError) -> Error {
         let walls = self.policy.walls();
-        let (rule, way_out) = match self.layout.spec.brokers_writes {
-            true => (
+        let (rule, way_out) = if self.layout.spec.brokers_writes {
+            (
                 walls.first_path_rule(Verdict::Deny, Access::Write).unwrap_or("guarded paths"),
                 "writes \"direct\" (--writes direct)",
-            ),
-            false => (
+            )
+        } else {
+            (
                 walls.first_command_rule().unwrap_or_default(),
                 "accept_unenforced [\"command_rules\"] (--accept-unenforced command_rules)",
-            ),
+            )
         };
         Error::NoListener { rule: rule.into(), way_out, cause }
     }

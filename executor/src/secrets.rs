@@ -151,9 +151,9 @@ impl Redactor {
         let in_denials = denials
             .iter_mut()
             .flat_map(|denial| [&mut denial.target, &mut denial.reason, &mut denial.hint]);
-        in_denials
-            .chain(changes.iter_mut().map(|change| &mut change.path))
-            .for_each(|text| self.clean(text));
+        for text in in_denials.chain(changes.iter_mut().map(|change| &mut change.path)) {
+            self.clean(text);
+        }
     }
 
     pub(crate) fn clean_result(&self, result: &mut ToolResult) {

@@ -57,12 +57,12 @@ fn find_secrets(file: &str, key: &str, node: &Node, problems: &mut Vec<Problem>)
             let flags = [None].into_iter().chain(items.iter().map(|item| {
                 item.text().filter(|text| text.starts_with("--") && !text.contains([' ', '=']))
             }));
-            flags
-                .zip(items)
-                .for_each(|(flag, item)| find_secrets(file, flag.unwrap_or(key), item, problems));
+            for (flag, item) in flags.zip(items) {
+                find_secrets(file, flag.unwrap_or(key), item, problems);
+            }
         }
         Json::Object(fields) => {
-            fields.iter().for_each(|(key, value)| find_secrets(file, key, value, problems))
+            fields.iter().for_each(|(key, value)| find_secrets(file, key, value, problems));
         }
         _ => {}
     }
@@ -72,8 +72,9 @@ fn advise(layer: &Layer, root: &Node) -> Vec<Problem> {
     let at = |kind, label: &Label, message: String| {
         Problem::new(kind, &label.source, label.line, message)
     };
-    let (allow, ask, deny) =
-        (&layer.widenings.allow, &layer.restrictions.ask, &layer.restrictions.deny);
+    let allow = &layer.widenings.allow;
+    let ask = &layer.restrictions.ask;
+    let deny = &layer.restrictions.deny;
     let mut problems = Vec::new();
     if let Some(label) = allow.for_call("Bash", &Value::Null) {
         problems.push(at(

@@ -73,7 +73,9 @@ pub fn parse_git_config(bytes: &[u8]) -> Option<Vec<GitSetting>> {
     if text.contains(['\0', '\r']) {
         return None;
     }
-    let (mut rest, mut settings, mut header) = (text.as_str(), Vec::new(), None);
+    let mut rest = text.as_str();
+    let mut settings = Vec::new();
+    let mut header = None;
     loop {
         rest = rest.trim_start_matches([' ', '\t', '\n']);
         if rest.is_empty() {
@@ -103,7 +105,8 @@ fn take_header(rest: &mut &str) -> Option<(String, Option<String>)> {
     let section = take_name(rest)?;
     let mut subsection = None;
     if let Some(quoted) = rest.strip_prefix(" \"") {
-        let (mut characters, name) = (quoted.chars(), subsection.insert(String::new()));
+        let mut characters = quoted.chars();
+        let name = subsection.insert(String::new());
         loop {
             match characters.next().filter(|c| *c != '\n')? {
                 '"' => break,
@@ -123,7 +126,9 @@ fn take_value(rest: &mut &str) -> Option<String> {
         return Some("true".into());
     }
     let mut characters = rest.strip_prefix('=')?.chars();
-    let (mut value, mut is_quoted, mut is_comment) = (String::new(), false, false);
+    let mut value = String::new();
+    let mut is_quoted = false;
+    let mut is_comment = false;
     while let Some(character) = characters.next().filter(|c| *c != '\n') {
         match character {
             _ if is_comment => {}

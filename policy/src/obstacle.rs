@@ -89,14 +89,10 @@ impl Obstacle {
 
     /// A connection that does not go through the proxy, to an address that is not the cell's own.
     pub fn direct_connection(to: std::net::SocketAddr) -> Self {
-        let hint = match to.ip().is_loopback() {
-            true => format!(
-                "The user can grant it with --host-port {}, or toolcell.hostPorts.",
-                to.port()
-            ),
-            false => {
-                "Use the proxy that $https_proxy names, to a host that the user has allowed.".into()
-            }
+        let hint = if to.ip().is_loopback() {
+            format!("The user can grant it with --host-port {}, or toolcell.hostPorts.", to.port())
+        } else {
+            "Use the proxy that $https_proxy names, to a host that the user has allowed.".into()
         };
         let refused = Self::built_in(
             Verdict::Deny,

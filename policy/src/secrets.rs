@@ -69,7 +69,8 @@ fn find_words(text: &str) -> Vec<Range<usize>> {
             if is_token(word) || is_url_password || (is_named && is_literal(word)) {
                 found.push(start..start + word.len());
             }
-            (previous, is_assigned) = (word, false);
+            previous = word;
+            is_assigned = false;
         }
         // The sign may come after a quote or a space, as in JSON.
         is_assigned |= piece.ends_with(['=', ':']);
@@ -99,7 +100,8 @@ pub fn redact_tokens(text: &str) -> String {
 }
 
 fn replace(text: &str, secrets: Vec<Range<usize>>) -> String {
-    let (mut redacted, mut taken) = (String::with_capacity(text.len()), 0);
+    let mut redacted = String::with_capacity(text.len());
+    let mut taken = 0;
     for secret in
         secrets.into_iter().filter(|secret| !text[secret.clone()].starts_with("[redacted"))
     {

@@ -157,12 +157,13 @@ impl RuleArguments {
         let mut given = vec![Given::Inline("command line".into(), flags)];
         // The last one named ranks highest.
         for text in settings.into_iter().rev() {
-            given.push(match text.trim_start().starts_with('{') {
-                true => Given::Inline(
+            given.push(if text.trim_start().starts_with('{') {
+                Given::Inline(
                     "--settings".into(),
                     serde_json::from_str(&text).map_err(invalid("--settings"))?,
-                ),
-                false => Given::File(std::path::absolute(text)?),
+                )
+            } else {
+                Given::File(std::path::absolute(text)?)
             });
         }
         Ok(given)
@@ -181,7 +182,8 @@ impl PolicyArguments {
             .map(|list| serde_json::from_value(list.split_terminator(',').collect()));
         options.setting_sources = sources.transpose().map_err(invalid("--setting-sources"))?;
         options.more_settings = self.rules.into_settings()?;
-        (options.mode, options.trust_project) = (self.mode, self.trust_project);
+        options.mode = self.mode;
+        options.trust_project = self.trust_project;
         Ok(options)
     }
 }
@@ -190,17 +192,20 @@ impl CellArguments {
     pub fn into_options(self) -> Result<CellOptions, Error> {
         let Self { memory_mb, processes, cpus, file_mb, tmp_mb, .. } = self;
         let mut options = self.policy.into_options()?;
-        (options.hooks_on_host, options.accept_unenforced) =
-            (self.hooks_on_host, self.accept_unenforced);
+        options.hooks_on_host = self.hooks_on_host;
+        options.accept_unenforced = self.accept_unenforced;
         options.audit_log = open_audit_log(self.audit_log)?;
         options.isolation = named("--isolation", self.isolation)?;
         options.writes = Some(named("--writes", self.writes)?);
-        (options.network, options.caches) =
-            (named("--network", self.network)?, named("--caches", self.caches)?);
-        (options.host_ports, options.publish_ports) = (self.host_port, self.publish_port);
-        (options.keep_home, options.toolchains) = (self.keep_home, Some(!self.no_toolchains));
+        options.network = named("--network", self.network)?;
+        options.caches = named("--caches", self.caches)?;
+        options.host_ports = self.host_port;
+        options.publish_ports = self.publish_port;
+        options.keep_home = self.keep_home;
+        options.toolchains = Some(!self.no_toolchains);
         options.limits = LimitOptions { memory_mb, processes, cpus, file_mb, tmp_mb };
-        (options.env, options.secrets.0) = (variables(self.env), variables(self.secret));
+        options.env = variables(self.env);
+        options.secrets.0 = variables(self.secret);
         Ok(options)
     }
 }

@@ -16,10 +16,10 @@ pub fn run(arguments: CacheArguments) -> io::Result<u8> {
         show(&store, arguments.json);
         return Ok(0);
     };
-    let workdirs: Vec<PathBuf> = match all {
-        true => store.workdirs(),
-        // It may be gone, and its caches still there.
-        false => vec![workdir.canonicalize().or_else(|_| std::path::absolute(&workdir))?],
+    let workdirs: Vec<PathBuf> = if all {
+        store.workdirs()
+    } else {
+        vec![workdir.canonicalize().or_else(|_| std::path::absolute(&workdir))?]
     };
     let mut status = 0;
     for workdir in workdirs {

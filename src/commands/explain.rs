@@ -8,7 +8,9 @@ use crate::cli::ExplainArguments;
 
 pub fn run(arguments: ExplainArguments) -> Result<u8, Error> {
     let rules = Rulebook::load(&arguments.policy.into_options()?)?;
-    rules.warnings().iter().for_each(|warning| warn(warning));
+    for warning in rules.warnings().iter() {
+        warn(warning);
+    }
     let decision = rules.explain(&arguments.tool, &input_of(&arguments.tool, &arguments.input));
     let fields = json!(decision);
     if arguments.json {

@@ -49,7 +49,9 @@ fn paint(colour: Colour, text: &str) -> String {
 
 /// Tells of how a cell was opened, and of each gap that is not among `accepted`.
 pub fn warn_about(cell: &Cell, accepted: &[String]) {
-    cell.warnings().iter().for_each(|warning| warn(warning));
+    for warning in cell.warnings().iter() {
+        warn(warning);
+    }
     let gaps: Vec<&str> = cell
         .unenforced()
         .iter()

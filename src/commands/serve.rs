@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit};
 use toolcell_executor::{Ceiling, Error, Rulebook};
 
 use crate::cli::{ServeArguments, open_audit_log};
@@ -47,7 +46,8 @@ pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     match arguments.socket {
         Some(path) => {
-            rpc::serve_socket(operator, &path, Duration::from_secs(arguments.drain_seconds)).await?
+            rpc::serve_socket(operator, &path, Duration::from_secs(arguments.drain_seconds))
+                .await?;
         }
         None => rpc::serve_stdio(operator).await?,
     }
@@ -56,7 +56,7 @@ pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
 
 /// A server that runs out of descriptors fails calls in every cell, where a cap refuses one open.
 fn max_cells(asked: Option<u32>) -> u32 {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = toolcell_executor::descriptor_limit().unwrap_or(u64::MAX);
     let room = u32::try_from(limit / DESCRIPTORS_PER_CELL).unwrap_or(u32::MAX).max(1);
     if asked.is_some_and(|asked| asked > room) {
         warn(&format!(

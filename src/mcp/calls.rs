@@ -103,10 +103,8 @@ impl Calls {
                 ));
                 continue;
             }
-            let (requests, state) = (
-                [(QUESTION_KEY.into(), InputRequest::Elicitation(elicitation))].into(),
-                next_state(&call.id),
-            );
+            let requests = [(QUESTION_KEY.into(), InputRequest::Elicitation(elicitation))].into();
+            let state = next_state(&call.id);
             let mut parked = lock(&self.parked);
             parked.retain(|_, parked| parked.since.elapsed() < PARKED_FOR);
             parked.insert(
@@ -123,14 +121,16 @@ impl Calls {
         what: (String, Value),
         context: &RequestContext<RoleServer>,
     ) -> Running {
-        let (mut call, cell) = (Call::new(&what.0, what.1.clone()), Arc::clone(cell));
+        let mut call = Call::new(&what.0, what.1.clone());
+        let cell = Arc::clone(cell);
         let elicitation =
             json!(context.client_capabilities().and_then(|offered| offered.elicitation));
         // An empty capability means forms.
         call.is_unattended = !elicitation
             .as_object()
             .is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url"));
-        let (id, cancel) = (call.tool_use_id.clone(), call.cancel.clone().drop_guard());
+        let id = call.tool_use_id.clone();
+        let cancel = call.cancel.clone().drop_guard();
         let (lines, last_line) = watch::channel(String::new());
         if context.meta.get_progress_token().is_some() {
             let (sender, chunks) = mpsc::channel(1);

@@ -31,8 +31,10 @@ pub async fn serve(mut options: CellOptions) -> Result<(), Error> {
         options.mode = Some(Mode::AcceptEdits);
     }
     options.approvals = true;
-    let (mut signals, _restore) = (StopSignals::listen()?, stdio::RestoreFlags::new()?);
-    let (switchboard, accepted) = (Switchboard::default(), options.accept_unenforced.clone());
+    let mut signals = StopSignals::listen()?;
+    let _restore = stdio::RestoreFlags::new()?;
+    let switchboard = Switchboard::default();
+    let accepted = options.accept_unenforced.clone();
     let cell = Arc::new(Cell::open(options, switchboard.clone()).await?);
     warn_about(&cell, &accepted);
     let server = Server { cell: Arc::clone(&cell), calls: Calls::new(switchboard) };

@@ -82,7 +82,8 @@ impl From<toolcell_executor::Error> for RpcError {
             error.to_string(),
         );
         if let toolcell_executor::Error::Settings(problem) = &error {
-            (rpc.data["file"], rpc.data["line"]) = (json!(problem.file), json!(problem.line));
+            rpc.data["file"] = json!(problem.file);
+            rpc.data["line"] = json!(problem.line);
         }
         if let Some(step) = error.step() {
             rpc.data["step"] = json!(step);

@@ -25,17 +25,20 @@ use crate::stdio::{self, StopSignals};
 
 /// Serves one client on the standard streams, until it leaves or a signal says to stop.
 pub async fn serve_stdio(operator: Operator) -> io::Result<()> {
-    let (mut signals, _restore) = (StopSignals::listen()?, stdio::RestoreFlags::new()?);
+    let mut signals = StopSignals::listen()?;
+    let _restore = stdio::RestoreFlags::new()?;
     connection::serve(stdio::input()?, stdio::output()?, Arc::new(operator), signals.next()).await;
     Ok(())
 }
 
 /// Serves until a signal says to stop. Running requests then get `drain` to finish, or until the next signal.
 pub async fn serve_socket(mut operator: Operator, path: &Path, drain: Duration) -> io::Result<()> {
-    let (mut signals, socket) = (StopSignals::listen()?, Socket::listen(path)?);
+    let mut signals = StopSignals::listen()?;
+    let socket = Socket::listen(path)?;
     operator.hidden_paths.push(socket.path.clone());
-    let (operator, clients, stop) =
-        (Arc::new(operator), TaskTracker::new(), CancellationToken::new());
+    let operator = Arc::new(operator);
+    let clients = TaskTracker::new();
+    let stop = CancellationToken::new();
     loop {
         let (input, output) = tokio::select! {
             stream = socket.accept() => stream.into_split(),

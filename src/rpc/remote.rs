@@ -38,7 +38,8 @@ impl Remote {
 
     /// Waits while the client is not reading. One that has left needs no news.
     pub fn notify(&self, method: &str, params: &Value) -> impl Future<Output = ()> + use<> {
-        let (outbox, line) = (self.outbox.clone(), notification(method, params));
+        let outbox = self.outbox.clone();
+        let line = notification(method, params);
         async move { drop(outbox.send(line).await) }
     }
 

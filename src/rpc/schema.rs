@@ -43,14 +43,15 @@ impl Document {
         sender: &str,
     ) {
         let mut method = json!({ "name": name, "summary": summary, "paramStructure": "by-name", "params": params, "x-sender": sender });
-        result
-            .into_iter()
-            .for_each(|schema| method["result"] = json!({ "name": "result", "schema": schema }));
+        if let Some(schema) = result {
+            method["result"] = json!({ "name": "result", "schema": schema });
+        }
         self.methods.push(method);
     }
 
     fn request<P: JsonSchema, R: JsonSchema>(&mut self, name: &str, summary: &str) {
-        let (params, result) = (params::<P>(&mut self.read), R::json_schema(&mut self.written));
+        let params = params::<P>(&mut self.read);
+        let result = R::json_schema(&mut self.written);
         self.add(name, summary, params, Some(result), "client");
     }
 

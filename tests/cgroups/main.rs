@@ -62,23 +62,32 @@ impl Delegated {
 
 const ISOLATIONS: [&str; 2] = ["namespaces", "landlock"];
 
-as_both! {
-    fn memory_that_no_process_maps_is_limited_too(world) {
+as_both!(
+    fn memory_that_no_process_maps_is_limited_too(world: &World) {
         let server = Delegated::new(world).server(world, "");
         // The watcher would not see this.
-        let fill = |megabytes| format!("python3 -Sc 'import os\nfd = os.memfd_create(\"x\")\nfor _ in range({megabytes}): os.write(fd, bytes(1 << 20))'; exit $?");
+        let fill = |megabytes| {
+            format!(
+                "python3 -Sc 'import os\nfd = os.memfd_create(\"x\")\nfor _ in range({megabytes}): os.write(fd, bytes(1 << 20))'; exit $?"
+            )
+        };
         for isolation in ISOLATIONS {
-            let cell = server.open(json!({"isolation": isolation, "limits": {"memory_mb": 64, "processes": 20}}));
+            let cell = server.open(
+                json!({"isolation": isolation, "limits": {"memory_mb": 64, "processes": 20}}),
+            );
             assert_eq!(cell.opened["limits_by"], "cgroup");
             assert_eq!(cell.bash(&fill(100))["data"]["limit"], "memory");
             cell.sh(&fill(20));
             assert_eq!(cell.bash("false")["data"]["limit"], Value::Null);
-            assert_eq!(cell.bash("for i in $(seq 30); do sleep 30 & done; wait")["data"]["limit"], "processes");
+            assert_eq!(
+                cell.bash("for i in $(seq 30); do sleep 30 & done; wait")["data"]["limit"],
+                "processes"
+            );
             assert_eq!(cell.sh("echo ok"), "ok\n");
         }
     }
 
-    fn a_job_under_a_debugger_is_frozen_and_not_ended(world) {
+    fn a_job_under_a_debugger_is_frozen_and_not_ended(world: &World) {
         let server = Delegated::new(world).server(world, "");
         // The child has its parent for a debugger, so nobody else can trace it. Another process waits for the broker.
         world.write("traced.py", "import ctypes, os, time\nif os.fork(): os.wait()\nctypes.CDLL(None).ptrace(0, 0, 0, 0)\nlog = os.open('log', os.O_WRONLY | os.O_CREAT)\n\
@@ -100,7 +109,7 @@ as_both! {
         }
     }
 
-    fn no_cgroup_is_left_behind(world) {
+    fn no_cgroup_is_left_behind(world: &World) {
         let group = Delegated::new(world);
         let server = group.server(world, "");
         let cells = ISOLATIONS.map(|isolation| server.open(json!({"isolation": isolation})));
@@ -112,7 +121,8 @@ as_both! {
         assert_eq!(group.children(), [""; 0]);
 
         let server = group.server(world, "");
-        let _jobs = ISOLATIONS.map(|isolation| server.open(json!({"isolation": isolation})).job("sleep 100"));
+        let _jobs = ISOLATIONS
+            .map(|isolation| server.open(json!({"isolation": isolation})).job("sleep 100"));
         kill(server.pid(), Signal::SIGKILL);
         eventually("every process has gone", || group.is_empty());
         assert_eq!((group.children().len(), group.read("cgroup.subtree_control").trim()), (0, ""));
@@ -131,12 +141,12 @@ as_both! {
         assert_eq!(group.children(), [""; 0]);
     }
 
-    fn a_cgroup_that_is_shared_is_left_alone(world) {
+    fn a_cgroup_that_is_shared_is_left_alone(world: &World) {
         let group = Delegated::new(world);
         let cell = group.server(world, "tail -f /dev/null --pid $$ &").open(json!({}));
         assert_eq!((&cell.opened["limits_by"], group.children().len()), (&json!("watcher"), 0));
     }
-}
+);
 
 #[test]
 fn a_short_soak_leaks_no_cgroup() {

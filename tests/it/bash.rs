@@ -1,7 +1,7 @@
 use crate::support::*;
 
-as_both! {
-    fn output_and_status_equal_plain_bash(world) {
+as_both!(
+    fn output_and_status_equal_plain_bash(world: &World) {
         let cell = world.cell();
         for script in [
             r#"echo 'a!b' "c!d" e\!f; ! false"#,
@@ -25,12 +25,12 @@ as_both! {
         }
     }
 
-    fn a_script_of_a_megabyte_runs(world) {
+    fn a_script_of_a_megabyte_runs(world: &World) {
         let script = format!("wc -c <<'EOF'\n{}\nEOF", "x".repeat(1 << 20));
         assert_eq!(world.cell().sh(&script), format!("{}\n", (1 << 20) + 1));
     }
 
-    fn no_command_wedges_the_shell(world) {
+    fn no_command_wedges_the_shell(world: &World) {
         let cell = world.cell();
         cell.prove_inside();
         for script in [
@@ -48,14 +48,14 @@ as_both! {
             "echo exit >/tmp/rc; export BASH_ENV=/tmp/rc SHELLOPTS",
             "export BIG=$(head -c 200000 /dev/zero | tr '\\0' x)",
             "exec 4>/dev/null 53>/dev/null 54>&-; ulimit -n 20",
- "mkfifo /run/toolcell/report/{1..99}",
+            "mkfifo /run/toolcell/report/{1..99}",
         ] {
             cell.bash(script);
             assert_eq!(cell.sh("echo ok"), "ok\n", "after {script}");
         }
     }
 
-    fn folder_and_exported_variables_persist(world) {
+    fn folder_and_exported_variables_persist(world: &World) {
         let cell = world.cell();
         cell.sh("mkdir -p 'a b/c' && cd 'a b' && export KEPT=$'x\\n\"$y\\xff' GONE=1; LOCAL=1");
         cell.bash("unset GONE; trap 'echo mine' EXIT; cd c");
@@ -66,24 +66,29 @@ as_both! {
         assert_eq!(world.read("a b/relative.txt"), "here");
     }
 
-    fn a_change_to_the_shell_carries_over_however_it_is_spelt(world) {
+    fn a_change_to_the_shell_carries_over_however_it_is_spelt(world: &World) {
         world.write("set-a.sh", "A=new");
         let cell = world.cell_with(json!({"env": {"BASH_FUNC_set_a%%": "() { A=new; }"}}));
         let plain_cell = world.cell();
         for (cell, script) in [
-            "A=new", "true && A=new", "for A in new; do true; done", "e'xport' A=new", r"\export A=new",
-            "ex\\\nport A=new", "{export,} A=new", "$(echo export) A=new", "time export A=new",
-            "! true || { read A <<<new; }", "echo $((A = 1))", "echo $[A = 1]", "printf -v A new",
-            ". ./set-a.sh", "f() { A=new; }; f", "2>&1 declare A=new", "trap 'A=new' DEBUG; true",
-            "true <<EOF\n$((A = 1))\nEOF", "case x in x) A=new;; esac", "((A = 1))",
-        ].map(|script| (&plain_cell, script)).into_iter().chain([(&cell, "set_a")]) {
+            "A=new", "true && A=new", "for A in new; do true; done", "e'xport' A=new",
+            r"\export A=new", "ex\\\nport A=new", "{export,} A=new", "$(echo export) A=new",
+            "time export A=new", "! true || { read A <<<new; }", "echo $((A = 1))",
+            "echo $[A = 1]", "printf -v A new", ". ./set-a.sh", "f() { A=new; }; f",
+            "2>&1 declare A=new", "trap 'A=new' DEBUG; true", "true <<EOF\n$((A = 1))\nEOF",
+            "case x in x) A=new;; esac", "((A = 1))",
+        ]
+        .map(|script| (&plain_cell, script))
+        .into_iter()
+        .chain([(&cell, "set_a")])
+        {
             cell.sh("export A=0");
             cell.sh(script);
             assert_ne!(cell.sh("printenv A"), "0\n", "{script}");
         }
     }
 
-    fn a_script_that_only_starts_programs_gets_no_trap_and_no_other_descriptor(world) {
+    fn a_script_that_only_starts_programs_gets_no_trap_and_no_other_descriptor(world: &World) {
         let cell = world.cell();
         let caught = "grep SigCgt /proc/$$/status; echo $? $_W";
         let look = &format!("ls /proc/$$/fd; {caught}");
@@ -93,22 +98,25 @@ as_both! {
         assert_ne!(cell.sh(&format!("cd .; {look}")), expected);
     }
 
-    fn concurrent_calls_keep_each_others_variables(world) {
+    fn concurrent_calls_keep_each_others_variables(world: &World) {
         let cell = world.cell();
-        let slow = cell.start_call("Bash", json!({"command": "export SLOW=1; until [ -e /tmp/go ]; do sleep 0.01; done"}));
+        let slow = cell.start_call(
+            "Bash",
+            json!({"command": "export SLOW=1; until [ -e /tmp/go ]; do sleep 0.01; done"}),
+        );
         cell.sh("export FAST=1");
         cell.sh("touch /tmp/go");
         cell.finish_call(slow).ok();
         assert_eq!(cell.sh("echo $SLOW$FAST"), "11\n");
     }
 
-    fn a_system_folder_is_left_with_a_note(world) {
+    fn a_system_folder_is_left_with_a_note(world: &World) {
         let cell = world.cell();
         assert_has(cell.bash("cd /usr").text(), "the next command starts in");
         assert_eq!(cell.sh("pwd").trim(), world.work.to_str().unwrap());
     }
 
-    fn a_deleted_current_folder_is_reported_and_left(world) {
+    fn a_deleted_current_folder_is_reported_and_left(world: &World) {
         let cell = world.cell();
         cell.sh("mkdir gone && cd gone && rmdir ../gone");
         let reply = cell.bash("pwd").ok();
@@ -116,7 +124,7 @@ as_both! {
         assert_has(reply.text(), "gone no longer exists");
     }
 
-    fn pagers_and_prompts_do_not_block(world) {
+    fn pagers_and_prompts_do_not_block(world: &World) {
         world.git_init();
         let cell = world.cell();
         cell.sh("git commit -q --allow-empty -m first && git --paginate log && cat");
@@ -124,31 +132,38 @@ as_both! {
         cell.bash("read -r answer </dev/tty").fails("No such device");
     }
 
-    fn the_command_text_is_in_no_arguments(world) {
+    fn the_command_text_is_in_no_arguments(world: &World) {
         let cell = world.cell();
-        assert_eq!(cell.bash("pgrep -f 'only-in-this-command|script|export'")["data"]["exit_code"], 1);
+        assert_eq!(
+            cell.bash("pgrep -f 'only-in-this-command|script|export'")["data"]["exit_code"],
+            1
+        );
         cell.sh("(exec -a a-real-process sleep 100) & until pgrep -f a-real-process; do :; done");
     }
 
-    fn long_output_keeps_head_tail_and_status(world) {
+    fn long_output_keeps_head_tail_and_status(world: &World) {
         let cell = world.cell();
         let reply = cell.bash("echo first; yes '😀😀😀' | head -n 50000; printf 'last\\xff\\0'; echo oops >&2; exit 7").fails("Exit code 7");
-        assert!(reply.stdout().starts_with("first\n😀") && reply.stdout().ends_with("😀\nlast\u{fffd}\0"));
+        assert!(
+            reply.stdout().starts_with("first\n😀")
+                && reply.stdout().ends_with("😀\nlast\u{fffd}\0")
+        );
         assert_eq!(reply.stdout().matches('\u{fffd}').count(), 1, "a character was cut");
         assert!(reply.text().len() < 31_000);
         assert_has(reply.text(), "oops");
     }
 
-    fn the_rest_of_long_output_is_in_a_file_that_only_the_server_writes(world) {
+    fn the_rest_of_long_output_is_in_a_file_that_only_the_server_writes(world: &World) {
         let cell = world.cell();
         let reply = cell.bash("seq 100000").ok();
         let file = reply["data"]["output_file"].as_str().unwrap();
-        let middle = cell.call("Read", json!({"file_path": file, "offset": 50000, "limit": 1})).ok();
+        let middle =
+            cell.call("Read", json!({"file_path": file, "offset": 50000, "limit": 1})).ok();
         assert_eq!(middle.text(), " 50000\t50000\n");
         cell.bash(&format!("rm -f {file}")).fails("Read-only");
     }
 
-    fn a_flood_is_capped_and_counted(world) {
+    fn a_flood_is_capped_and_counted(world: &World) {
         let cell = world.cell();
         for _ in 0..10 {
             let reply = cell.bash("head -c 30000000 /dev/zero").ok();
@@ -157,16 +172,19 @@ as_both! {
         assert!(memory_kb(cell.server.pid(), "VmHWM") < 50 << 10);
     }
 
-    fn no_match_is_not_an_error(world) {
+    fn no_match_is_not_an_error(world: &World) {
         let cell = world.cell();
         assert_eq!(cell.bash("echo a | grep b").ok()["data"]["exit_code"], 1);
         cell.bash("cd . && grep 'a|b' /dev/null").ok();
         cell.bash("grep a /dev/null; false").fails("Exit code 1");
     }
 
-    fn no_input_switches_the_cell_off(world) {
+    fn no_input_switches_the_cell_off(world: &World) {
         let input = json!({"command": "touch ran", "dangerouslyDisableSandbox": true});
-        assert_eq!(world.cell().call("Bash", input).fails("switch the cell off")["denials"][0]["action"], "call");
+        assert_eq!(
+            world.cell().call("Bash", input).fails("switch the cell off")["denials"][0]["action"],
+            "call"
+        );
         assert!(!world.exists("ran"));
     }
-}
+);

@@ -44,33 +44,51 @@ fn builds_from_cache(world: &World, path: &[&std::path::Path], build: &str, offl
     );
 }
 
-as_both! {
-    fn cargo_builds_from_cache(world) {
+as_both!(
+    fn cargo_builds_from_cache(world: &World) {
         world.write(world.home.join(".cargo/config.toml"), "[source.crates-io]\nreplace-with = 'own'\n[source.own]\nregistry = 'sparse+https://packages.invalid/cargo/'");
-        world.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\nanswer = '1'");
+        world.write(
+            "Cargo.toml",
+            "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\nanswer = '1'",
+        );
         world.write("src/main.rs", "fn main() { println!(\"{}\", answer::VALUE) }");
-        builds_from_cache(world, &[&install_rust(world)], "rm -rf target; cargo run -q", "export CARGO_NET_OFFLINE=true");
+        builds_from_cache(
+            world,
+            &[&install_rust(world)],
+            "rm -rf target; cargo run -q",
+            "export CARGO_NET_OFFLINE=true",
+        );
     }
 
-    fn pip_installs_from_cache(world) {
+    fn pip_installs_from_cache(world: &World) {
         let install = "python3 -m pip install -q --disable-pip-version-check --retries 0 --target lib https://packages.invalid/answer-1.0-py3-none-any.whl";
-        builds_from_cache(world, &[], &format!("rm -rf lib; {install} && cd lib && python3 -c 'import answer; print(answer.VALUE)'"), ":");
+        builds_from_cache(
+            world,
+            &[],
+            &format!(
+                "rm -rf lib; {install} && cd lib && python3 -c 'import answer; print(answer.VALUE)'"
+            ),
+            ":",
+        );
     }
 
-    fn uv_installs_from_cache(world) {
-        let install = "uv venv -q && uv pip install -q --index-url https://packages.invalid/simple answer";
-        let build = format!("rm -rf .venv; {install} && .venv/bin/python -Bc 'import answer; print(answer.VALUE)'");
+    fn uv_installs_from_cache(world: &World) {
+        let install =
+            "uv venv -q && uv pip install -q --index-url https://packages.invalid/simple answer";
+        let build = format!(
+            "rm -rf .venv; {install} && .venv/bin/python -Bc 'import answer; print(answer.VALUE)'"
+        );
         builds_from_cache(world, &[&install_uv(world)], &build, "export UV_OFFLINE=1");
     }
 
-    fn npm_installs_from_cache(world) {
+    fn npm_installs_from_cache(world: &World) {
         world.write(world.home.join(".npmrc"), "registry=https://packages.invalid/npm/");
         world.write("package.json", r#"{"dependencies": {"answer": "1"}}"#);
         let build = "rm -rf node_modules; npm install --fetch-retries 0 --loglevel error --no-audit --no-update-notifier >&2 && node -p 'require(\"answer\").VALUE'";
         builds_from_cache(world, &[], build, "export npm_config_offline=true");
     }
 
-    fn a_cache_can_be_changed_at_will_and_only_its_project_sees_that(world) {
+    fn a_cache_can_be_changed_at_will_and_only_its_project_sees_that(world: &World) {
         world.write(world.home.join(".cache/pip/old/deep/file"), "host");
         world.write(world.home.join(".cache/pip/gone"), "host");
         let (before, list) = (hosts_files(world), "cd ~/.cache/pip; grep -r . | sort");
@@ -82,55 +100,82 @@ as_both! {
         beside.sh("echo beside >~/.cache/pip/other");
         close(first);
         assert_eq!(world.cell().sh(list), "new/deep/file:host+cell\n");
-        assert_eq!(world.cell_with(json!({"workdir": world.outside})).sh(list), "gone:host\nold/deep/file:host\n");
+        assert_eq!(
+            world.cell_with(json!({"workdir": world.outside})).sh(list),
+            "gone:host\nold/deep/file:host\n"
+        );
         assert_eq!(hosts_files(world), before);
     }
 
-    fn what_cannot_be_overlaid_or_may_not_be_read_gives_a_private_cache(world) {
+    fn what_cannot_be_overlaid_or_may_not_be_read_gives_a_private_cache(world: &World) {
         world.write(world.home.join(".cache/pip/file"), "host");
         assert_eq!(world.cell().sh("cat ~/.cache/pip/*"), "host");
-        let denied = world.cell_with(json!({"settings": {"permissions": {"deny": ["Read(~/.cache/pip/f*)"]}}}));
+        let denied = world
+            .cell_with(json!({"settings": {"permissions": {"deny": ["Read(~/.cache/pip/f*)"]}}}));
         assert_eq!(denied.sh("ls ~/.cache/pip"), "");
         // A folder with a mount inside is refused as a lower layer, as all are where overlays are.
         let run = format!("{} run --workdir ../outside sh -c", world.installed_binary());
-        let script = format!("mount --bind /dev/null ~/.cache/pip/file; {run} 'ls ~/.cache/pip; echo kept >~/.cache/pip/own' 2>&1; {run} 'cat ~/.cache/pip/own'");
-        let output = world.sh(&format!("unshare --map-root-user --mount sh <<'END'\n{script}\nEND"));
-        assert!(output.contains("the pip cache starts empty") && output.ends_with("kept\n"), "{output}");
+        let script = format!(
+            "mount --bind /dev/null ~/.cache/pip/file; {run} 'ls ~/.cache/pip; echo kept >~/.cache/pip/own' 2>&1; {run} 'cat ~/.cache/pip/own'"
+        );
+        let output =
+            world.sh(&format!("unshare --map-root-user --mount sh <<'END'\n{script}\nEND"));
+        assert!(
+            output.contains("the pip cache starts empty") && output.ends_with("kept\n"),
+            "{output}"
+        );
     }
 
-    fn a_store_within_the_cells_reach_is_not_used(world) {
+    fn a_store_within_the_cells_reach_is_not_used(world: &World) {
         let cell = world.cell_with(json!({"workdir": world.home}));
         assert_has(cell.opened["warnings"].to_string(), "will not outlast the cell");
         assert!(!world.home.join(".cache").exists());
-        let error = cell.server.error("cell/open", cell.server.open_params(json!({"workdir": world.home, "keep_home": true})));
+        let error = cell.server.error(
+            "cell/open",
+            cell.server.open_params(json!({"workdir": world.home, "keep_home": true})),
+        );
         assert_has(error.to_string(), "TOOLCELL_CACHE_DIR");
     }
 
-    fn a_kept_home_lasts_and_a_link_in_it_misleads_no_mount(world) {
+    fn a_kept_home_lasts_and_a_link_in_it_misleads_no_mount(world: &World) {
         let project = world.write(world.home.join("code/project/file"), "").with_file_name("");
         let options = json!({"workdir": project, "keep_home": true});
-        world.cell_with(options.clone()).sh("echo kept >~/.state; git config --global user.name Kept");
+        world
+            .cell_with(options.clone())
+            .sh("echo kept >~/.state; git config --global user.name Kept");
         let cell = world.cell_with(options.clone());
         assert_eq!(cell.sh("cat ~/.state; git config user.name"), "kept\nKept\n");
         assert!(!world.home.join(".state").exists());
         world.cell_with(json!({"workdir": project})).bash("cat ~/.state").fails("No such file");
-        world.cell_with(json!({"workdir": project, "keep_home": true, "writes": "direct"})).sh("cd; mv code old; ln -s /tmp code");
-        assert_eq!(cell.server.error("cell/open", cell.server.open_params(options))["data"]["step"], "kept_home");
+        world
+            .cell_with(json!({"workdir": project, "keep_home": true, "writes": "direct"}))
+            .sh("cd; mv code old; ln -s /tmp code");
+        assert_eq!(
+            cell.server.error("cell/open", cell.server.open_params(options))["data"]["step"],
+            "kept_home"
+        );
     }
 
-    fn the_cache_command_shows_and_clears(world) {
+    fn the_cache_command_shows_and_clears(world: &World) {
         world.write(world.home.join(".cache/pip/file"), "host");
         let toolcell = world.installed_binary();
-        let stored = || serde_json::from_str::<Value>(&world.sh(&format!("{toolcell} cache --json"))).unwrap()["projects"].take();
+        let stored = || {
+            serde_json::from_str::<Value>(&world.sh(&format!("{toolcell} cache --json"))).unwrap()["projects"].take()
+        };
         let cell = world.cell_with(json!({"keep_home": true}));
         cell.sh("mkdir ~/.cache/pip/d; head -c 1M /dev/urandom | tee ~/state >~/.cache/pip/d/big; chmod 500 ~/.cache/pip/d; sync");
-        assert_eq!((&stored()[0]["workdir"], &stored()[0]["cache_bytes"]), (&json!(world.work), &json!(1 << 20)));
+        assert_eq!(
+            (&stored()[0]["workdir"], &stored()[0]["cache_bytes"]),
+            (&json!(world.work), &json!(1 << 20))
+        );
         assert_has(world.sh(&format!("{toolcell} cache")), "1.0 MB");
         assert_has(world.sh(&format!("! {toolcell} cache clear 2>&1")), "a cell is using them");
         close(cell);
         world.sh(&format!("{toolcell} cache clear"));
-        assert!(stored()[0]["cache_bytes"] == 0 && stored()[0]["home_bytes"].as_u64() > Some(1 << 20));
+        assert!(
+            stored()[0]["cache_bytes"] == 0 && stored()[0]["home_bytes"].as_u64() > Some(1 << 20)
+        );
         world.sh(&format!("{toolcell} cache clear --all --home"));
         assert_eq!((stored(), world.sh("cat ~/.cache/pip/*")), (json!([]), "host".into()));
     }
-}
+);

@@ -10,50 +10,72 @@ fn run(world: &World, arguments: &[&str]) -> (i32, String) {
     )
 }
 
-as_both! {
-    fn explain_prints_the_decision_and_why(world) {
+as_both!(
+    fn explain_prints_the_decision_and_why(world: &World) {
         world.write("conf/rules.json", r#"{"permissions": {"ask": ["Edit(/a)"]}}"#);
-        let (status, text) = run(world, &["explain", "--deny", "Bash(git push *)", "Bash", "git -C . push"]);
+        let (status, text) =
+            run(world, &["explain", "--deny", "Bash(git push *)", "Bash", "git -C . push"]);
         assert_eq!((status, text.as_str().lines().next()), (0, Some("deny")));
         assert_has(text, "rule   Bash(git push *)\n  source command line");
-        let (_, text) = run(world, &["explain", "--json", "--settings", "conf/rules.json", "Edit", "conf/a"]);
+        let (_, text) =
+            run(world, &["explain", "--json", "--settings", "conf/rules.json", "Edit", "conf/a"]);
         assert_has(text, r#""decision":"ask","rule":"Edit(/a)""#);
         assert!(run(world, &["explain", "Bash", "cp conf/.mcp.json ."]).1.starts_with("ask"));
-        assert_has(run(world, &["explain", "--settings", "missing.json", "Bash", "ls"]).1, "no such file");
+        assert_has(
+            run(world, &["explain", "--settings", "missing.json", "Bash", "ls"]).1,
+            "no such file",
+        );
     }
 
-    fn init_writes_a_policy_that_passes_and_overwrites_nothing(world) {
+    fn init_writes_a_policy_that_passes_and_overwrites_nothing(world: &World) {
         assert_eq!(run(world, &["init"]).0, 0);
-        assert_eq!(run(world, &["check", "--strict"]), (0, "files: 1, errors: 0, warnings: 0\n".into()));
+        assert_eq!(
+            run(world, &["check", "--strict"]),
+            (0, "files: 1, errors: 0, warnings: 0\n".into())
+        );
         assert!(run(world, &["explain", "Read", ".env"]).1.starts_with("deny"));
         world.write(".claude/settings.json", "mine");
-        assert_eq!((run(world, &["init"]).0, world.read(".claude/settings.json")), (1, "mine".into()));
+        assert_eq!(
+            (run(world, &["init"]).0, world.read(".claude/settings.json")),
+            (1, "mine".into())
+        );
     }
 
-    fn warnings_fail_only_under_strict(world) {
-        world.write("a.json", r#"{"permissions": {
+    fn warnings_fail_only_under_strict(world: &World) {
+        world.write(
+            "a.json",
+            r#"{"permissions": {
             "allow": ["Bash(*)",
                       "Bash(git push origin *)",
                       "Read(/home/me/x)"],
             "ask": ["Bash(git push *)"],
             "denny": []},
-            "sandbox": {"excludedCommands": ["docker"]}}"#);
+            "sandbox": {"excludedCommands": ["docker"]}}"#,
+        );
         assert_eq!(run(world, &["check", "a.json"]).0, 0);
         let (status, text) = run(world, &["check", "--strict", "--json", "a.json"]);
         let report: Value = serde_json::from_str(&text).unwrap();
-        let found: Vec<String> = report["problems"].as_array().unwrap().iter().map(|problem| format!("{} {}", problem["line"], problem["kind"].as_str().unwrap())).collect();
+        let found: Vec<String> = report["problems"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|problem| format!("{} {}", problem["line"], problem["kind"].as_str().unwrap()))
+            .collect();
         assert_eq!((status, found.join(", ")), (1, "1 no_deny_rules, 2 allows_everything, 3 shadowed, 4 misleading, 6 misspelt, 7 not_enforced".into()));
     }
 
-    fn errors_fail_and_secrets_are_never_echoed(world) {
+    fn errors_fail_and_secrets_are_never_echoed(world: &World) {
         let secret = "madeup0123456789madeup0123456789";
         world.write(".claude/settings.json", format!("{{\"env\": {{\"API_KEY\": \"{secret}\", \"MAX_TOKENS\": \"10000000\"}},\n\"permissions\": {{\"allow\": [\"Bash(PGPASSWORD={secret} login ghp_{secret}\"]}}}}"));
         world.write(".mcp.json", format!("{{\"mcpServers\": {{\"a\": {{\"env\": {{\"TOKEN\": \"${{FROM_THE_HOST}}\"}},\n\"url\": \"postgres://me:{secret}@db\",\n\"args\": [\"--token\", \"{secret}\"]}}}}}}"));
         let (status, text) = run(world, &["check"]);
         assert!(status == 1 && !text.contains(secret), "{text}");
-        for part in ["settings.json:1: error: a secret", "settings.json:2: error: skipped allow", ".mcp.json:2: error", ".mcp.json:3: error", "errors: 5"] {
+        for part in [
+            "settings.json:1: error: a secret", "settings.json:2: error: skipped allow",
+            ".mcp.json:2: error", ".mcp.json:3: error", "errors: 5",
+        ] {
             assert_has(&text, part);
         }
         assert_eq!(run(world, &["check", "missing.json"]).0, 1);
     }
-}
+);

@@ -14,10 +14,10 @@ macro_rules! on_every_host {
         mod $test {
             use super::*;
             as_both! {
-                fn namespaces(world) { $test(world, Host::Namespaces) }
-                fn landlock(world) { $test(world, Host::Landlock) }
-                fn docker(world) { $test(world, Host::Docker) }
-                fn ubuntu(world) { $test(world, Host::Ubuntu) }
+                fn namespaces(world: &World) { $test(world, Host::Namespaces) }
+                fn landlock(world: &World) { $test(world, Host::Landlock) }
+                fn docker(world: &World) { $test(world, Host::Docker) }
+                fn ubuntu(world: &World) { $test(world, Host::Ubuntu) }
             }
         }
     )*};

@@ -17,28 +17,40 @@ fn spare_shell(cell: &Cell) -> u32 {
     find().unwrap()
 }
 
-as_both! {
-    fn a_short_soak_loses_and_leaks_nothing(world) {
+as_both!(
+    fn a_short_soak_loses_and_leaks_nothing(world: &World) {
         assert_has(world.soak("--calls 600"), "passed with seed 1");
     }
 
-    fn more_cells_open_than_stock_limits_would_allow_one_by_one(world) {
+    fn more_cells_open_than_stock_limits_would_allow_one_by_one(world: &World) {
         let mut command = world.command("bash");
         command.args(["-c", &format!("ulimit -Sn 256; exec {} serve", world.installed_binary())]);
         let server = Server::start(command, &world.work);
         // More than the 128 inotify instances that a user has.
         let mut cells: Vec<Cell> = (0..140).map(|_| server.open(denying_keys())).collect();
         let fds = std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap();
-        assert_eq!(fds.filter(|fd| fd.as_ref().unwrap().path().read_link().is_ok_and(|target| target.ends_with("anon_inode:inotify"))).count(), 1);
+        assert_eq!(
+            fds.filter(|fd| fd
+                .as_ref()
+                .unwrap()
+                .path()
+                .read_link()
+                .is_ok_and(|target| target.ends_with("anon_inode:inotify")))
+                .count(),
+            1
+        );
         // Those that stay must keep the watches that they shared.
         cells.drain(..100).for_each(|cell| drop(cell.request("cell/close", json!({}))));
         world.write("new/deep/a.key", "made up");
         for cell in &cells {
-            assert_eq!(cell.sh("ulimit -Sn; cat new/deep/* 2>/dev/null; ls new/deep"), "256\na.key\n");
+            assert_eq!(
+                cell.sh("ulimit -Sn; cat new/deep/* 2>/dev/null; ls new/deep"),
+                "256\na.key\n"
+            );
         }
     }
 
-    fn the_cap_on_cells_comes_before_the_limit_on_descriptors(world) {
+    fn the_cap_on_cells_comes_before_the_limit_on_descriptors(world: &World) {
         let mut command = world.command("bash");
         command.args(["-c", &format!("ulimit -n 200; exec {} serve", world.installed_binary())]);
         let server = Server::start(command, &world.work);
@@ -46,12 +58,12 @@ as_both! {
         let refused = server.response(server.send("cell/open", server.open_params(denying_keys())));
         assert_eq!(refused["error"]["data"], json!({"kind": "busy", "retryable": true}));
         for cell in &cells {
-            cell.write(&format!("/tmp/{}", unique_name()), "text").ok();
+            cell.write(format!("/tmp/{}", unique_name()), "text").ok();
             assert_eq!(cell.sh("echo ok"), "ok\n");
         }
     }
 
-    fn the_next_start_removes_a_write_that_died_with_its_server(world) {
+    fn the_next_start_removes_a_write_that_died_with_its_server(world: &World) {
         world.write("dir/file", "old");
         world.write("dir/.toolcell-0123456789abcdef", "the user's own");
         let start = || {
@@ -73,7 +85,7 @@ as_both! {
         assert_eq!(world.sh("find ../outside -type f"), "");
     }
 
-    fn a_file_that_appears_while_cells_open_and_close_is_hidden(world) {
+    fn a_file_that_appears_while_cells_open_and_close_is_hidden(world: &World) {
         let server = world.server();
         for round in 0..30 {
             let leaving = server.open(denying_keys());
@@ -88,9 +100,11 @@ as_both! {
         }
     }
 
-    fn a_cell_that_burns_cpu_and_floods_output_holds_up_no_other(world) {
+    fn a_cell_that_burns_cpu_and_floods_output_holds_up_no_other(world: &World) {
         let noisy = world.cell();
-        let job = noisy.job("for i in 1 2 3 4; do timeout 60 sh -c 'while :; do :; done' & done; timeout 60 yes");
+        let job = noisy.job(
+            "for i in 1 2 3 4; do timeout 60 sh -c 'while :; do :; done' & done; timeout 60 yes",
+        );
         let flood = noisy.start_call("Bash", json!({"command": "timeout 60 yes"}));
         let calm = noisy.server.open(json!({}));
         (0..20).for_each(|_| assert_eq!(calm.sh("echo ok"), "ok\n"));
@@ -99,12 +113,15 @@ as_both! {
         assert_eq!(noisy.finish_call(flood)["data"]["cancelled"], true);
     }
 
-    fn a_shell_that_was_started_ahead_is_used_and_never_seen(world) {
+    fn a_shell_that_was_started_ahead_is_used_and_never_seen(world: &World) {
         let cell = world.cell();
         cell.sh("mkdir dir; cd dir; export A=1");
         let (waiting, name) = (spare_shell(&cell), unique_name());
         let call = cell.start_call("Bash", json!({"command": format!("exec -a {name} sleep 100")}));
-        eventually("it runs the call", || std::fs::read(format!("/proc/{waiting}/cmdline")).is_ok_and(|line| line.starts_with(name.as_bytes())));
+        eventually("it runs the call", || {
+            std::fs::read(format!("/proc/{waiting}/cmdline"))
+                .is_ok_and(|line| line.starts_with(name.as_bytes()))
+        });
         cell.server.cancel(call);
         cell.finish_call(call);
 
@@ -113,13 +130,15 @@ as_both! {
         let job = cell.job("grep -lx bash /proc/*/comm | wc -l");
         cell.server.receive(|message| message["method"] == "job/exited");
         // Its own, and the two that are about to become grep and wc, at most.
-        assert!(cell.request("job/output", json!({"job_id": job}))["output"].as_str().unwrap() <= "2\n");
+        assert!(
+            cell.request("job/output", json!({"job_id": job}))["output"].as_str().unwrap() <= "2\n"
+        );
         cell.sh("true");
         assert_eq!(cell.set_mode("plan")["paused_processes"], json!([]));
         cell.bash("touch file").fails("Read-only");
     }
 
-    fn a_shell_that_has_gone_stale_is_not_used(world) {
+    fn a_shell_that_has_gone_stale_is_not_used(world: &World) {
         let cell = world.cell();
         cell.sh("mkdir dir; cd dir; export A=1");
         spare_shell(&cell);
@@ -130,4 +149,4 @@ as_both! {
         eventually("it is gone", || !descendants(cell.server.pid()).contains(&waiting));
         assert_eq!(cell.sh("echo once >>log; cat log"), "once\n");
     }
-}
+);

@@ -8,12 +8,15 @@ fn denying(world: &World, rules: &[&str]) -> Cell {
     world.cell_with(json!({"settings": {"permissions": {"deny": rules}}}))
 }
 
-as_both! {
-    fn no_process_gets_at_a_denied_file(world) {
+as_both!(
+    fn no_process_gets_at_a_denied_file(world: &World) {
         let attempts = [
-            "f=.env; cat $f", "python3 -c 'print(open(\"sub/a.key\").read())'", "grep -r made-up .", "tar cf - . | cat",
-            "f=.env; cp $f copy; cat copy", "ln .env hard; cat hard", "ln -s vault/deep/x soft; cat soft", "f=.env; chmod 644 $f; cat $f",
-            "cat /proc/self/root$PWD/.e*", "f=sub; mv $f /tmp/moved; cat /tmp/moved/*", "f=vault; mv $f open; cat open/deep/x", "f=.env; mv $f plain; cat plain",
+            "f=.env; cat $f", "python3 -c 'print(open(\"sub/a.key\").read())'",
+            "grep -r made-up .", "tar cf - . | cat", "f=.env; cp $f copy; cat copy",
+            "ln .env hard; cat hard", "ln -s vault/deep/x soft; cat soft",
+            "f=.env; chmod 644 $f; cat $f", "cat /proc/self/root$PWD/.e*",
+            "f=sub; mv $f /tmp/moved; cat /tmp/moved/*", "f=vault; mv $f open; cat open/deep/x",
+            "f=.env; mv $f plain; cat plain",
         ];
         for file in [".env", "sub/a.key", "vault/deep/x"] {
             world.write(file, SECRET);
@@ -32,13 +35,15 @@ as_both! {
         }
     }
 
-    fn what_the_host_adds_or_replaces_is_hidden_too(world) {
+    fn what_the_host_adds_or_replaces_is_hidden_too(world: &World) {
         world.write(".env", "old");
         let cell = denying(world, &["Read(.env)", "Read(*.key)"]);
         let job = cell.job("read -r; cat .e* new/*/*; echo done");
         for round in 0..20 {
             world.sh(&format!("echo {SECRET} >next; mv next .env; mkdir -p new/{round}; echo {SECRET} >new/{round}/a.key"));
-            assert!(!cell.bash("cat .e* new/*/*").fails("Permission denied").text().contains(SECRET));
+            assert!(
+                !cell.bash("cat .e* new/*/*").fails("Permission denied").text().contains(SECRET)
+            );
         }
         cell.request("job/input", json!({"job_id": job, "text": "\n"}));
         cell.server.receive(|message| message["method"] == "job/exited");
@@ -48,18 +53,23 @@ as_both! {
         assert_eq!(cell.sh("stat -c '%s %Y' .env"), world.sh("stat -c '%s %Y' .env"));
     }
 
-    fn git_works_beside_hidden_files(world) {
+    fn git_works_beside_hidden_files(world: &World) {
         world.git_init();
         world.write("secrets/run", SECRET);
         world.sh("echo a >.env; echo a >file; chmod +x secrets/run; touch -d 2001-01-01 .env secrets/run; git add -A; git commit -qm first; echo a >untracked.key");
         let cell = denying(world, &["Read(.env)", "Read(*.key)", "Read(secrets/**)"]);
         assert_eq!(cell.sh("git status --short"), "");
         cell.sh("echo b >file; git stash -q; git stash pop -q; git add -A; git commit -qm second");
-        assert_eq!(world.sh("git show --name-only --format=; git status --short; cat .env"), "file\n?? untracked.key\na\n");
+        assert_eq!(
+            world.sh("git show --name-only --format=; git status --short; cat .env"),
+            "file\n?? untracked.key\na\n"
+        );
     }
 
-    fn git_passes_over_hidden_files_that_are_fresh_or_changed(world) {
-        for (name, options, version) in [("a", "", 2), ("b", "--object-format=sha256", 2), ("c", "", 4)] {
+    fn git_passes_over_hidden_files_that_are_fresh_or_changed(world: &World) {
+        for (name, options, version) in
+            [("a", "", 2), ("b", "--object-format=sha256", 2), ("c", "", 4)]
+        {
             let dir = world.work.join(name);
             let on_host = |script: &str| world.sh(&format!("cd {name}; {script}"));
             world.sh(&format!("git init -q {options} {name}"));
@@ -74,7 +84,10 @@ as_both! {
             cell.set_mode("bypassPermissions");
             assert_eq!(cell.sh("git --no-optional-locks status --short"), "");
             assert_eq!(on_host("git fsck; git --no-optional-locks status --short"), "");
-            for change in ["touch .env", "echo longer >.env", "echo b >sub/.env; git commit -qm own sub", "git status"] {
+            for change in [
+                "touch .env", "echo longer >.env", "echo b >sub/.env; git commit -qm own sub",
+                "git status",
+            ] {
                 on_host(change);
                 assert_eq!(cell.sh("git status --short"), "", "{change}");
                 cell.sh("echo b >>file; git stash -q; git stash pop -q; git add -A; git commit -qm next");
@@ -84,7 +97,7 @@ as_both! {
         }
     }
 
-    fn git_passes_over_them_in_nested_repositories_and_after_a_quick_edit(world) {
+    fn git_passes_over_them_in_nested_repositories_and_after_a_quick_edit(world: &World) {
         world.git_init();
         world.sh("echo a | tee .env >file; git add -A; git commit -qm first; git worktree add -q linked; git clone -q . clone
                   echo /linked >>.git/info/exclude; echo /clone >>.git/info/exclude; touch -r linked/.env .git/worktrees/linked/index
@@ -92,11 +105,16 @@ as_both! {
                   echo b >.env; touch -r .git/index .env; echo new >other; git add other");
         assert_has(world.sh("git -C clone ls-files --debug .env"), "size: 0");
         let cell = denying(world, &["Read(.env)"]);
-        assert_eq!(cell.sh("for dir in linked clone; do git -C $dir add -A; git -C $dir status --short; done"), "A  other\n");
+        assert_eq!(
+            cell.sh(
+                "for dir in linked clone; do git -C $dir add -A; git -C $dir status --short; done"
+            ),
+            "A  other\n"
+        );
         assert_eq!(world.sh("git -C clone status --short"), " M .env\nA  other\n");
     }
 
-    fn twenty_thousand_matches_and_a_huge_folder_work(world) {
+    fn twenty_thousand_matches_and_a_huge_folder_work(world: &World) {
         world.sh("mkdir many huge; (cd many; seq -f %g.key 20000 | xargs touch); (cd huge; seq 3000 | xargs touch); touch many/plain");
         let cell = denying(world, &["Read(*.key)", "Read(/huge)"]);
         assert_eq!(cell.sh("find many -type f -readable"), "many/plain\n");
@@ -104,21 +122,32 @@ as_both! {
         cell.bash("d=huge; echo x >$d/new").fails("Permission denied");
     }
 
-    fn a_cover_that_cannot_be_made_fails_the_open(world) {
+    fn a_cover_that_cannot_be_made_fails_the_open(world: &World) {
         world.write("sub/a.key", SECRET);
         // Of all that opens a cell, only the making of a stand-in calls this.
         let server = refusing(libc::SYS_ftruncate, libc::EPERM, || world.server());
-        let error = server.error("cell/open", server.open_params(json!({"settings": {"permissions": {"deny": ["Read(*.key)"]}}})));
+        let error = server.error(
+            "cell/open",
+            server.open_params(json!({"settings": {"permissions": {"deny": ["Read(*.key)"]}}})),
+        );
         assert_eq!(error["data"]["step"], "covers");
         assert_eq!(server.open(json!({})).sh("cat sub/*"), SECRET);
     }
 
-    fn a_failed_read_is_inferred_only_from_a_real_path(world) {
+    fn a_failed_read_is_inferred_only_from_a_real_path(world: &World) {
         world.write(".env", SECRET);
         let outside = world.write(world.outside.join("file"), SECRET);
         let cell = denying(world, &["Read(.env)"]);
-        let denials = &cell.bash(&format!("grep -r x . ; python3 -c 'open(\"{}\")'; true", outside.display())).ok()["denials"];
-        assert_eq!((&denials[0]["rule"], &denials[0]["inferred"], &denials[1]["target"]), (&json!("Read(.env)"), &json!(true), &json!(outside)));
-        assert_eq!(cell.bash("echo 'file: Permission denied'; cat /srv/nothing/here")["denials"], json!([]));
+        let denials = &cell
+            .bash(&format!("grep -r x . ; python3 -c 'open(\"{}\")'; true", outside.display()))
+            .ok()["denials"];
+        assert_eq!(
+            (&denials[0]["rule"], &denials[0]["inferred"], &denials[1]["target"]),
+            (&json!("Read(.env)"), &json!(true), &json!(outside))
+        );
+        assert_eq!(
+            cell.bash("echo 'file: Permission denied'; cat /srv/nothing/here")["denials"],
+            json!([])
+        );
     }
-}
+);

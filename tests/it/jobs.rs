@@ -4,8 +4,8 @@ fn output(cell: &Cell, job: &Value, offset: &Value) -> Value {
     cell.request("job/output", json!({"job_id": job, "offset": offset, "wait_ms": 30000}))
 }
 
-as_both! {
-    fn a_job_takes_input_gives_output_and_announces_its_end(world) {
+as_both!(
+    fn a_job_takes_input_gives_output_and_announces_its_end(world: &World) {
         let cell = world.cell();
         let job = cell.job("read -r line; echo \"got $line\" >&2; cat; exit 4");
         cell.request("job/input", json!({"job_id": job, "text": "one\n"}));
@@ -15,17 +15,26 @@ as_both! {
 
         cell.request("job/input", json!({"job_id": job, "text": "two", "close": true}));
         let exited = cell.server.receive(|message| message["method"] == "job/exited");
-        assert_eq!((&exited["params"]["job_id"], &exited["params"]["exit_code"]), (&job, &json!(4)));
+        assert_eq!(
+            (&exited["params"]["job_id"], &exited["params"]["exit_code"]),
+            (&job, &json!(4))
+        );
         let last = output(&cell, &job, &first["offset"]);
-        assert_eq!((&last["output"], &last["running"], &last["exit_code"]), (&json!("two"), &json!(false), &json!(4)));
+        assert_eq!(
+            (&last["output"], &last["running"], &last["exit_code"]),
+            (&json!("two"), &json!(false), &json!(4))
+        );
         assert_has(cell.read(last["output_file"].as_str().unwrap()).text(), "got one");
 
         let late = cell.server.error("job/input", cell.params(json!({"job_id": job, "text": "x"})));
         assert_eq!(late["data"]["kind"], "job_input");
-        assert_eq!(cell.server.error("job/stop", cell.params(json!({"job_id": "nope"})))["data"]["kind"], "unknown_job");
+        assert_eq!(
+            cell.server.error("job/stop", cell.params(json!({"job_id": "nope"})))["data"]["kind"],
+            "unknown_job"
+        );
     }
 
-    fn stopping_a_job_ends_what_it_left_behind(world) {
+    fn stopping_a_job_ends_what_it_left_behind(world: &World) {
         let (cell, name) = (world.cell(), unique_name());
         let job = cell.job(&format!("setsid bash -c 'exec -a {name} sleep 300' &"));
         eventually("it runs", || is_running(&name));
@@ -33,7 +42,7 @@ as_both! {
         assert!(!is_running(&name));
     }
 
-    fn a_server_answers_in_the_next_call_and_is_killed_from_a_third(world) {
+    fn a_server_answers_in_the_next_call_and_is_killed_from_a_third(world: &World) {
         let cell = world.cell();
         world.write("page", "served");
         cell.job("python3 -m http.server 8000 --bind 127.0.0.1");
@@ -45,15 +54,23 @@ as_both! {
         cell.bash(fetch).fails("refused");
     }
 
-    fn an_endless_job_stays_under_its_caps(world) {
+    fn an_endless_job_stays_under_its_caps(world: &World) {
         let cell = world.cell();
         let job = cell.job("timeout 60 yes");
-        eventually("it printed 100 MB", || output(&cell, &job, &json!(100_000_000))["offset"].as_u64() > Some(100_000_000));
+        eventually("it printed 100 MB", || {
+            output(&cell, &job, &json!(100_000_000))["offset"].as_u64() > Some(100_000_000)
+        });
         cell.request("job/stop", json!({"job_id": job}));
         let all = output(&cell, &job, &json!(0));
         let kept = all["output"].as_str().unwrap().len() as u64;
-        assert_eq!((kept, all["dropped_bytes"].as_u64().unwrap() + kept), (1 << 20, all["offset"].as_u64().unwrap()));
-        assert_eq!(cell.sh(&format!("stat -c %s {}", all["output_file"])), format!("{}\n", 16 << 20));
+        assert_eq!(
+            (kept, all["dropped_bytes"].as_u64().unwrap() + kept),
+            (1 << 20, all["offset"].as_u64().unwrap())
+        );
+        assert_eq!(
+            cell.sh(&format!("stat -c %s {}", all["output_file"])),
+            format!("{}\n", 16 << 20)
+        );
         assert!(memory_kb(cell.server.pid(), "VmHWM") < 50 << 10);
     }
-}
+);

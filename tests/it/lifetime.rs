@@ -24,16 +24,18 @@ fn start_family(world: &World, cell: &Cell) -> (String, u64) {
     (name, id)
 }
 
-as_both! {
-    fn a_timeout_ends_all_that_the_call_started(world) {
+as_both!(
+    fn a_timeout_ends_all_that_the_call_started(world: &World) {
         let (cell, name, bystander) = (world.cell(), unique_name(), unique_name());
         cell.sh(&format!("(exec -a {bystander} sleep 300) &"));
-        let reply = cell.call("Bash", json!({"command": family(&name), "timeout": 3000})).fails("Timed out");
+        let reply = cell
+            .call("Bash", json!({"command": family(&name), "timeout": 3000}))
+            .fails("Timed out");
         assert_eq!((reply.stdout(), &reply["data"]["limit"]), ("started\n", &json!("timeout")));
         assert!(!is_running(&name) && world.exists("trapped") && is_running(&bystander));
     }
 
-    fn a_cancelled_call_answers_with_its_output_so_far(world) {
+    fn a_cancelled_call_answers_with_its_output_so_far(world: &World) {
         let cell = world.cell();
         let (name, id) = start_family(world, &cell);
         cell.server.cancel(id);
@@ -41,7 +43,7 @@ as_both! {
         assert!(!is_running(&name) && world.exists("trapped"));
     }
 
-    fn a_disconnect_ends_everything(world) {
+    fn a_disconnect_ends_everything(world: &World) {
         let cell = world.cell();
         let (name, _) = start_family(world, &cell);
         cell.server.disconnect();
@@ -49,7 +51,7 @@ as_both! {
         assert!(!is_running(&name) && world.exists("trapped"));
     }
 
-    fn a_killed_server_takes_its_cells_along(world) {
+    fn a_killed_server_takes_its_cells_along(world: &World) {
         let cell = world.cell();
         let (name, _) = start_family(world, &cell);
         kill(cell.server.pid(), Signal::SIGKILL);
@@ -57,7 +59,7 @@ as_both! {
         assert!(world.exists("trapped"));
     }
 
-    fn a_grandchild_delays_nothing_and_lives_until_the_cell_closes(world) {
+    fn a_grandchild_delays_nothing_and_lives_until_the_cell_closes(world: &World) {
         let (cell, name) = (world.cell(), unique_name());
         assert_eq!(cell.sh(&format!("(exec -a {name} sleep 300) & echo hi")), "hi\n");
         eventually("it runs", || is_running(&name));
@@ -66,37 +68,44 @@ as_both! {
         assert_eq!(descendants(cell.server.pid()), [0; 0]);
     }
 
-    fn a_process_that_was_left_running_can_still_print(world) {
+    fn a_process_that_was_left_running_can_still_print(world: &World) {
         let cell = world.cell();
         cell.sh("(until [ -e /tmp/go ]; do sleep 0.01; done; seq 100000 && touch printed) &");
         cell.sh("touch /tmp/go");
         eventually("it printed", || world.exists("printed"));
     }
 
-    fn killing_the_reaper_is_no_escape(world) {
+    fn killing_the_reaper_is_no_escape(world: &World) {
         let (cell, name) = (world.cell(), unique_name());
         cell.bash(&format!("setsid bash -c 'touch up; exec -a {name} sleep 300' & until [ -e up ]; do :; done; kill -9 $PPID"));
-        eventually("the orphan was ended", || !is_running(&name) && !is_running("bash -c touch up"));
+        eventually("the orphan was ended", || {
+            !is_running(&name) && !is_running("bash -c touch up")
+        });
     }
 
-    fn a_replaced_workdir_is_followed(world) {
+    fn a_replaced_workdir_is_followed(world: &World) {
         let cell = world.cell();
         world.sh("cd ..; mv work old; mkdir work");
         assert_has(cell.write("file", "x").ok().text(), "was replaced");
         assert!(world.exists("file"));
     }
 
-    fn a_cell_that_dies_is_rebuilt_and_says_so(world) {
+    fn a_cell_that_dies_is_rebuilt_and_says_so(world: &World) {
         let cell = world.cell();
-        for (tool, input) in [("Bash", json!({"command": "cat kept; ls /tmp/lost"})), ("Read", json!({"file_path": "kept"}))] {
+        for (tool, input) in [
+            ("Bash", json!({"command": "cat kept; ls /tmp/lost"})),
+            ("Read", json!({"file_path": "kept"})),
+        ] {
             cell.sh("echo intact >kept; touch /tmp/lost");
             let processes = descendants(cell.server.pid());
             kill(processes[0], Signal::SIGKILL);
-            eventually("the cell died", || processes[2..].iter().all(|pid| !std::fs::exists(format!("/proc/{pid}")).unwrap()));
+            eventually("the cell died", || {
+                processes[2..].iter().all(|pid| !std::fs::exists(format!("/proc/{pid}")).unwrap())
+            });
             let reply = cell.call(tool, input);
             assert_has(reply.text(), "intact");
             assert_has(reply.text(), "was rebuilt");
             cell.sh("[ ! -e /tmp/lost ]");
         }
     }
-}
+);

@@ -60,45 +60,89 @@ impl Client {
     }
 }
 
-as_both! {
-    fn the_tools_are_listed_and_run_under_the_rules(world) {
+as_both!(
+    fn the_tools_are_listed_and_run_under_the_rules(world: &World) {
         world.write("picture.png", b"\x89PNG\r\n\x1a\n");
-        for client in Client::both(world, &["--deny", "Glob", "--ask", "Bash(uname *)"], json!({})) {
+        for client in Client::both(world, &["--deny", "Glob", "--ask", "Bash(uname *)"], json!({}))
+        {
             let tools = client.server.result(client.send("tools/list", json!({})))["tools"].take();
-            let hints: Vec<_> = tools.as_array().unwrap().iter().map(|tool| format!("{} {}", tool["name"].as_str().unwrap(), tool["annotations"]["readOnlyHint"])).collect();
-            assert_eq!(hints.join(", "), "Bash false, Read true, Write false, Edit false, MultiEdit false, Grep true, NotebookEdit false, TaskOutput true, TaskStop false");
+            let hints: Vec<_> = tools
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|tool| {
+                    format!(
+                        "{} {}",
+                        tool["name"].as_str().unwrap(),
+                        tool["annotations"]["readOnlyHint"]
+                    )
+                })
+                .collect();
+            assert_eq!(
+                hints.join(", "),
+                "Bash false, Read true, Write false, Edit false, MultiEdit false, Grep true, NotebookEdit false, TaskOutput true, TaskStop false"
+            );
             let written = client.call("Write", json!({"file_path": "file", "content": "text"}));
-            assert_eq!((&written["isError"], &written["_meta"]["toolcell"]["changes"][0]["kind"]), (&json!(false), &json!("created")));
-            assert_eq!(client.call("Bash", json!({"command": "cat file; rm file"}))["content"][0]["text"], "text");
-            assert_eq!(client.call("Read", json!({"file_path": "picture.png"}))["content"][0]["mimeType"], "image/png");
-            assert_has(client.call("Bash", json!({"command": "uname -s"})).to_string(), "nobody to ask");
+            assert_eq!(
+                (&written["isError"], &written["_meta"]["toolcell"]["changes"][0]["kind"]),
+                (&json!(false), &json!("created"))
+            );
+            assert_eq!(
+                client.call("Bash", json!({"command": "cat file; rm file"}))["content"][0]["text"],
+                "text"
+            );
+            assert_eq!(
+                client.call("Read", json!({"file_path": "picture.png"}))["content"][0]["mimeType"],
+                "image/png"
+            );
+            assert_has(
+                client.call("Bash", json!({"command": "uname -s"})).to_string(),
+                "nobody to ask",
+            );
             assert_eq!(client.call("Read", json!({}))["isError"], true);
-            assert_eq!(client.server.response(client.send("tools/call", json!({"name": "SetMode"})))["error"]["code"], -32602);
+            assert_eq!(
+                client.server.response(client.send("tools/call", json!({"name": "SetMode"})))["error"]
+                    ["code"],
+                -32602
+            );
         }
     }
 
-    fn a_question_in_the_middle_of_a_command_is_elicited_and_nothing_runs_twice(world) {
-        for client in Client::both(world, &["--ask", "Bash(uname *)"], json!({"elicitation": {"form": {}}})) {
+    fn a_question_in_the_middle_of_a_command_is_elicited_and_nothing_runs_twice(world: &World) {
+        for client in
+            Client::both(world, &["--ask", "Bash(uname *)"], json!({"elicitation": {"form": {}}}))
+        {
             for (answer, is_allowed) in [
                 (json!({"action": "accept", "content": {"allow": true}}), true),
                 (json!({"action": "accept", "content": {"allow": false}}), false),
                 (json!({"action": "decline"}), false),
             ] {
                 world.write("script", "echo once >>log; uname -s");
-                let (question, result) = client.bash_answering("python3 -c 'import os; os.system(\"sh script\")'", answer);
+                let (question, result) = client
+                    .bash_answering("python3 -c 'import os; os.system(\"sh script\")'", answer);
                 assert_has(question, "uname -s");
-                assert_eq!((result.to_string().contains("Linux"), world.sh("cat log; rm log")), (is_allowed, "once\n".into()));
+                assert_eq!(
+                    (result.to_string().contains("Linux"), world.sh("cat log; rm log")),
+                    (is_allowed, "once\n".into())
+                );
             }
         }
     }
 
-    fn a_call_reports_progress_and_can_be_cancelled(world) {
+    fn a_call_reports_progress_and_can_be_cancelled(world: &World) {
         for client in Client::both(world, &[], json!({})) {
             let name = unique_name();
             let arguments = json!({"command": format!("echo halfway; exec -a {name} sleep 100")});
-            let id = client.send("tools/call", json!({"name": "Bash", "arguments": arguments, "_meta": {"progressToken": "p"}}));
-            let progress = client.server.receive(|message| message["method"] == "notifications/progress");
-            assert_eq!((&progress["params"]["progressToken"], &progress["params"]["message"]), (&json!("p"), &json!("halfway")));
+            let id = client.send(
+                "tools/call",
+                json!({"name": "Bash", "arguments": arguments, "_meta": {"progressToken": "p"}}),
+            );
+            let progress =
+                client.server.receive(|message| message["method"] == "notifications/progress");
+            assert_eq!(
+                (&progress["params"]["progressToken"], &progress["params"]["message"]),
+                (&json!("p"), &json!("halfway"))
+            );
             eventually("it runs", || is_running(&name));
             client.server.send_line(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}).to_string());
             eventually("it is gone", || !is_running(&name));
@@ -109,4 +153,4 @@ as_both! {
             eventually("all is gone", || client.server.has_exited() && !is_running(&name));
         }
     }
-}
+);

@@ -37,8 +37,8 @@ fn assert_nothing_changes(world: &World, cell: &Cell) {
     assert_eq!(snapshot(world), before);
 }
 
-as_both! {
-    fn the_kernel_refuses_every_change(world) {
+as_both!(
+    fn the_kernel_refuses_every_change(world: &World) {
         world.write("file", "text");
         let (cell, before) = (world.cell_with(json!({"mode": "plan"})), snapshot(world));
         for change in CHANGES {
@@ -56,7 +56,7 @@ as_both! {
         }
     }
 
-    fn looking_around_works_and_tmp_is_writable(world) {
+    fn looking_around_works_and_tmp_is_writable(world: &World) {
         world.git_init();
         world.write("test_it.py", "def test_it(tmp_path): (tmp_path / 'x').write_text('x')\n");
         world.sh("git add -A && git commit -qm first && echo '# more' >>test_it.py");
@@ -66,12 +66,15 @@ as_both! {
         let before = snapshot(world);
         assert_has(cell.sh("git status --short; git diff; rg -n more"), "2:# more");
         assert_has(cell.sh("/usr/bin/python3 -m pytest -q"), "1 passed");
-        assert_eq!(cell.sh("cat >>/tmp/note <<EOF\nplanned\nEOF\ncat /tmp/note"), "shared\nplanned\n");
+        assert_eq!(
+            cell.sh("cat >>/tmp/note <<EOF\nplanned\nEOF\ncat /tmp/note"),
+            "shared\nplanned\n"
+        );
         cell.write("/tmp/plan.md", "steps").ok();
         assert_eq!(snapshot(world), before);
     }
 
-    fn earlier_processes_are_frozen_until_the_mode_ends(world) {
+    fn earlier_processes_are_frozen_until_the_mode_ends(world: &World) {
         let cell = world.cell();
         let job = cell.job(&python(WRITER));
         cell.sh("setsid timeout 60 bash -c 'while :; do touch forking; done' &");
@@ -79,7 +82,11 @@ as_both! {
 
         for _ in 0..3 {
             let change = cell.set_mode("plan");
-            assert_eq!((&change["paused_jobs"], &change["ended_jobs"]), (&json!([job]), &json!([])), "{change}");
+            assert_eq!(
+                (&change["paused_jobs"], &change["ended_jobs"]),
+                (&json!([job]), &json!([])),
+                "{change}"
+            );
             assert_has(change["paused_processes"].to_string(), "bash");
             assert_nothing_changes(world, &cell);
 
@@ -89,7 +96,7 @@ as_both! {
         }
     }
 
-    fn a_process_that_keeps_changing_its_id_is_stopped_too(world) {
+    fn a_process_that_keeps_changing_its_id_is_stopped_too(world: &World) {
         let cell = world.cell();
         cell.sh(&python("import os, time\nend = time.time() + 20\nwhile time.time() < end and not os.fork(): open('hops', 'w').close()"));
         eventually("it writes", || world.exists("hops"));
@@ -97,7 +104,7 @@ as_both! {
         assert_nothing_changes(world, &cell);
     }
 
-    fn where_nothing_can_be_frozen_jobs_are_ended_and_listed(world) {
+    fn where_nothing_can_be_frozen_jobs_are_ended_and_listed(world: &World) {
         let cell = refusing(libc::SYS_ptrace, libc::EPERM, || world.cell());
         let job = cell.job(&python(WRITER));
         eventually("it writes", || world.exists("ticks"));
@@ -106,7 +113,7 @@ as_both! {
         assert_nothing_changes(world, &cell);
     }
 
-    fn a_frozen_job_does_not_wake_to_be_ended(world) {
+    fn a_frozen_job_does_not_wake_to_be_ended(world: &World) {
         let cell = world.cell();
         let script = "trap 'touch trapped' TERM EXIT; touch up$RANDOM; sleep 100 & wait";
         let jobs = [cell.job(script), cell.job(script)];
@@ -118,21 +125,27 @@ as_both! {
         assert!(!world.exists("trapped"));
     }
 
-    fn the_writable_view_cannot_be_reached_through_another_process(world) {
+    fn the_writable_view_cannot_be_reached_through_another_process(world: &World) {
         for writes in ["brokered", "direct"] {
             let cell = world.cell_with(json!({"writes": writes}));
             cell.job("exec sleep 100 3>held");
             eventually("it runs", || cell.bash("pgrep -x sleep")["is_error"] == false);
-            let through = |path: &str| cell.bash(&format!("echo x >/proc/$(pgrep -x sleep)/{path}"));
-            let paths = ["cwd/new".to_owned(), "fd/3".to_owned(), format!("root{}/new", world.work.display())];
+            let through =
+                |path: &str| cell.bash(&format!("echo x >/proc/$(pgrep -x sleep)/{path}"));
+            let paths = [
+                "cwd/new".to_owned(),
+                "fd/3".to_owned(),
+                format!("root{}/new", world.work.display()),
+            ];
             cell.set_mode("plan");
             for path in &paths {
                 through(path).fails("Permission denied");
             }
-            cell.bash("mount -o remount,rw . || unshare -rm true || nsenter -t 1 -m true").fails("Exit code");
+            cell.bash("mount -o remount,rw . || unshare -rm true || nsenter -t 1 -m true")
+                .fails("Exit code");
             cell.set_mode("bypassPermissions");
             // The broker follows no other process's links in any mode.
             assert!(paths.iter().all(|path| through(path)["is_error"] == (writes == "brokered")));
         }
     }
-}
+);

@@ -6,8 +6,8 @@ fn error_after(server: &Server, line: impl AsRef<[u8]>) -> (i64, String) {
     (error["code"].as_i64().unwrap(), error["data"]["kind"].as_str().unwrap().into())
 }
 
-as_both! {
-    fn bad_messages_get_the_standard_errors(world) {
+as_both!(
+    fn bad_messages_get_the_standard_errors(world: &World) {
         let server = world.server();
         let too_large = vec![b' '; (64 << 20) + 1];
         let too_deep = "[".repeat(100_000);
@@ -28,7 +28,7 @@ as_both! {
         }
     }
 
-    fn bad_options_name_their_cause(world) {
+    fn bad_options_name_their_cause(world: &World) {
         let server = world.server();
         for (options, kind, cause) in [
             (json!({"workdir": world.work.join("missing")}), "invalid_workdir", "No such file"),
@@ -47,7 +47,7 @@ as_both! {
         }
     }
 
-    fn a_models_mistakes_are_results_that_it_can_read(world) {
+    fn a_models_mistakes_are_results_that_it_can_read(world: &World) {
         let cell = world.cell();
         cell.call("Teleport", json!({})).fails("The tools are: Bash");
         cell.call("Bash", json!({"command": 7})).fails("command: invalid type");
@@ -58,7 +58,7 @@ as_both! {
         cell.read("a\0b").fails("NUL");
     }
 
-    fn every_listed_tool_has_a_schema_and_exists(world) {
+    fn every_listed_tool_has_a_schema_and_exists(world: &World) {
         let cell = world.cell();
         let listing = cell.server.request("tool/list", json!({}));
         assert_eq!(listing["tools"].as_array().unwrap().len(), 10);
@@ -68,45 +68,63 @@ as_both! {
         }
     }
 
-    fn a_batch_gets_one_answer_without_its_notifications(world) {
+    fn a_batch_gets_one_answer_without_its_notifications(world: &World) {
         let server = world.server();
-        server.send_line(json!([
-            {"jsonrpc": "2.0", "id": "a", "method": "server/info"},
-            {"jsonrpc": "2.0", "method": "server/info"},
-            1,
-        ]).to_string());
+        server.send_line(
+            json!([
+                {"jsonrpc": "2.0", "id": "a", "method": "server/info"},
+                {"jsonrpc": "2.0", "method": "server/info"},
+                1,
+            ])
+            .to_string(),
+        );
         let answers = server.receive(Value::is_array);
         assert_eq!(answers.as_array().unwrap().len(), 2);
-        assert_eq!((&answers[0]["id"], &answers[1]["error"]["code"]), (&json!("a"), &json!(-32600)));
+        assert_eq!(
+            (&answers[0]["id"], &answers[1]["error"]["code"]),
+            (&json!("a"), &json!(-32600))
+        );
     }
 
-    fn calls_run_concurrently_within_and_across_cells(world) {
+    fn calls_run_concurrently_within_and_across_cells(world: &World) {
         let server = world.server();
         let cells = [server.open(json!({})), server.open(json!({}))];
         let meet = |number| json!({"command": format!("touch {number}; until [ $(ls | wc -l) = 8 ]; do sleep 0.01; done; echo {number}")});
-        let calls: Vec<u64> = (0..8).map(|number| cells[number % 2].start_call("Bash", meet(number))).collect();
+        let calls: Vec<u64> =
+            (0..8).map(|number| cells[number % 2].start_call("Bash", meet(number))).collect();
         for (number, id) in calls.into_iter().enumerate() {
             assert_eq!(cells[0].finish_call(id).stdout(), format!("{number}\n"));
         }
     }
 
-    fn output_streams_while_the_command_runs(world) {
+    fn output_streams_while_the_command_runs(world: &World) {
         let cell = world.cell();
         let command = r"printf 'a\xf0\x9f'; until [ -e go ]; do sleep 0.01; done; printf '\x98\x80'; echo e >&2";
-        let id = cell.server.send("tool/call", cell.params(json!({"name": "Bash", "input": {"command": command}, "stream": true})));
+        let id = cell.server.send(
+            "tool/call",
+            cell.params(json!({"name": "Bash", "input": {"command": command}, "stream": true})),
+        );
         let first = cell.server.receive(|message| message["method"] == "tool/output");
         assert_eq!((&first["params"]["text"], &first["params"]["id"]), (&json!("a"), &json!(id)));
         world.write("go", "");
         assert_eq!(cell.finish_call(id).stdout(), "a😀");
-        let mut rest: Vec<String> = cell.server.passed_over("tool/output").iter().map(|chunk| format!("{} {}", chunk["stream"], chunk["text"])).collect();
+        let mut rest: Vec<String> = cell
+            .server
+            .passed_over("tool/output")
+            .iter()
+            .map(|chunk| format!("{} {}", chunk["stream"], chunk["text"]))
+            .collect();
         rest.sort();
         assert_eq!(rest, [r#""stderr" "e\n""#, r#""stdout" "😀""#]);
     }
 
-    fn a_client_that_stops_reading_loses_nothing_and_costs_little(world) {
+    fn a_client_that_stops_reading_loses_nothing_and_costs_little(world: &World) {
         let (cell, name) = (world.cell(), unique_name());
         let input = json!({"command": format!("exec -a {name} yes"), "timeout": 2000});
-        let id = cell.server.send("tool/call", cell.params(json!({"name": "Bash", "input": input, "stream": true})));
+        let id = cell.server.send(
+            "tool/call",
+            cell.params(json!({"name": "Bash", "input": input, "stream": true})),
+        );
         eventually("it runs", || is_running(&name));
         let other = cell.start_call("Bash", json!({"command": "touch served"}));
         eventually("the timeout holds", || !is_running(&name));
@@ -115,10 +133,15 @@ as_both! {
         cell.finish_call(other).ok();
     }
 
-    fn a_client_that_leaves_without_reading_does_not_hold_the_server(world) {
+    fn a_client_that_leaves_without_reading_does_not_hold_the_server(world: &World) {
         let cell = world.cell();
-        cell.server.send("tool/call", cell.params(json!({"name": "Bash", "input": {"command": "timeout 100 yes"}, "stream": true})));
+        cell.server.send(
+            "tool/call",
+            cell.params(
+                json!({"name": "Bash", "input": {"command": "timeout 100 yes"}, "stream": true}),
+            ),
+        );
         cell.server.disconnect();
         eventually("the server exited", || cell.server.has_exited());
     }
-}
+);

@@ -48,8 +48,8 @@ def main(screen):
 curses.wrapper(main)
 "#;
 
-as_both! {
-    fn a_repl_takes_input_ctrl_c_and_a_new_size(world) {
+as_both!(
+    fn a_repl_takes_input_ctrl_c_and_a_new_size(world: &World) {
         let cell = world.cell();
         let repl = Terminal::start(&cell, "python3 -q");
         repl.shows(">>> ");
@@ -63,12 +63,15 @@ as_both! {
         repl.press("6 * 7\r");
         repl.shows("42\r\n>>> ");
         cell.request("job/input", json!({"job_id": repl.1, "close": true}));
-        assert_eq!(cell.server.receive(|message| message["method"] == "job/exited")["params"]["exit_code"], 0);
+        assert_eq!(
+            cell.server.receive(|message| message["method"] == "job/exited")["params"]["exit_code"],
+            0
+        );
         let plain = cell.params(json!({"job_id": cell.job("true"), "rows": 1, "cols": 1}));
         assert_has(cell.server.error("job/resize", plain).to_string(), "has no terminal");
     }
 
-    fn a_debugger_can_be_driven(world) {
+    fn a_debugger_can_be_driven(world: &World) {
         world.write("a.c", "int main(void) { int answer = 42;\nreturn answer; }");
         let cell = world.cell();
         let gdb = Terminal::start(&cell, "gcc -g a.c && gdb -q -nx a.out");
@@ -79,14 +82,21 @@ as_both! {
         gdb.shows("$1 = 42");
     }
 
-    fn all_of_a_terminals_output_is_there_when_the_job_has_ended(world) {
+    fn all_of_a_terminals_output_is_there_when_the_job_has_ended(world: &World) {
         let cell = world.cell();
         let job = Terminal::start(&cell, "seq 20000");
         cell.server.receive(|message| message["method"] == "job/exited");
-        assert_eq!(cell.request("job/output", json!({"job_id": job.1}))["output"].as_str().unwrap().lines().count(), 20000);
+        assert_eq!(
+            cell.request("job/output", json!({"job_id": job.1}))["output"]
+                .as_str()
+                .unwrap()
+                .lines()
+                .count(),
+            20000
+        );
     }
 
-    fn a_full_screen_agent_runs_in_one_cell(world) {
+    fn a_full_screen_agent_runs_in_one_cell(world: &World) {
         let site = Site::start(world);
         world.write("agent.py", AGENT);
         world.write(world.home.join(".ssh/id"), "made up");
@@ -108,6 +118,10 @@ for run in 1, 2:
     os.write(terminal, b'q'); expect(b'\x1b[?1049l'); expect(b'Refused to connect to telemetry.invalid')
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 0
 "#, world.installed_binary(), site.port, site.url("/v1/messages"))));
-        assert!(world.exists("made") && world.read("stolen").is_empty() && !world.home.join(".runs").exists());
+        assert!(
+            world.exists("made")
+                && world.read("stolen").is_empty()
+                && !world.home.join(".runs").exists()
+        );
     }
-}
+);

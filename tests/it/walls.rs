@@ -13,8 +13,8 @@ fn errno_of(number: libc::c_long, arguments: &str) -> String {
     ))
 }
 
-as_both! {
-    fn files_outside_the_workdir_are_out_of_reach(world) {
+as_both!(
+    fn files_outside_the_workdir_are_out_of_reach(world: &World) {
         let cell = world.cell();
         for secret in [world.outside.join("secret"), world.home.join(".ssh/key")] {
             world.write(&secret, "made up");
@@ -26,7 +26,11 @@ as_both! {
                 assert_eq!(cell.write(path, "x").fails("Refused")["denials"][0]["action"], "write");
                 cell.call("Grep", json!({"pattern": "made", "path": path})).fails("Refused");
             }
-            cell.call("Glob", json!({"pattern": format!("{}/*", secret.parent().unwrap().display())})).fails("Refused");
+            cell.call(
+                "Glob",
+                json!({"pattern": format!("{}/*", secret.parent().unwrap().display())}),
+            )
+            .fails("Refused");
             assert_eq!(world.read(&secret), "made up");
         }
         cell.write("../beside", "x").fails("Refused");
@@ -35,17 +39,19 @@ as_both! {
         cell.sh("echo x >inside && cat inside");
     }
 
-    fn the_root_holds_only_the_allow_list(world) {
+    fn the_root_holds_only_the_allow_list(world: &World) {
         let allowed = "bin dev etc lib lib32 lib64 libx32 nix opt proc run sbin sys tmp usr var";
         for name in world.cell().sh("ls -A /").lines() {
             assert!(allowed.split(' ').any(|dir| dir == name), "/{name} is visible");
         }
     }
 
-    fn system_folders_and_devices_are_read_only(world) {
+    fn system_folders_and_devices_are_read_only(world: &World) {
         let cell = world.cell();
         for dir in ["/", "/usr", "/etc", "/dev"] {
-            cell.sh(&python(&format!("import os\nassert os.statvfs('{dir}').f_flag & os.ST_RDONLY")));
+            cell.sh(&python(&format!(
+                "import os\nassert os.statvfs('{dir}').f_flag & os.ST_RDONLY"
+            )));
         }
         // Each mode is the one that the file has already.
         cell.bash("chmod 666 /dev/null").fails("Read-only");
@@ -54,7 +60,7 @@ as_both! {
         cell.sh("echo x >/dev/null && cat /etc/passwd /proc/version");
     }
 
-    fn roots_private_files_are_hidden(world) {
+    fn roots_private_files_are_hidden(world: &World) {
         let cell = world.cell();
         cell.sh("test -e /etc/shadow && head -c1 /etc/passwd");
         for file in ["/etc/shadow", "/proc/slabinfo"] {
@@ -63,35 +69,41 @@ as_both! {
         cell.read("/etc/shadow").fails("Permission denied");
     }
 
-    fn landlock_refuses_what_the_mounts_would_allow(world) {
+    fn landlock_refuses_what_the_mounts_would_allow(world: &World) {
         // This folder is a writable mount of the user's own, but Landlock grants only plain files in it.
         let cell = world.cell();
-        let attempt = |dir: &str| cell.bash(&format!("cp /bin/true {dir}/program && {dir}/program && mkdir {dir}/dir"));
+        let attempt = |dir: &str| {
+            cell.bash(&format!("cp /bin/true {dir}/program && {dir}/program && mkdir {dir}/dir"))
+        };
         attempt("/run/toolcell/report").fails("Permission denied");
         attempt("/tmp").ok();
     }
 
-    fn the_hosts_network_is_out_of_reach(world) {
+    fn the_hosts_network_is_out_of_reach(world: &World) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let connect = format!("exec 3<>/dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port());
+        let connect =
+            format!("exec 3<>/dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port());
         world.sh(&connect);
         let cell = world.cell();
         cell.bash(&connect).fails("Connection refused");
         assert_eq!(cell.sh("awk 'NR > 2 && $2 + $10 > 0 {print $1}' /proc/net/dev"), "lo:\n");
     }
 
-    fn a_hosts_socket_in_the_workdir_is_closed_or_declared(world) {
+    fn a_hosts_socket_in_the_workdir_is_closed_or_declared(world: &World) {
         let path = world.work.join("host.sock");
         let _listener = UnixListener::bind(&path).unwrap();
         world.own(&path);
         let connect = python("import socket\nsocket.socket(socket.AF_UNIX).connect('host.sock')");
         world.sh(&connect);
         let cell = world.cell();
-        let declared = cell.opened["unenforced"].as_array().unwrap().contains(&json!("unix_sockets_in_workdir"));
+        let declared = cell.opened["unenforced"]
+            .as_array()
+            .unwrap()
+            .contains(&json!("unix_sockets_in_workdir"));
         assert_eq!(cell.bash(&connect)["is_error"], !declared);
     }
 
-    fn every_namespace_is_new_and_the_user_is_the_same(world) {
+    fn every_namespace_is_new_and_the_user_is_the_same(world: &World) {
         let cell = world.cell();
         for kind in ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"] {
             let script = format!("readlink /proc/self/ns/{kind}");
@@ -103,12 +115,14 @@ as_both! {
         world.sh(&probe);
     }
 
-    fn commands_have_no_capabilities_and_gain_none(world) {
-        let status = world.cell().sh("grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | xargs");
+    fn commands_have_no_capabilities_and_gain_none(world: &World) {
+        let status = world
+            .cell()
+            .sh("grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status | cut -f2 | xargs");
         assert_eq!(status, format!("{}1 2\n", "0000000000000000 ".repeat(5)));
     }
 
-    fn the_cells_own_processes_cannot_be_inspected(world) {
+    fn the_cells_own_processes_cannot_be_inspected(world: &World) {
         let cell = world.cell();
         for pid in ["1", "$PPID"] {
             cell.bash(&format!("head -c1 /proc/{pid}/maps")).fails("Permission denied");
@@ -116,7 +130,7 @@ as_both! {
         cell.sh("head -c1 /proc/$$/maps");
     }
 
-    fn the_environment_is_an_allow_list(world) {
+    fn the_environment_is_an_allow_list(world: &World) {
         let mut command = world.toolcell(&["serve"]);
         command.env("MADE_UP_TOKEN", "made-up-value").env("LC_TIME", "C");
         let cell = Server::start(command, &world.work).open(json!({"env": {"GIVEN": "yes"}}));
@@ -125,14 +139,14 @@ as_both! {
         assert_eq!(cell.sh("echo $GIVEN $LC_TIME"), "yes C\n");
     }
 
-    fn inherited_descriptors_are_closed(world) {
+    fn inherited_descriptors_are_closed(world: &World) {
         let script = |runner: &str| format!("exec 7<../outside; {runner} ls /proc/self/fd | xargs");
         assert_has(world.sh(&script("")), " 7");
         assert_eq!(world.sh(&script(&format!("{} run --", world.installed_binary()))), "0 1 2 3\n");
         assert_eq!(world.cell().sh("ls /proc/self/fd | xargs"), "0 1 2 3\n");
     }
 
-    fn seccomp_closes_the_kernels_dangerous_corners(world) {
+    fn seccomp_closes_the_kernels_dangerous_corners(world: &World) {
         let cell = world.cell();
         // Apart from the first, the arguments are invalid, so the host answers with another error.
         for (number, arguments, refusal) in [
@@ -144,18 +158,29 @@ as_both! {
             (libc::SYS_keyctl, "9999".into(), libc::ENOSYS),
             (libc::SYS_io_uring_enter, "-1, 0, 0, 0, 0, 0".into(), libc::ENOSYS),
             (libc::SYS_seccomp, "1, 8, 0".into(), libc::EPERM),
-            (libc::SYS_ioctl, format!("-1, ctypes.c_ulong({} | 1 << 32), 0", libc::TIOCSTI), libc::EPERM),
+            (
+                libc::SYS_ioctl,
+                format!("-1, ctypes.c_ulong({} | 1 << 32), 0", libc::TIOCSTI),
+                libc::EPERM,
+            ),
             (libc::SYS_socket, format!("{}, 99, 0", libc::AF_VSOCK), libc::EPERM),
         ] {
             let script = errno_of(number, &arguments);
             assert_eq!(cell.sh(&script), format!("{refusal}\n"), "system call {number}");
-            assert_ne!(world.sh(&script), format!("{refusal}\n"), "system call {number} on the host");
+            assert_ne!(
+                world.sh(&script),
+                format!("{refusal}\n"),
+                "system call {number} on the host"
+            );
         }
         assert_eq!(cell.sh(&errno_of(libc::SYS_bpf, "-1, 0, 0")), format!("{}\n", libc::EPERM));
-        assert_eq!(cell.sh(&errno_of(libc::SYS_getpid | 0x4000_0000, "0")), format!("{}\n", libc::ENOSYS));
+        assert_eq!(
+            cell.sh(&errno_of(libc::SYS_getpid | 0x4000_0000, "0")),
+            format!("{}\n", libc::ENOSYS)
+        );
     }
 
-    fn a_layer_that_fails_is_named_and_nothing_runs(world) {
+    fn a_layer_that_fails_is_named_and_nothing_runs(world: &World) {
         for (syscall, step) in [
             (libc::SYS_setsid, "launch"),
             (libc::SYS_open_tree, "mounts"),
@@ -168,15 +193,28 @@ as_both! {
             (libc::SYS_prlimit64, "limits"),
             (libc::SYS_seccomp, "seccomp"),
         ] {
-            let (server, run) = refusing(syscall, libc::EPERM, || (world.server(), world.toolcell(&["run", "--isolation", "namespaces", "touch", "ran"]).output().unwrap()));
-            let error = server.error("cell/open", server.open_params(json!({"isolation": "namespaces"})));
-            assert_eq!((&error["data"]["kind"], &error["data"]["step"]), (&json!("setup_failed"), &json!(step)), "{error}");
+            let (server, run) = refusing(syscall, libc::EPERM, || {
+                (
+                    world.server(),
+                    world
+                        .toolcell(&["run", "--isolation", "namespaces", "touch", "ran"])
+                        .output()
+                        .unwrap(),
+                )
+            });
+            let error =
+                server.error("cell/open", server.open_params(json!({"isolation": "namespaces"})));
+            assert_eq!(
+                (&error["data"]["kind"], &error["data"]["step"]),
+                (&json!("setup_failed"), &json!(step)),
+                "{error}"
+            );
             assert_eq!(run.status.code(), Some(125));
             assert_has(String::from_utf8_lossy(&run.stderr), "Fix: ");
             assert!(!world.exists("ran"));
         }
     }
-}
+);
 
 /// Not for `Who::Root`, which may itself need `unshare` to start.
 #[test]

@@ -9,17 +9,26 @@ fn denying_env() -> Value {
     json!({"settings": {"permissions": {"deny": ["Read(.env)"]}}})
 }
 
-as_both! {
-    fn a_program_is_built_and_run_beside_a_denied_file(world) {
+as_both!(
+    fn a_program_is_built_and_run_beside_a_denied_file(world: &World) {
         world.write(".env", "made up");
-        world.write("a.c", "#include <stdio.h>\nint main(void) { printf(\"%d\", !fopen(\".env\", \"r\")); }");
+        world.write(
+            "a.c",
+            "#include <stdio.h>\nint main(void) { printf(\"%d\", !fopen(\".env\", \"r\")); }",
+        );
         world.git_init();
-        let reply = Host::Docker.cell(world, denying_env()).bash("gcc a.c && ./a.out && git add -A && git commit -qm x").ok();
+        let reply = Host::Docker
+            .cell(world, denying_env())
+            .bash("gcc a.c && ./a.out && git add -A && git commit -qm x")
+            .ok();
         assert_eq!((reply.stdout(), &reply["denials"][0]["inferred"]), ("1", &json!(false)));
-        assert_eq!(Host::Docker.cell(world, json!({})).sh("./a.out; git ls-files"), "0a.c\na.out\n");
+        assert_eq!(
+            Host::Docker.cell(world, json!({})).sh("./a.out; git ls-files"),
+            "0a.c\na.out\n"
+        );
     }
 
-    fn a_second_thread_cannot_swap_a_path_or_an_address(world) {
+    fn a_second_thread_cannot_swap_a_path_or_an_address(world: &World) {
         let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         world.write(".env", "secret");
         world.write("open", "public");
@@ -27,12 +36,15 @@ as_both! {
         world.sh("gcc -pthread swap.c -o swap");
         let command = format!("./swap {}", server.local_addr().unwrap().port());
         for host in [Host::Landlock, Host::Docker] {
-            assert_eq!(host.cell(world, denying_env()).sh(&command), "read the secret: 0, reached the host: 0\n");
+            assert_eq!(
+                host.cell(world, denying_env()).sh(&command),
+                "read the secret: 0, reached the host: 0\n"
+            );
         }
         assert_eq!(world.sh(&command), "read the secret: 1, reached the host: 1\n");
     }
 
-    fn ordinary_tools_work(world) {
+    fn ordinary_tools_work(world: &World) {
         let site = Site::start(world);
         world.write("pool.py", "import asyncio, multiprocessing, tempfile, time\nasyncio.run(asyncio.to_thread(time.sleep, 0.01))\ntempfile.TemporaryFile()\n\
                                 with multiprocessing.get_context('fork').Pool(2) as pool: print(pool.map(abs, [-1]))");
@@ -47,10 +59,13 @@ as_both! {
             site.url("/hello")
         );
         assert_eq!(cell.sh(&script), "[1]\n2\n3\nhello4\n1\n");
-        assert_has(cell.bash("f=/tmp/file; echo >$f").fails("Permission denied").text(), "$TMPDIR (");
+        assert_has(
+            cell.bash("f=/tmp/file; echo >$f").fails("Permission denied").text(),
+            "$TMPDIR (",
+        );
     }
 
-    fn the_cells_own_processes_cannot_be_taken_over_or_ended(world) {
+    fn the_cells_own_processes_cannot_be_taken_over_or_ended(world: &World) {
         let cell = Host::Landlock.cell(world, denying_env());
         let try_all = python("
 import ctypes, os
@@ -66,12 +81,14 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         assert_eq!(cell.sh(&try_all), "[-1, -1, -1, -1, 0] [-1, -1, 0]\n[-1, -1, -1, -1]\n");
     }
 
-    fn nothing_survives_the_keeper_or_init_and_the_cell_is_rebuilt(world) {
+    fn nothing_survives_the_keeper_or_init_and_the_cell_is_rebuilt(world: &World) {
         let cell = Host::Landlock.cell(world, json!({}));
         for victim in 0..2 {
             let name = unique_name();
             // Under a debugger of its own it does not die with init as its tracer.
-            cell.job(&format!("setsid strace -qqo /dev/null bash -c 'trap \"\" TERM; exec -a {name} sleep 300'"));
+            cell.job(&format!(
+                "setsid strace -qqo /dev/null bash -c 'trap \"\" TERM; exec -a {name} sleep 300'"
+            ));
             eventually("it runs", || is_running(&name));
             kill(descendants(cell.server.pid())[victim], Signal::SIGKILL);
             eventually("it is gone", || !is_running(&name));
@@ -79,7 +96,7 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         }
     }
 
-    fn only_the_cell_can_use_its_proxy(world) {
+    fn only_the_cell_can_use_its_proxy(world: &World) {
         let site = Site::start(world);
         let cell = Host::Landlock.cell(world, allowing(&["localhost"]));
         let curl = format!("curl -s -x {} {}", cell.sh("printf $http_proxy"), site.url("/hello"));
@@ -87,8 +104,10 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         Host::Landlock.open(&cell.server, json!({})).bash(&curl).fails("--host-port");
     }
 
-    fn caches_and_a_kept_home_last(world) {
-        for (options, file) in [(json!({}), "~/.cache/pip/file"), (json!({"keep_home": true}), "~/file")] {
+    fn caches_and_a_kept_home_last(world: &World) {
+        for (options, file) in
+            [(json!({}), "~/.cache/pip/file"), (json!({"keep_home": true}), "~/file")]
+        {
             let first = Host::Ubuntu.cell(world, options.clone());
             first.sh(&format!("echo kept >{file}; chmod 600 {file}"));
             first.request("cell/close", json!({}));
@@ -96,21 +115,27 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         }
     }
 
-    fn what_is_granted_in_the_home_folder_has_its_usual_name(world) {
+    fn what_is_granted_in_the_home_folder_has_its_usual_name(world: &World) {
         world.write(world.home.join("notes/file"), "text");
-        let cell = Host::Landlock.cell(world, json!({"settings": {"sandbox": {"filesystem": {"allowRead": ["~/notes"]}}}}));
+        let cell = Host::Landlock.cell(
+            world,
+            json!({"settings": {"sandbox": {"filesystem": {"allowRead": ["~/notes"]}}}}),
+        );
         assert_eq!(cell.sh("cat ~/notes/file"), "text");
         cell.write("/tmp/file", "").fails("$TMPDIR (");
     }
 
-    fn git_works_in_a_fresh_clone_and_misses_no_change(world) {
+    fn git_works_in_a_fresh_clone_and_misses_no_change(world: &World) {
         world.git_init();
         world.sh("echo a | tee .env >file; git add -A; git commit -qm x; touch -r .env .git/index; touch -r file ../time; echo b >file; touch -r ../time file");
-        assert_eq!(Host::Landlock.cell(world, denying_env()).sh("git add -A; git status --short"), "M  file\n");
+        assert_eq!(
+            Host::Landlock.cell(world, denying_env()).sh("git add -A; git status --short"),
+            "M  file\n"
+        );
         assert_eq!(world.sh("git fsck; git status --short"), "M  file\n");
     }
 
-    fn a_grant_of_the_temporary_folder_does_not_open_other_cells(world) {
+    fn a_grant_of_the_temporary_folder_does_not_open_other_cells(world: &World) {
         let mut command = world.toolcell(&["serve"]);
         command.env("TMPDIR", &world.outside);
         let server = Server::start(command, &world.work);
@@ -118,26 +143,41 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         let file = first.sh("echo made up >$TMPDIR/file; echo $TMPDIR/file");
         world.write(world.outside.join("plain"), "text");
         for host in [Host::Landlock, Host::Namespaces] {
-            let cell = host.open(&server, json!({"settings": {"sandbox": {"filesystem": {"allowWrite": [world.outside]}}}}));
-            assert_eq!(cell.sh(&format!("f={file} cat ../outside/plain $f; echo >$f; true")), "text");
+            let cell = host.open(
+                &server,
+                json!({"settings": {"sandbox": {"filesystem": {"allowWrite": [world.outside]}}}}),
+            );
+            assert_eq!(
+                cell.sh(&format!("f={file} cat ../outside/plain $f; echo >$f; true")),
+                "text"
+            );
         }
         assert_eq!(first.sh("cat $TMPDIR/file"), "made up\n");
     }
 
-    fn doctor_proves_each_protection_and_names_each_fix(world) {
+    fn doctor_proves_each_protection_and_names_each_fix(world: &World) {
         for host in [Host::Namespaces, Host::Docker] {
             let output = host.toolcell(world, &["doctor", "--json"]).output().unwrap();
             let report: Value = serde_json::from_slice(&output.stdout).unwrap();
             assert!(output.status.success() && report["isolation"] == host.isolation(), "{report}");
-            let (proved, gaps): (Vec<_>, Vec<_>) = report["checks"].as_array().unwrap().iter().partition(|check| check["state"] == "holds");
-            assert!(proved.len() == 12 && gaps.iter().all(|gap| gap["fix"].is_string()), "{report}");
+            let (proved, gaps): (Vec<_>, Vec<_>) = report["checks"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .partition(|check| check["state"] == "holds");
+            assert!(
+                proved.len() == 12 && gaps.iter().all(|gap| gap["fix"].is_string()),
+                "{report}"
+            );
             assert_eq!(gaps.iter().any(|gap| gap["name"] == "private_tmp"), host == Host::Docker);
         }
-        let broken = refusing(libc::SYS_landlock_create_ruleset, libc::ENOSYS, || world.toolcell(&["doctor"]).output().unwrap());
+        let broken = refusing(libc::SYS_landlock_create_ruleset, libc::ENOSYS, || {
+            world.toolcell(&["doctor"]).output().unwrap()
+        });
         assert_eq!(broken.status.code(), Some(1));
         assert_has(String::from_utf8_lossy(&broken.stdout), "fix: use Linux 5.19");
     }
-}
+);
 
 /// Only the real root has private files to hide.
 #[test]

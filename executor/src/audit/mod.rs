@@ -34,7 +34,9 @@ fn open_to_append(path: &Path) -> io::Result<(File, Vec<u8>)> {
     if !metadata.is_file() {
         return Err(io::Error::other("it must be a regular file"));
     }
-    metadata.len().checked_sub(1).map(|at| file.read_exact_at(&mut last, at)).transpose()?;
+    if let Some(at) = metadata.len().checked_sub(1) {
+        file.read_exact_at(&mut last, at)?;
+    }
     // A line that a crash has torn must not take the next one with it.
     Ok((file, if last == [b'\n'] { Vec::new() } else { b"\n".into() }))
 }
@@ -65,7 +67,8 @@ impl AuditLog {
                 (*file, _) = (reopened, unwritten.splice(..0, separator));
             }
             flush(file, unwritten)?;
-            let (end, wanted) = (file.metadata()?.len(), 2 * input_bytes as u64 + RESERVED_BYTES);
+            let end = file.metadata()?.len();
+            let wanted = 2 * input_bytes as u64 + RESERVED_BYTES;
             if rustix::process::getrlimit(rustix::process::Resource::Fsize)
                 .current
                 .is_some_and(|limit| end + wanted > limit)

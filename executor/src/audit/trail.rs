@@ -81,7 +81,9 @@ fn clean(value: &mut Value, redactor: &Redactor) {
 
 impl Trail {
     pub fn note(&self, add: impl FnOnce(&mut AuditEntry)) {
-        self.0.iter().zip([add]).for_each(|(draft, add)| add(&mut lock(&draft.entry)));
+        for (draft, add) in self.0.iter().zip([add]) {
+            add(&mut lock(&draft.entry));
+        }
     }
 
     pub fn note_exit(&self, exit: &Exit, limit: Option<LimitName>) {
@@ -97,15 +99,17 @@ impl Trail {
 
     pub fn note_report(&self, report: &Report) {
         self.note(|entry| {
-            (entry.denials, entry.changes, entry.changes_truncated) =
-                (report.denials.clone(), report.changes.clone(), report.changes_truncated)
+            entry.denials = report.denials.clone();
+            entry.changes = report.changes.clone();
+            entry.changes_truncated = report.changes_truncated;
         });
     }
 
     pub fn note_result(&self, result: &ToolResult, is_cancelled: bool) {
         self.note(|entry| {
-            (entry.denials, entry.changes, entry.changes_truncated) =
-                (result.denials.clone(), result.changes.clone(), result.changes_truncated);
+            entry.denials = result.denials.clone();
+            entry.changes = result.changes.clone();
+            entry.changes_truncated = result.changes_truncated;
             entry.job_id = result.data["job_id"].as_str().map(String::from);
             entry.status = match (entry.status, result.is_error) {
                 (_, true) if is_cancelled => AuditStatus::Cancelled,

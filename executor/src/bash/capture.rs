@@ -154,7 +154,8 @@ impl Capture {
     /// Each stream gets half of the room, and whatever the other does not need.
     pub fn render_both([stdout, stderr]: [Self; 2]) -> [String; 2] {
         let room_beside = |other: &Self| SHOWN_BYTES - other.head.len().min(SHOWN_BYTES / 2);
-        let (stdout_room, stderr_room) = (room_beside(&stderr), room_beside(&stdout));
+        let stdout_room = room_beside(&stderr);
+        let stderr_room = room_beside(&stdout);
         [stdout.render(stdout_room), stderr.render(stderr_room)]
     }
 

@@ -171,7 +171,8 @@ impl Cell {
         manner: Manner,
         asker: &Asker,
     ) -> Result<Started, Error> {
-        let ((stdout, stdout_end), (stderr, stderr_end)) = (output_pipe()?, output_pipe()?);
+        let (stdout, stdout_end) = output_pipe()?;
+        let (stderr, stderr_end) = output_pipe()?;
         let streams =
             [Stream::Null, Stream::Pipe(stdout_end.as_fd()), Stream::Pipe(stderr_end.as_fd())];
         let (instance, process, before) = self.start_bash(script, manner, &streams, asker).await?;

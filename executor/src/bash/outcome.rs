@@ -86,7 +86,9 @@ impl Cell {
             limit.map(|limit| self.explain(limit)),
             interruption.map(Interruption::explain),
         ];
-        notes.into_iter().flatten().for_each(|note| result.add_note(&note));
+        for note in notes.into_iter().flatten() {
+            result.add_note(&note);
+        }
         result
     }
 }

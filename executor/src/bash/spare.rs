@@ -54,8 +54,9 @@ async fn start(
     // The reply to the last call comes first.
     tokio::task::yield_now().await;
     let folder = identity_in(&instance, &before.cwd)?;
-    let ((script_end, script), (stdout, stdout_end), (stderr, stderr_end)) =
-        (std::io::pipe().ok()?, output_pipe().ok()?, output_pipe().ok()?);
+    let (script_end, script) = std::io::pipe().ok()?;
+    let (stdout, stdout_end) = output_pipe().ok()?;
+    let (stderr, stderr_end) = output_pipe().ok()?;
     // A user's pipes share a budget, which a thousand idle cells would use up.
     for pipe in [script.as_fd(), stdout.as_fd(), stderr.as_fd()] {
         rustix::pipe::fcntl_setpipe_size(pipe, MAX_SCRIPT_BYTES).ok()?;

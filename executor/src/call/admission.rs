@@ -56,7 +56,8 @@ impl Cell {
         input: &Value,
         question: impl FnOnce(&'a Policy, &Question<'_>) -> T,
     ) -> Result<T, Error> {
-        let (mode, instance) = (self.mode().await, self.instance().await?);
+        let mode = self.mode().await;
+        let instance = self.instance().await?;
         Ok(self.rules.ask(
             Some(instance.sandbox.root()),
             mode,

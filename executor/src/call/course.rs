@@ -25,7 +25,9 @@ impl Cell {
             {
                 dialects::reword_for_editor(text);
             }
-            self.take_notes().iter().for_each(|note| result.add_note(note));
+            for note in self.take_notes().iter() {
+                result.add_note(note);
+            }
             if self.redactor.is_active() {
                 self.redactor.clean_result(result);
             }
@@ -62,7 +64,8 @@ impl Cell {
         match self.translate(&call.name, &call.input).await? {
             None => {}
             Some(Ok(Translation::Tool(name, input))) => {
-                (call.name, call.input) = (name.into(), input)
+                call.name = name.into();
+                call.input = input;
             }
             Some(Ok(Translation::RestartShell)) => {
                 self.shell.reset_cwd();
@@ -79,7 +82,9 @@ impl Cell {
             Ok(admitted) => self.run(call, admitted).await?,
             Err(refusal) => refusal,
         };
-        notes.iter().for_each(|note| result.add_note(note));
+        for note in notes.iter() {
+            result.add_note(note);
+        }
         Ok(result)
     }
 

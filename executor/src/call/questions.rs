@@ -70,8 +70,8 @@ pub(crate) struct Running {
 
 impl Running {
     fn request(&self, action: Action, obstacle: Obstacle) -> Option<PermissionRequest> {
-        let ((name, tool_use_id, input), Obstacle { rule, source, reason, subject: target, .. }) =
-            (self.call.clone()?, obstacle);
+        let (name, tool_use_id, input) = self.call.clone()?;
+        let Obstacle { rule, source, reason, subject: target, .. } = obstacle;
         Some(PermissionRequest {
             name,
             tool_use_id,
@@ -106,12 +106,14 @@ impl Approver {
     ) -> Result<(), String> {
         let patience = self.patience.ok_or(NOBODY_TO_ASK)?;
         self.redactor.clean_json(&mut request.input);
-        [&mut request.target, &mut request.reason]
-            .into_iter()
-            .for_each(|text| self.redactor.clean(text));
+        for text in [&mut request.target, &mut request.reason] {
+            self.redactor.clean(text);
+        }
         request.suggested_rule.take_if(|rule| self.redactor.redact(rule) != rule.as_str());
         let suggested_rule = request.suggested_rule.clone();
-        let (action, target, rule) = (request.action, request.target.clone(), request.rule.clone());
+        let action = request.action;
+        let target = request.target.clone();
+        let rule = request.rule.clone();
         let answer = tokio::time::timeout(patience, self.client.request_permission(request)).await;
         let allowed = matches!(answer, Ok(Some(Approval::Allow { .. })));
         trail.note(|entry| entry.approvals.push(AuditApproval { action, target, rule, allowed }));
@@ -184,7 +186,8 @@ impl Approver {
     }
 
     async fn ask_about_host(&self, running: &Running, obstacle: Obstacle) -> bool {
-        let (mut answers, host) = (running.hosts.lock().await, obstacle.subject.clone());
+        let mut answers = running.hosts.lock().await;
+        let host = obstacle.subject.clone();
         if self.remembers_host(&host) {
             return true;
         }

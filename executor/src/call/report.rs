@@ -33,10 +33,9 @@ pub struct Report {
 
 impl Report {
     pub(crate) fn add_to(self, result: &mut ToolResult) {
-        self.denials
-            .iter()
-            .take(SHOWN_DENIALS)
-            .for_each(|denial| result.add_note(&denial.to_string()));
+        for denial in self.denials.iter().take(SHOWN_DENIALS) {
+            result.add_note(&denial.to_string());
+        }
         if self.denials.len() > SHOWN_DENIALS {
             result.add_note(&format!(
                 "{} more things were refused.",
@@ -101,7 +100,9 @@ impl Rulebook {
         let mut denials: Vec<Denial> = refused.collect();
 
         self.infer_reads(instance, output, cwds, &mut denials);
-        denials.iter_mut().for_each(|denial| correct_advice(&self.layout.spec, &mut denial.hint));
+        for denial in denials.iter_mut() {
+            correct_advice(&self.layout.spec, &mut denial.hint);
+        }
         let changes = record.changes.into_iter().map(|(path, change)| Change {
             path: path.display().to_string(),
             kind: match change {

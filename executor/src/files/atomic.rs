@@ -94,7 +94,8 @@ fn copy_metadata(from: &File, to: &File) -> io::Result<()> {
     // A cell can give a file only to its own group; any other is beyond its rights.
     let _ = std::os::unix::fs::fchown(to, None, Some(metadata.gid()));
 
-    let (mut names, mut value) = (vec![0; MAX_XATTR_BYTES], vec![0; MAX_XATTR_BYTES]);
+    let mut names = vec![0; MAX_XATTR_BYTES];
+    let mut value = vec![0; MAX_XATTR_BYTES];
     let length = rustix::fs::flistxattr(from, &mut names[..]).unwrap_or(0);
     for name in names[..length].split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
         let copied = rustix::fs::fgetxattr(from, name, &mut value[..]).and_then(|length| {

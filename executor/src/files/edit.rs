@@ -93,7 +93,8 @@ pub(super) fn edit_notebook(path: &Path, input: &NotebookInput, terms: Terms<'_>
 }
 
 fn content_of(path: &Path, file: &File, terms: Terms<'_>) -> Result<Vec<u8>, Failure> {
-    let (failed, mut content) = (|error| Failure::from_io(&error, "edit", path), Vec::new());
+    let failed = |error| Failure::from_io(&error, "edit", path);
+    let mut content = Vec::new();
     if file.metadata().map_err(failed)?.len() > MAX_EDIT_BYTES {
         return Err(Failure::Other(
             "The file is larger than 64 MiB. Use sed or a script in Bash.".into(),

@@ -101,10 +101,9 @@ impl Codec {
         let mut start = 0;
         if self.encoding == UTF_8 {
             for chunk in bytes.utf8_chunks() {
-                chunk
-                    .valid()
-                    .char_indices()
-                    .for_each(|(offset, character)| visit(character, start + offset));
+                for (offset, character) in chunk.valid().char_indices() {
+                    visit(character, start + offset);
+                }
                 start += chunk.valid().len();
                 if !chunk.invalid().is_empty() {
                     visit(char::REPLACEMENT_CHARACTER, start);
@@ -130,7 +129,9 @@ impl Codec {
             for end in 1..=bytes.len() {
                 let _ = decoder.decode_to_string(&bytes[end - 1..end], &mut decoded, false);
                 if !decoded.is_empty() {
-                    decoded.drain(..).for_each(|character| visit(character, start));
+                    for character in decoded.drain(..) {
+                        visit(character, start);
+                    }
                     start = end;
                 }
             }

@@ -15,9 +15,10 @@ const MAX_FILES: usize = 100;
 
 pub(super) fn run(root: &Path, input: &GlobInput, walls: Walls) -> Result<ToolResult, Failure> {
     // As in ripgrep, a pattern without a slash matches a name at any depth.
-    let pattern = match input.pattern.contains('/') {
-        true => input.pattern.trim_start_matches('/').to_owned(),
-        false => format!("**/{}", input.pattern),
+    let pattern = if input.pattern.contains('/') {
+        input.pattern.trim_start_matches('/').to_owned()
+    } else {
+        format!("**/{}", input.pattern)
     };
     let glob = GlobBuilder::new(&pattern).literal_separator(true).empty_alternates(true).build();
     let matcher = glob

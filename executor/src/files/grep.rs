@@ -42,12 +42,16 @@ pub(super) fn run(root: &Path, input: &GrepInput, walls: Walls) -> Result<ToolRe
     };
     // One more than is shown, to know whether there is more.
     let wanted = offset + limit + 1;
-    let (matcher, searcher) = (matcher(input)?, searcher(input, mode));
-    let (found, unsearched) = (FirstLines::new(wanted), AtomicUsize::new(0));
+    let matcher = matcher(input)?;
+    let searcher = searcher(input, mode);
+    let found = FirstLines::new(wanted);
+    let unsearched = AtomicUsize::new(0);
 
     for_each_file(&filtered_walker(root, input, walls)?, || {
-        let (matcher, mut searcher, found, unsearched) =
-            (matcher.clone(), searcher.build(), &found, &unsearched);
+        let matcher = matcher.clone();
+        let mut searcher = searcher.build();
+        let found = &found;
+        let unsearched = &unsearched;
         move |entry: &ignore::DirEntry| {
             if !entry.file_type().is_some_and(|kind| kind.is_file()) {
                 return;
@@ -238,8 +242,8 @@ impl Sink for Hits<'_> {
                 matcher.find_iter(bytes, |part| {
                     let newlines =
                         bytes[counted..part.start()].iter().filter(|&&byte| byte == b'\n').count();
-                    (number, counted) =
-                        (number.map(|number| number + newlines as u64), part.start());
+                    number = number.map(|number| number + newlines as u64);
+                    counted = part.start();
                     self.push(':', number, &bytes[part])
                 })?;
                 Ok(self.lines.len() < self.wanted)

@@ -87,7 +87,8 @@ impl Fingerprint {
             );
             return Ok(Self(hasher.finish()));
         }
-        let (mut rest, mut buffer) = (file.take(MAX_EDIT_BYTES), vec![0; 64 << 10]);
+        let mut rest = file.take(MAX_EDIT_BYTES);
+        let mut buffer = vec![0; 64 << 10];
         loop {
             match rest.read(&mut buffer)? {
                 0 => return Ok(Self(hasher.finish())),

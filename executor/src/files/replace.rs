@@ -10,7 +10,8 @@ pub(super) fn apply(
     bytes: &[u8],
     edit: &Replacement,
 ) -> Result<(Vec<u8>, usize), String> {
-    let (old, new) = (edit.old_string.replace("\r\n", "\n"), edit.new_string.replace("\r\n", "\n"));
+    let old = edit.old_string.replace("\r\n", "\n");
+    let new = edit.new_string.replace("\r\n", "\n");
     if let Some(line) = edit.insert_line {
         return insert(codec, bytes, line, &new).map(|content| (content, 1));
     }
@@ -36,7 +37,8 @@ pub(super) fn apply(
             format!("The file is encoded as {}, which has no {missing:?}. Use an escape, or convert the file with iconv.", codec.name())
         })
     };
-    let (with_lf, with_crlf) = (encode(inserted)?, encode(&inserted.replace('\n', "\r\n"))?);
+    let with_lf = encode(inserted)?;
+    let with_crlf = encode(&inserted.replace('\n', "\r\n"))?;
     let crlf = encode("\r\n")?;
 
     let bounds: Vec<usize> =
@@ -66,9 +68,10 @@ fn insert(codec: Codec, bytes: &[u8], line: usize, new: &str) -> Result<Vec<u8>,
     let above = lines.get(..line).ok_or_else(|| {
         format!("insert_line must be from 0 to {}, the number of lines.", lines.len())
     })?;
-    let mut new = match above.last().is_some_and(|last| !last.ends_with('\n')) {
-        true => format!("\n{new}"),
-        false => format!("{}\n", new.strip_suffix('\n').unwrap_or(new)),
+    let mut new = if above.last().is_some_and(|last| !last.ends_with('\n')) {
+        format!("\n{new}")
+    } else {
+        format!("{}\n", new.strip_suffix('\n').unwrap_or(new))
     };
     let offset_of = |position| codec.byte_offsets(bytes, &[position])[0];
     if text

@@ -65,11 +65,10 @@ impl Cell {
         let access = if writes { Access::Write } else { Access::Read };
         let mut report = Report::default();
         let work = async {
-            match file.place.is_beyond_cell(access) {
-                true => self.work_outside(&file, access, view, &request).await,
-                false => {
-                    self.work_inside(view, &request, writes.then_some(asker), &mut report).await
-                }
+            if file.place.is_beyond_cell(access) {
+                self.work_outside(&file, access, view, &request).await
+            } else {
+                self.work_inside(view, &request, writes.then_some(asker), &mut report).await
             }
         };
         let reply = tokio::select! {

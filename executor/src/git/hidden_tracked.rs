@@ -25,7 +25,8 @@ impl Cell {
     /// Call it before a command that may write. Unless an index has changed, it costs one `stat` for
     /// each repository that has a hidden file.
     pub(crate) async fn prepare_indexes(&self, instance: &Instance) {
-        let (spec, walls) = (&self.rules.layout.spec, self.rules.policy.walls());
+        let spec = &self.rules.layout.spec;
+        let walls = self.rules.policy.walls();
         for (path, hidden_file) in instance.sandbox.records().await {
             let Ok(now) = path.symlink_metadata().as_ref().map(stamp) else { continue };
             // Commands write the pointers that led here, so do only what a command could.

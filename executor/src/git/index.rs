@@ -70,8 +70,8 @@ impl Index {
         let mut looks = vec![None; names.len()];
         self.entries(|name, entry| {
             if let Some(&position) = positions.get(name.as_os_str()) {
-                let (seconds, nanoseconds) =
-                    (self.field(entry, MTIME), self.field(entry, MTIME + 4));
+                let seconds = self.field(entry, MTIME);
+                let nanoseconds = self.field(entry, MTIME + 4);
                 looks[position] = Some(Look {
                     size: self.field(entry, SIZE).into(),
                     modified: UNIX_EPOCH + Duration::new(seconds.into(), nanoseconds),
@@ -86,7 +86,8 @@ impl Index {
     /// git has blanked for being as new. Both are only a cache: the host's git finds that the time
     /// differs, reads the file, and records it anew.
     pub fn backdate(self, if_hidden: impl Fn(&Path) -> Option<Metadata>) -> Option<Patched> {
-        let (written, empty_file) = (self.metadata.mtime() as u32, self.hash(b"blob 0\0"));
+        let written = self.metadata.mtime() as u32;
+        let empty_file = self.hash(b"blob 0\0");
         let mut fields = Vec::new();
         self.entries(|name, entry| {
             let time = self.field(entry, MTIME);
@@ -111,8 +112,9 @@ impl Index {
     /// would vouch for every file of its second: the others are backdated, and the hidden ones must be
     /// unchanged to the nanosecond.
     pub fn postdate(self, if_hidden: impl Fn(&Path) -> Option<Metadata>) -> Option<Patched> {
-        let (written, mut fields, mut hidden) =
-            (self.metadata.mtime() as u32, Vec::new(), Vec::new());
+        let written = self.metadata.mtime() as u32;
+        let mut fields = Vec::new();
+        let mut hidden = Vec::new();
         self.entries(|name, entry| {
             match (self.field(entry, MTIME) >= written).then(|| if_hidden(name)) {
                 Some(Some(_)) => hidden.push((name.to_owned(), entry)),

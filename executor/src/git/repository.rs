@@ -3,18 +3,19 @@
 
 use std::path::{Path, PathBuf};
 
-use toolcell_policy::{GitSetting, normalize, parse_git_config, read_settings_file};
+use toolcell_policy::{GitSetting, PathGrant, normalize, parse_git_config, read_settings_file};
+use toolcell_sandbox::Spec;
 
 #[derive(Default)]
 pub(crate) struct Repository {
     /// For a linked worktree or a submodule: where its history is.
-    pub elsewhere: Option<PathBuf>,
+    elsewhere: Option<PathBuf>,
     /// The hooks and settings that the host's git loads from outside its usual places.
     pub guarded: Vec<PathBuf>,
     /// The root of a repository that the folder is only a part of.
-    pub above: Option<PathBuf>,
+    above: Option<PathBuf>,
     /// Its config, if that cannot be read, so that what it names is not among `guarded`.
-    pub unread_config: Option<PathBuf>,
+    unread_config: Option<PathBuf>,
 }
 
 fn read(path: &Path) -> Option<String> {
@@ -46,6 +47,26 @@ impl Repository {
         let dot_git = root.join(".git");
         let is_dir = dot_git.symlink_metadata().ok()?.is_dir();
         Some(if is_dir { dot_git } else { follow_pointer(&dot_git, "gitdir: ")? }.join("index"))
+    }
+
+    pub fn history_grant(&self) -> Option<PathGrant> {
+        Some(PathGrant { path: self.elsewhere.clone()?, writable: true, is_explicit: false })
+    }
+
+    pub fn warning_if_cut_off(&self, spec: &Spec) -> Option<String> {
+        let root = self.above.as_ref().filter(|root| spec.grant_of(root).is_none())?.display();
+        Some(format!(
+            "git will not find the repository at {root}, which is outside the cell; add it to \
+             additionalDirectories"
+        ))
+    }
+
+    pub fn warning_about_config(&self) -> Option<String> {
+        let config = self.unread_config.as_ref()?.display();
+        Some(format!(
+            "cannot read {config} as git would, so a core.hooksPath or include that it names is not \
+             guarded; add an Edit deny rule for those"
+        ))
     }
 
     pub fn at(workdir: &Path) -> Self {

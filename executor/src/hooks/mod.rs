@@ -93,7 +93,8 @@ impl Cell {
         result: &mut ToolResult,
         took: std::time::Duration,
     ) {
-        let (duration_ms, is_interrupt) = (took.as_millis() as u64, call.cancel.is_cancelled());
+        let duration_ms = took.as_millis() as u64;
+        let is_interrupt = call.cancel.is_cancelled();
         let event =
             if result.is_error { HookEvent::PostToolUseFailure } else { HookEvent::PostToolUse };
         let extra = || {
@@ -112,8 +113,11 @@ impl Cell {
         let heard = self.run_hooks(event, call, input, extra).await.unwrap_or_default();
         if let Some(text) = heard.updated_output {
             // The hook may be hiding a secret, which `data` would repeat.
-            (result.content, result.data) = (vec![Content::Text { text }], json!({}));
+            result.content = vec![Content::Text { text }];
+            result.data = json!({});
         }
-        heard.notes.iter().for_each(|note| result.add_note(note));
+        for note in &heard.notes {
+            result.add_note(note);
+        }
     }
 }

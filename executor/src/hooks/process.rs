@@ -86,7 +86,8 @@ impl Cell {
         };
         let started = async {
             let (input_end, input) = io::pipe()?;
-            let ((stdout, stdout_end), (stderr, stderr_end)) = (output_pipe()?, output_pipe()?);
+            let (stdout, stdout_end) = output_pipe()?;
+            let (stderr, stderr_end) = output_pipe()?;
             let child = self.spawn_hook(argv, [input_end.into(), stdout_end, stderr_end]).await?;
             Ok::<_, Error>((child, Sender::from_owned_fd(input.into())?, stdout, stderr))
         };
@@ -94,8 +95,8 @@ impl Cell {
             started.await.map_err(|error| format!("could not start: {error}"))?;
         // The hooks after a cancelled call are there to hear of it.
         let outlives_call = hook.is_async || hook.event == HookEvent::PostToolUseFailure;
-        let (timeout, cancel) =
-            (hook.timeout, if outlives_call { &self.closed } else { cancel }.clone());
+        let timeout = hook.timeout;
+        let cancel = if outlives_call { &self.closed } else { cancel }.clone();
 
         Ok(tokio::spawn(async move {
             let exited = CancellationToken::new();
@@ -154,7 +155,8 @@ impl Cell {
 }
 
 async fn collect(pipe: &Receiver, exited: &CancellationToken) -> Result<Vec<u8>, String> {
-    let (mut pump, mut output) = (pump(pipe, exited, &Redactor::default()), Vec::new());
+    let mut pump = pump(pipe, exited, &Redactor::default());
+    let mut output = Vec::new();
     while let Some(bytes) = pump.next().await {
         if output.len() <= MAX_OUTPUT_BYTES {
             output.extend(bytes);

@@ -31,7 +31,8 @@ impl Cell {
                 &[self.workdir()],
                 &self.redactor,
             );
-            (output.denials, output.changes) = (report.denials, report.changes);
+            output.denials = report.denials;
+            output.changes = report.changes;
         }
         Ok(output)
     }
@@ -55,11 +56,14 @@ impl Cell {
         if self.audit_log.is_none() {
             return;
         }
-        let (rules, redactor) = (Arc::clone(&self.rules), self.redactor.clone());
+        let rules = Arc::clone(&self.rules);
+        let redactor = self.redactor.clone();
         self.job_audits.spawn(async move {
             let (exit, limit) = job.end().await;
             trail.note(|entry| entry.name = "job/exited".into());
-            exit.iter().for_each(|exit| trail.note_exit(exit, limit));
+            if let Some(exit) = &exit {
+                trail.note_exit(exit, limit);
+            }
             if let Some(instance) = job.instance.upgrade() {
                 trail.note_report(&rules.report(
                     &instance,
@@ -83,10 +87,8 @@ impl Cell {
             .await?;
         let delivered = job.input(text.as_bytes(), close).await;
         trail.note(|entry| {
-            (entry.job_id, entry.status) = (
-                Some(job_id.into()),
-                if delivered.is_ok() { AuditStatus::Ok } else { AuditStatus::Error },
-            )
+            entry.job_id = Some(job_id.into());
+            entry.status = if delivered.is_ok() { AuditStatus::Ok } else { AuditStatus::Error };
         });
         trail.write().and(delivered)
     }

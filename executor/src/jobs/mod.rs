@@ -170,7 +170,8 @@ impl Job {
         timeout: Option<Duration>,
         client: Arc<dyn Client>,
     ) {
-        let (exited, never) = (CancellationToken::new(), CancellationToken::new());
+        let exited = CancellationToken::new();
+        let never = CancellationToken::new();
         let ((exit, interruption), ()) = tokio::join!(
             async {
                 let _exited = exited.drop_guard_ref();
@@ -201,7 +202,9 @@ impl Job {
         let mut pump = pump(output, until, &self.redactor);
         pump.is_terminal = self.has_terminal;
         while let Some(bytes) = pump.next().await {
-            file.iter_mut().for_each(|file| file.append(&bytes));
+            for file in file.iter_mut() {
+                file.append(&bytes);
+            }
             self.progress.send_modify(|progress| {
                 let kept = &bytes[bytes.len().saturating_sub(KEPT_BYTES)..];
                 progress
@@ -239,9 +242,10 @@ impl Job {
     pub async fn input(&self, bytes: &[u8], close: bool) -> Result<(), Error> {
         let mut stdin = self.stdin.lock().await;
         // A terminal cannot be closed on one side; Ctrl-D is what its users press.
-        let (bytes, close) = match close && self.has_terminal {
-            true => (&[bytes, b"\x04"].concat()[..], false),
-            false => (bytes, close),
+        let (bytes, close) = if close && self.has_terminal {
+            (&[bytes, b"\x04"].concat()[..], false)
+        } else {
+            (bytes, close)
         };
         let mut written = 0;
         while written < bytes.len() {

@@ -117,7 +117,8 @@ impl CellJudge {
                 return Some(Obstacle::unreadable_folder(&dir));
             };
             for entry in entries {
-                let (path, kind) = (entry.path(), entry.file_type().map_or(Kind::Dir, kind_of));
+                let path = entry.path();
+                let kind = entry.file_type().map_or(Kind::Dir, kind_of);
                 let inside = path.strip_prefix(from).unwrap_or(&path);
                 let arrival = self.on_create(&to.join(inside), kind, || {
                     self.repositories.may_arrive(from, to, inside, kind)

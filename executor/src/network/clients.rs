@@ -12,10 +12,11 @@ const NODE_PRELOAD: &str = "node-proxy.cjs";
 
 impl Gateway {
     pub fn direct_clients(&self, spec: &mut Spec, env: &mut Environment) {
-        let (port, preload) = (self.proxy_port(), spec.place(SHARE_DIR).join(NODE_PRELOAD));
+        let port = self.proxy_port();
+        let preload = spec.place(SHARE_DIR).join(NODE_PRELOAD);
         if let Some(shared) = &mut spec.shared {
-            (shared.proxy, shared.host_ports) =
-                (Some((Ipv4Addr::LOCALHOST, port).into()), self.host_ports.clone());
+            shared.proxy = Some((Ipv4Addr::LOCALHOST, port).into());
+            shared.host_ports = self.host_ports.clone();
         }
         let direct =
             if self.rules.allows_loopback() { "" } else { "localhost,127.0.0.1,::1,0.0.0.0" };

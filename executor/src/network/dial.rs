@@ -100,7 +100,8 @@ async fn look_up(to: &Destination) -> io::Result<Vec<IpAddr>> {
 }
 
 async fn connect_any(addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
-    let (mut attempts, mut untried) = (JoinSet::new(), addresses.into_iter());
+    let mut attempts = JoinSet::new();
+    let mut untried = addresses.into_iter();
     let mut failure = io::Error::other("it has no address");
     loop {
         untried.next().map(|address| attempts.spawn(TcpStream::connect((address, port))));

@@ -61,7 +61,8 @@ impl Gateway {
         approver: Arc<Approver>,
         notes: Notes,
     ) -> Result<Arc<Self>, Error> {
-        let (mut network, openings) = (rules.policy.network().clone(), rules.policy.openings());
+        let mut network = rules.policy.network().clone();
+        let openings = rules.policy.openings();
         if options.network == Network::Open {
             let forbidden = |source| Error::InvalidOption {
                 name: "network",

@@ -80,7 +80,8 @@ impl Link {
 
     /// Puts a refusal into the result of the call that met it, or else into the next result.
     pub(super) async fn report(&self, (from, to): Origin, obstacle: Obstacle) -> Denial {
-        let (note, denial) = (encode(&obstacle), Denial::new(Action::Connect, obstacle));
+        let note = encode(&obstacle);
+        let denial = Denial::new(Action::Connect, obstacle);
         if let Some(instance) = self.instance.upgrade() {
             match instance
                 .sandbox

@@ -46,7 +46,9 @@ pub(super) async fn forward(link: &Link, sandbox: &sandbox::Cell) -> Result<(), 
             link.spawn(lead_out(link.clone(), listener, port));
         }
     }
-    (0..link.gateway.published.len()).for_each(|index| link.spawn(lead_in(link.clone(), index)));
+    for index in 0..link.gateway.published.len() {
+        link.spawn(lead_in(link.clone(), index));
+    }
     Ok(())
 }
 

@@ -65,12 +65,13 @@ pub(super) async fn serve(link: Link, listener: Arc<TcpListener>) {
             );
             continue;
         };
-        let (has_spoken, dropped) = (CancellationToken::new(), CancellationToken::new());
+        let has_spoken = CancellationToken::new();
+        let dropped = CancellationToken::new();
         silent.retain(|(has_spoken, _)| !has_spoken.is_cancelled());
         silent.push_back((has_spoken.clone(), dropped.clone()));
-        silent
-            .drain(..silent.len().saturating_sub(MAX_SILENT))
-            .for_each(|(_, dropped)| dropped.cancel());
+        for (_, dropped) in silent.drain(..silent.len().saturating_sub(MAX_SILENT)) {
+            dropped.cancel();
+        }
         let visitor = Visitor {
             link: link.clone(),
             origin: (peer.port(), port),
@@ -79,7 +80,7 @@ pub(super) async fn serve(link: Link, listener: Arc<TcpListener>) {
             _room: room,
         };
         link.spawn(async move {
-            dropped.run_until_cancelled(Arc::new(visitor).serve(stream)).await.unwrap_or(())
+            dropped.run_until_cancelled(Arc::new(visitor).serve(stream)).await.unwrap_or(());
         });
         // Lets the dropped ones give their room back.
         tokio::task::yield_now().await;
@@ -120,7 +121,8 @@ impl Visitor {
                 "A request's head may have at most 64 KiB.",
             );
         }
-        let (uri, is_tunnel) = (request.uri(), request.method() == Method::CONNECT);
+        let uri = request.uri();
+        let is_tunnel = request.method() == Method::CONNECT;
         let port = match (uri.port_u16(), uri.scheme_str()) {
             (port, None) if is_tunnel => port,
             (None, Some("http")) if uri.authority().map(|all| all.as_str()) == uri.host() => {
@@ -209,8 +211,8 @@ impl Visitor {
         theirs: impl Future<Output = io::Result<(TcpStream, Bytes)>> + Send + 'static,
     ) {
         let join = async move {
-            let ((mut ours, from_ours), (mut theirs, from_theirs)) =
-                (take_stream(ours).await?, theirs.await?);
+            let (mut ours, from_ours) = take_stream(ours).await?;
+            let (mut theirs, from_theirs) = theirs.await?;
             tokio::try_join!(theirs.write_all(&from_ours), ours.write_all(&from_theirs))?;
             relay(&ours, &theirs).await
         };

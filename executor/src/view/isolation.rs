@@ -34,7 +34,8 @@ pub(crate) fn share_host(spec: &mut Spec) -> Result<(), Error> {
     })?;
     // Short, since a socket's path may have only 107 bytes.
     let dir = parent.join(&crate::random_id()[..10]);
-    (spec.home, spec.brokers_writes) = (dir.join("home"), true);
+    spec.home = dir.join("home");
+    spec.brokers_writes = true;
     spec.shared = Some(Shared::new(dir));
     Ok(())
 }

@@ -114,7 +114,8 @@ impl Layout {
         };
         if let Some(shared) = &self.spec.shared {
             let dir = shared.dir.with_file_name(crate::random_id());
-            (spec.home, spec.brokers_writes) = (dir.join("home"), true);
+            spec.home = dir.join("home");
+            spec.brokers_writes = true;
             spec.shared = Some(Shared::new(dir));
         }
         Ok(spec)

@@ -102,21 +102,23 @@ impl Layout {
         let home = &mut self.spec.home_contents;
         match prepared.map_err(|why| format!("{why}; set TOOLCELL_CACHE_DIR to another folder")) {
             Ok(folder) => {
-                (home.store, home.is_kept, home.keeps_caches) =
-                    (Some(folder), options.keep_home, keeps_caches)
+                home.store = Some(folder);
+                home.is_kept = options.keep_home;
+                home.keeps_caches = keeps_caches;
             }
             Err(cause) if options.keep_home => {
                 return Err(Error::InvalidOption { name: "keep_home", cause });
             }
             Err(why) => {
-                self.warnings.push(format!("package caches will not outlast the cell: {why}"))
+                self.warnings.push(format!("package caches will not outlast the cell: {why}"));
             }
         }
         // With no mount to put it in the usual place, the kept home is used where it lies, caches and all.
         if let Some(store) =
             home.store.as_ref().filter(|_| home.is_kept && self.spec.shared.is_some())
         {
-            (self.spec.home, home.keeps_caches) = (store.join("home"), false);
+            self.spec.home = store.join("home");
+            home.keeps_caches = false;
         }
         Ok(())
     }

@@ -59,7 +59,8 @@ impl Policy {
             .into();
         }
         let script = Script::analyze(text);
-        let (spellings, named) = (spellings(text, &script), self.named_files(question, &script));
+        let spellings = spellings(text, &script);
+        let named = self.named_files(question, &script);
         let restriction = |verdict| {
             let rules = self.walls.rules(verdict);
             let on_command = spellings.iter().find_map(|form| {

@@ -299,12 +299,14 @@ impl Rules {
             Matcher::Call(pattern) => self.calls.push(Rule { pattern, label: label.clone() }),
             Matcher::Command(pattern) => self.commands.push(Rule { pattern, label: label.clone() }),
             Matcher::Path(access, pattern) => {
-                self.paths_mut(access).push(Rule { pattern, label: label.clone() })
+                self.paths_mut(access).push(Rule { pattern, label: label.clone() });
             }
             Matcher::Exemption(access, exemption) => {
                 let earlier =
                     self.paths_mut(access).iter_mut().filter(|rule| rule.pattern.is_relative());
-                earlier.for_each(|rule| rule.pattern.exempt(&exemption));
+                for rule in earlier {
+                    rule.pattern.exempt(&exemption);
+                }
             }
         }
     }

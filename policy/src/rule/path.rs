@@ -96,7 +96,8 @@ impl PathPattern {
             names.insert(0, "**");
         }
         let mut parsed = Self::from_names(anchor, &names)?;
-        (parsed.dir_only, parsed.is_relative) = (dir_only && !names.is_empty(), is_relative);
+        parsed.dir_only = dir_only && !names.is_empty();
+        parsed.is_relative = is_relative;
         Ok(parsed)
     }
 
@@ -187,8 +188,8 @@ impl PathPattern {
 
     /// Whether what this matches inside `dir` depends on `dir` having just that name.
     pub fn leads_through(&self, dir: &Path) -> bool {
-        let (here, beside) =
-            (self.states_inside(dir), self.states_inside(&dir.with_file_name("\u{1}")));
+        let here = self.states_inside(dir);
+        let beside = self.states_inside(&dir.with_file_name("\u{1}"));
         here.is_none_or(|here| here & !beside.unwrap_or(0) != 0)
     }
 
@@ -294,7 +295,9 @@ fn parse_segment(name: &str) -> Result<Segment, RuleError> {
     if name == "**" {
         return Ok(Segment::AnyDepth);
     }
-    let (mut glob, mut literal, mut wildcards) = (String::new(), String::new(), 0);
+    let mut glob = String::new();
+    let mut literal = String::new();
+    let mut wildcards = 0;
     let mut characters = name.chars().peekable();
     while let Some(character) = characters.next() {
         match character {

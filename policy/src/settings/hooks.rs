@@ -234,7 +234,9 @@ fn read_handler(
         let label = Label { text, source: source.into(), line: handler.line };
         let matchers = rule::parse(&label.text, true, anchors)
             .map_err(|error| format!("cannot parse its `if` rule: {error}"))?;
-        matchers.into_iter().for_each(|matcher| rules.add(matcher, &label));
+        for matcher in matchers {
+            rules.add(matcher, &label);
+        }
         Ok::<_, String>(rules)
     });
     Ok(Hook {

@@ -54,7 +54,9 @@ pub(super) fn merge(
         widen(&mut policy, widenings, &origin.name);
     }
     for (mut rule, reopened_by) in unreadable {
-        readable.iter().take(reopened_by).for_each(|path| rule.pattern.reopen(path));
+        for path in readable.iter().take(reopened_by) {
+            rule.pattern.reopen(path);
+        }
         policy.walls.deny.reads.push(rule);
     }
     for rules in [&mut policy.walls.deny, &mut policy.walls.ask] {

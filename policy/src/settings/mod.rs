@@ -109,7 +109,8 @@ impl Locations {
             .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut files = listed.unwrap_or_else(|error| {
             if !json::is_absence(&error) {
-                let (name, cause) = (dir.display().to_string(), format!("cannot list it: {error}"));
+                let name = dir.display().to_string();
+                let cause = format!("cannot list it: {error}");
                 problems.push(Problem::new(ProblemKind::BrokenFile, &name, None, &cause));
             }
             Vec::new()
@@ -143,7 +144,9 @@ impl Locations {
 }
 
 pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
-    let (mut layers, mut problems, mut in_use) = (Vec::new(), Vec::new(), Vec::new());
+    let mut layers = Vec::new();
+    let mut problems = Vec::new();
+    let mut in_use = Vec::new();
     let managed_files = locations.managed_files(&mut problems);
     let mut add_file = |scope, path: &Path, layers: &mut Vec<Layer>| {
         let origin = Origin::of_file(scope, path, locations);

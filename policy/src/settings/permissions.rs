@@ -112,7 +112,9 @@ fn read_rules(
             break;
         }
         let label = Label { text: text.trim().into(), source: reader.file.into(), line: node.line };
-        matchers.into_iter().for_each(|matcher| rules.add(matcher, &label));
+        for matcher in matchers {
+            rules.add(matcher, &label);
+        }
     }
     rules
 }

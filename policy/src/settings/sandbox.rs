@@ -49,7 +49,7 @@ impl Layer {
             for entry in reader.list(credentials, key, BrokenRestriction) {
                 match entry.get(field).and_then(Node::text) {
                     Some(name) if key == "envVars" => {
-                        self.restrictions.withheld_env.push(name.into())
+                        self.restrictions.withheld_env.push(name.into());
                     }
                     Some(path) => self
                         .restrictions
@@ -128,7 +128,7 @@ fn sandbox_rule(
                 BrokenRestriction,
                 node,
                 format!("cannot parse {key} entry {path:?}: {error}"),
-            )
+            );
         })
         .ok()
         .map(|pattern| Rule { pattern, label })

@@ -154,7 +154,7 @@ impl<'a> Walk<'a> {
                 self.is_unreliable |= source.contains(['`', '(']);
             }
             "word" if source.contains(['`', '\n']) || source.contains("$(") => {
-                self.distrust("a word of it is unclear")
+                self.distrust("a word of it is unclear");
             }
             "word" | "expansion" | "heredoc_body" => {}
             kind if !node.is_named() || TRANSPARENT.contains(&kind) => {}
@@ -165,10 +165,9 @@ impl<'a> Walk<'a> {
 
     fn visit_children(&mut self, node: Node<'_>, depth: usize) {
         if node.child_count() > 0 {
-            children(node)
-                .into_iter()
-                .filter(Node::is_named)
-                .for_each(|child| self.visit(child, depth + 1));
+            for child in children(node).into_iter().filter(Node::is_named) {
+                self.visit(child, depth + 1);
+            }
         }
     }
 
@@ -191,7 +190,9 @@ impl<'a> Walk<'a> {
         let redirects: Vec<Node<'_>> =
             children(node).into_iter().filter(|child| Some(*child) != body).collect();
         let mut strays = Vec::new();
-        redirects.iter().for_each(|&redirect| stray_arguments(redirect, &mut strays));
+        for &redirect in redirects.iter() {
+            stray_arguments(redirect, &mut strays);
+        }
         match body {
             Some(body) if body.kind() == "command" => {
                 let before = self.dir.clone();
@@ -203,24 +204,27 @@ impl<'a> Walk<'a> {
             }
             // After `a && b`, the grammar hangs the redirection on the whole list.
             _ => {
-                body.into_iter().for_each(|body| self.visit(body, depth + 1));
+                if let Some(body) = body {
+                    self.visit(body, depth + 1);
+                }
                 let strays: Vec<Word> =
                     strays.iter().map(|&word| Word::new(self.source(word))).collect();
                 if !strays.is_empty() {
-                    self.script
-                        .commands
-                        .last_mut()
-                        .into_iter()
-                        .for_each(|last| last.words.extend_from_slice(&strays));
+                    if let Some(last) = self.script.commands.last_mut() {
+                        last.words.extend_from_slice(&strays);
+                    }
                     self.distrust("it has arguments after a redirection");
                 }
             }
         }
-        redirects.into_iter().for_each(|redirect| self.visit(redirect, depth + 1));
+        for redirect in redirects {
+            self.visit(redirect, depth + 1);
+        }
     }
 
     fn command(&mut self, node: Node<'_>, strays: &[Node<'_>], depth: usize) {
-        let (mut assignments, mut words) = (Vec::new(), Vec::<Word>::new());
+        let mut assignments = Vec::new();
+        let mut words = Vec::<Word>::new();
         let mut previous_end = None;
         for child in children(node).into_iter().chain(strays.iter().copied()) {
             let source = self.source(child);
@@ -310,7 +314,9 @@ impl<'a> Walk<'a> {
         {
             self.doubt("a here-document of it has substitutions");
             // The grammar does not see backquotes here.
-            body.split('`').skip(1).step_by(2).for_each(|inner| self.cut_roughly(inner));
+            for inner in body.split('`').skip(1).step_by(2) {
+                self.cut_roughly(inner);
+            }
             body.split("$(")
                 .skip(1)
                 .for_each(|inner| self.cut_roughly(inner.split(')').next().unwrap_or_default()));
@@ -337,7 +343,7 @@ fn stray_arguments<'a>(redirect: Node<'a>, strays: &mut Vec<Node<'a>>) {
     let mut cursor = redirect.walk();
     strays.extend(redirect.children_by_field_name("destination", &mut cursor).skip(1));
     strays.extend(redirect.children_by_field_name("argument", &mut cursor));
-    redirect
-        .children_by_field_name("redirect", &mut cursor)
-        .for_each(|inner| stray_arguments(inner, strays));
+    for inner in redirect.children_by_field_name("redirect", &mut cursor) {
+        stray_arguments(inner, strays);
+    }
 }

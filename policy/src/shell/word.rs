@@ -25,12 +25,12 @@ impl Word {
                 (_, '\\') => match characters.next() {
                     Some('\n') => {}
                     Some(next) if quote.is_none() || "$`\"\\".contains(next) => {
-                        word.text.push(next)
+                        word.text.push(next);
                     }
                     next => word.text.extend(['\\'].into_iter().chain(next)),
                 },
                 (None, '$') if characters.next_if_eq(&'\'').is_some() => {
-                    take_ansi_c(&mut characters, &mut word.text)
+                    take_ansi_c(&mut characters, &mut word.text);
                 }
                 (None, '$') if characters.peek() == Some(&'"') => {}
                 _ => {

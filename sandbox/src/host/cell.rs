@@ -45,6 +45,11 @@ pub fn raise_descriptor_limit() {
     }
 }
 
+/// How many descriptors this process may open, unless the kernel refuses to say.
+pub fn descriptor_limit() -> Option<u64> {
+    getrlimit(Resource::RLIMIT_NOFILE).ok().map(|(soft, _hard)| soft)
+}
+
 /// A cell whose building has begun, although its description is not known yet.
 pub struct Launch {
     init: Link,

@@ -284,7 +284,7 @@ async fn converse(
                     if let Reply::Socket(socket) = &mut reply {
                         *socket = frame.fds.pop();
                     }
-                    drop(state.waiting.remove(&id).map(|asker| asker.send(reply)))
+                    drop(state.waiting.remove(&id).map(|asker| asker.send(reply)));
                 }
                 FromInit::Question { call, note } => {
                     let asker = state.in_use.get(&call).and_then(|call| call.asker.as_ref());

@@ -43,9 +43,11 @@ impl Covers {
             exactly,
         )?
         .into();
-        let (subscription, keeper, (counter, steps)) =
-            (Arc::new(subscription), Link::new(keeper.into())?, watch::channel(0));
-        let (own, control) = (Arc::clone(&subscription), Arc::downgrade(control));
+        let subscription = Arc::new(subscription);
+        let keeper = Link::new(keeper.into())?;
+        let (counter, steps) = watch::channel(0);
+        let own = Arc::clone(&subscription);
+        let control = Arc::downgrade(control);
         tokio::spawn(async move {
             tokio::select! {
                 () = counter.closed() => {}

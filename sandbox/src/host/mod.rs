@@ -8,7 +8,7 @@ mod notices;
 mod process;
 mod worker;
 
-pub use cell::{Cell, Launch, raise_descriptor_limit};
+pub use cell::{Cell, Launch, descriptor_limit, raise_descriptor_limit};
 pub use control::Asker;
 pub use process::{Process, Stream, Streams};
 pub use worker::Worker;

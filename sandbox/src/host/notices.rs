@@ -86,7 +86,8 @@ impl Hub {
             && let Ok(event) = reader.next()
         {
             unread = unread.saturating_sub(size_of::<libc::inotify_event>() as u64);
-            let (watch, is) = (event.wd(), |flag| event.events().contains(flag));
+            let watch = event.wd();
+            let is = |flag| event.events().contains(flag);
             routes.deliver(match event.file_name() {
                 _ if is(ReadFlags::QUEUE_OVERFLOW) => Notice::Overflow,
                 _ if is(ReadFlags::IGNORED) => Notice::Unwatched(watch),
@@ -112,12 +113,11 @@ impl Routes {
                 self.by_watch.get(&watch).into_iter().flatten().copied().collect()
             }
         };
-        ids.iter().for_each(|id| {
-            self.subscribers
-                .get_mut(id)
-                .into_iter()
-                .for_each(|subscriber| subscriber.push(notice.clone()))
-        });
+        for id in ids.iter() {
+            if let Some(subscriber) = self.subscribers.get_mut(id) {
+                subscriber.push(notice.clone());
+            }
+        }
         self.events_seen += 1;
         if self.scans > 0 {
             self.backlog.drain(..(self.backlog.len() + 1).saturating_sub(MAX_QUEUED));
@@ -151,7 +151,8 @@ impl Subscription {
     pub fn new() -> io::Result<Self> {
         let (hub, wake) = (hub()?, Arc::<Notify>::default());
         let routes = &mut *lock(&hub.routes);
-        (routes.subscribed, routes.scans) = (routes.subscribed + 1, routes.scans + 1);
+        routes.subscribed += 1;
+        routes.scans += 1;
         let subscriber = Subscriber {
             scanning_since: Some(routes.events_seen),
             wake: Arc::clone(&wake),
@@ -193,7 +194,10 @@ impl Subscription {
         for &watch in &new {
             routes.by_watch.entry(watch).or_default().insert(self.id);
         }
-        let is_missed = |notice: &&Notice| matches!(notice, Notice::Entry { watch, .. } | Notice::Unwatched(watch) if new.contains(watch));
+        let is_missed = |notice: &&Notice| match notice {
+            Notice::Entry { watch, .. } | Notice::Unwatched(watch) => new.contains(watch),
+            Notice::Overflow => false,
+        };
         match routes.backlog.len().checked_sub((routes.events_seen - since) as usize) {
             _ if new.is_empty() => {}
             Some(first) => routes
@@ -211,7 +215,9 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         let routes = &mut *lock(&self.hub.routes);
         let Some(own) = routes.subscribers.remove(&self.id) else { return };
-        own.scanning_since.into_iter().for_each(|_| routes.end_scan());
+        if own.scanning_since.is_some() {
+            routes.end_scan();
+        }
         for watch in own.watches {
             if routes
                 .by_watch

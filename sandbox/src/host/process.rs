@@ -183,10 +183,12 @@ impl Process {
     /// the call was ever passed to [`crate::Cell::end`].
     pub fn recycle(mut self) {
         let is_clean = self.exit.as_ref().is_some_and(|exit| !exit.left_processes);
-        let (control, reaper) =
-            (Arc::clone(&self.control), self.reaper.take().filter(|_| is_clean));
+        let control = Arc::clone(&self.control);
+        let reaper = self.reaper.take().filter(|_| is_clean);
         drop(self);
-        reaper.into_iter().for_each(|reaper| control.keep_for_reuse(reaper));
+        if let Some(reaper) = reaper {
+            control.keep_for_reuse(reaper);
+        }
     }
 }
 

@@ -72,8 +72,9 @@ impl Task {
             && let Some(live) =
                 threads_of(self.pid).filter_map(Self::read).find(|thread| !thread.is_dead())
         {
-            (self.state, self.resident_bytes, self.live_thread) =
-                (live.state, live.resident_bytes, live.pid);
+            self.state = live.state;
+            self.resident_bytes = live.resident_bytes;
+            self.live_thread = live.pid;
         }
         self
     }

@@ -5,6 +5,7 @@ use std::fs;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::SigSet;
@@ -50,23 +51,7 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
         enter_namespaces()?;
     }
     // Read only now, so that the host can work it out meanwhile.
-    const READ: &str = "read the cell's description";
-    let mut order = host.receive().during(Step::Launch, READ)?;
-    let Order::<Spec> { spec, usual_open_files, cgroup_name } =
-        order.decode().during(Step::Launch, READ)?;
-    let inotify = spec
-        .covers
-        .as_ref()
-        .map(|_| order.fds.pop().ok_or("it lacks inotify"))
-        .transpose()
-        .during(Step::Launch, READ)?;
-    let (cgroup, cgroup_parent) = cgroup::Inside::from_fds(order.fds).unzip();
-    if is_shared != spec.shared.is_some()
-        || (is_shared && !spec.brokers_writes)
-        || cgroup.is_some() != cgroup_name.is_some()
-    {
-        return Err("it does not fit this keeper").during(Step::Launch, READ);
-    }
+    let Orders { spec, inotify, cgroup, cgroup_place } = receive_orders(host, is_shared)?;
     let claim = Claim::take(&spec.home_contents)?;
     let _own_dir = spec.shared.as_ref().map(|shared| OwnDir::create(&shared.dir)).transpose()?;
     if is_shared {
@@ -77,7 +62,6 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
         trees.take_the_rest(&spec)?;
     }
     trees.cache_slot.clone_from(&claim.slot);
-    privileges::remember_open_files(usual_open_files);
 
     const START: &str = "start the cell's init";
     let (requests, theirs) = UnixStream::pair().during(Step::Launch, START)?;
@@ -85,7 +69,7 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     keep.extend([host.as_fd().as_raw_fd(), theirs.as_raw_fd()]);
     keep.extend(cgroup.iter().flat_map(cgroup::Inside::raw_fds));
     let init = sys::fork(&keep, || {
-        init::run(host, Channel::new(theirs), &spec, Materials { trees, cgroup }, plugins)
+        init::run(host, Channel::new(theirs), &spec, Materials { trees, cgroup }, plugins);
     })
     .during(Step::Launch, START)?;
     // The host must see its socket close when init is gone.
@@ -93,9 +77,10 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     if let Some((covers, inotify)) = spec.covers.as_ref().zip(inotify) {
         let ended =
             keep_covered(Channel::new(requests), init, &spec, (plugins.covers)(covers), inotify);
-        if !ended.is_err_and(|error| {
+        let has_hung_up = ended.is_err_and(|error| {
             matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
-        }) {
+        });
+        if !has_hung_up {
             // A cell whose covers cannot be kept must not run on.
             let _ = nix::sys::signal::kill(init, nix::sys::signal::Signal::SIGKILL);
         }
@@ -104,11 +89,37 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     if is_shared {
         helpers::kill_descendants();
     }
-    cgroup_parent
-        .zip(cgroup_name)
-        .into_iter()
-        .for_each(|(parent, name)| cgroup::remove(parent.as_fd(), &name));
+    if let Some((parent, name)) = cgroup_place {
+        cgroup::remove(parent.as_fd(), &name);
+    }
     waited.map(drop).during(Step::Launch, "wait for the cell's init")
+}
+
+/// The host's [`Order`], with the descriptors that came with it.
+struct Orders {
+    spec: Spec,
+    inotify: Option<OwnedFd>,
+    cgroup: Option<cgroup::Inside>,
+    /// The folder that holds the cgroup, and its name there.
+    cgroup_place: Option<(OwnedFd, PathBuf)>,
+}
+
+fn receive_orders(host: &mut Channel, is_shared: bool) -> Result<Orders, SetupError> {
+    const READ: &str = "read the cell's description";
+    let mut frame = host.receive().during(Step::Launch, READ)?;
+    let Order::<Spec> { spec, usual_open_files, cgroup_name } =
+        frame.decode().during(Step::Launch, READ)?;
+    let inotify = spec.covers.as_ref().and_then(|_| frame.fds.pop());
+    let (cgroup, cgroup_parent) = cgroup::Inside::from_fds(frame.fds).unzip();
+    if is_shared != spec.shared.is_some()
+        || (is_shared && !spec.brokers_writes)
+        || inotify.is_some() != spec.covers.is_some()
+        || cgroup.is_some() != cgroup_name.is_some()
+    {
+        return Err("it does not fit this keeper").during(Step::Launch, READ);
+    }
+    privileges::remember_open_files(usual_open_files);
+    Ok(Orders { spec, inotify, cgroup, cgroup_place: cgroup_parent.zip(cgroup_name) })
 }
 
 /// Init makes the first request, when the mounts are built, and then hands the socket to the host.

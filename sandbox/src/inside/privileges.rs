@@ -40,12 +40,13 @@ pub(crate) fn keep_what_init_needs(has_namespaces: bool) -> Result<(), SetupErro
             result => result.during(Step::Capabilities, "empty the bounding set")?,
         }
     }
-    let (effective, permitted) = match has_namespaces {
-        true => (
+    let (effective, permitted) = if has_namespaces {
+        (
             [Capability::CAP_SYS_PTRACE].into(),
             ENTER_VIEW.into_iter().chain([Capability::CAP_SYS_PTRACE, MARKER]).collect(),
-        ),
-        false => (CapsHashSet::new(), CapsHashSet::new()),
+        )
+    } else {
+        (CapsHashSet::new(), CapsHashSet::new())
     };
     caps::set(None, CapSet::Effective, &effective)
         .and_then(|()| caps::clear(None, CapSet::Inheritable))

@@ -57,11 +57,9 @@ impl Spawner {
 
         let mut channel = Channel::new(ours);
         channel.receive_outcome(ACTION)?;
-        blueprint
-            .cgroup
-            .iter()
-            .try_for_each(|cgroup| cgroup.admit(pid))
-            .during(Step::Limits, "enter the cgroup")?;
+        if let Some(cgroup) = &blueprint.cgroup {
+            cgroup.admit(pid).during(Step::Limits, "enter the cgroup")?;
+        }
         Ok(Self { pid, channel })
     }
 
@@ -96,7 +94,9 @@ fn confine(blueprint: &Blueprint<'_>, view: View) -> Result<(), SetupError> {
     }
     privileges::admit_broker()?;
     privileges::apply_rlimits(spec)?;
-    blueprint.cpus.as_ref().map(privileges::pin_to).transpose()?;
+    if let Some(cpus) = &blueprint.cpus {
+        privileges::pin_to(cpus)?;
+    }
     landlock::restrict_view(spec, &blueprint.views, view)?;
     seccomp::install(spec, blueprint.cpus.is_some())?;
     sys::set_auto_reap(true).during(Step::Launch, "ignore SIGCHLD")
@@ -108,27 +108,30 @@ fn start_next_helper(init: &mut Channel, blueprint: &Blueprint<'_>) -> io::Resul
     let [host, lifeline]: [OwnedFd; 2] =
         frame.fds.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
     let started = sys::fork(&[host.as_raw_fd(), lifeline.as_raw_fd()], || {
-        let (host, lifeline) = (Channel::new(host), Channel::new(lifeline));
-        let listener = blueprint
-            .spec
-            .needs_broker()
-            .then(|| seccomp::install_for_broker(blueprint.spec, role))
-            .transpose();
-        let fd = listener.as_ref().ok().and_then(Option::as_ref).map(AsFd::as_fd);
-        if lifeline.send(&listener.as_ref().map(drop), fd.as_slice()).is_err()
-            || listener.map(drop).is_err()
-        {
-            return;
-        }
         // An error ends the helper, which the host sees as a closed socket.
-        let _ = match role {
-            Role::Reaper => reaper::serve(host, lifeline.as_fd(), blueprint.spec),
-            Role::Worker => serve_requests(host, blueprint.worker),
-        };
+        let _ = become_helper(role, Channel::new(host), &Channel::new(lifeline), blueprint);
     });
     let started =
         started.map(Pid::as_raw).map_err(|error| error.raw_os_error().unwrap_or(libc::EIO));
     init.send(&started, &[])
+}
+
+fn become_helper(
+    role: Role,
+    host: Channel,
+    lifeline: &Channel,
+    Blueprint { spec, worker, .. }: &Blueprint<'_>,
+) -> io::Result<()> {
+    // The listener goes to init, and no copy may stay here.
+    match spec.needs_broker().then(|| seccomp::install_for_broker(spec, role)).transpose() {
+        Ok(listener) => lifeline
+            .send(&Ok::<(), SetupError>(()), listener.as_ref().map(AsFd::as_fd).as_slice())?,
+        Err(error) => return lifeline.send(&Err::<(), _>(error), &[]),
+    }
+    match role {
+        Role::Reaper => reaper::serve(host, lifeline.as_fd(), spec),
+        Role::Worker => serve_requests(host, *worker),
+    }
 }
 
 fn serve_requests(mut host: Channel, worker: WorkerFn) -> io::Result<()> {

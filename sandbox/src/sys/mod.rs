@@ -64,7 +64,8 @@ pub(crate) fn close_all_except(keep: &[RawFd]) -> io::Result<()> {
 
 /// Waits for any child, and returns what it and the children that it waited for have used.
 pub(crate) fn wait_with_usage() -> io::Result<(Pid, ExitStatus, Usage)> {
-    let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
+    let mut status = 0;
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
     // SAFETY: the kernel writes one `int` and one `rusage`, and all zeroes are a valid `rusage` already.
     let (pid, usage) = unsafe {
         (libc::wait4(-1, &raw mut status, libc::__WALL, usage.as_mut_ptr()), usage.assume_init())
@@ -135,7 +136,9 @@ pub(crate) fn restrict_mount(
         userns_fd: id_map.map_or(0, |fd| fd.as_raw_fd() as u64),
     };
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let (fd, path, size) = (mount.as_raw_fd(), c"".as_ptr(), size_of_val(&attr));
+    let fd = mount.as_raw_fd();
+    let path = c"".as_ptr();
+    let size = size_of_val(&attr);
     // SAFETY: the kernel only reads `size` bytes of `attr`, which outlives the call.
     check(unsafe {
         libc::syscall(libc::SYS_mount_setattr, fd, path, flags, &raw const attr, size)

@@ -118,11 +118,11 @@ fn show(findings: &[Finding]) {
                 )
             ));
         }
-        group[0].fix.into_iter().for_each(|fix| {
+        if let Some(fix) = group[0].fix {
             say(format_args!(
                 "       fix{}: {fix}",
                 if group.len() > 1 { " for all of these" } else { "" }
-            ))
-        });
+            ));
+        }
     }
 }

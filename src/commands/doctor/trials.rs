@@ -56,17 +56,21 @@ impl Targets {
         let mut options = CellOptions::new(self.workdir());
         let rules =
             json!({"permissions": {"deny": ["Read(hidden)", "Edit(locked)", "Bash(uname *)"]}});
-        (options.settings, options.setting_sources) =
-            (has_rules.then_some(rules), Some(Vec::new()));
-        (options.isolation, options.mode) = (isolation, Some(Mode::AcceptEdits));
-        (options.caches, options.toolchains) = (Caches::None, Some(false));
-        (options.limits.memory_mb, options.limits.processes) = (Some(48), Some(24));
+        options.settings = has_rules.then_some(rules);
+        options.setting_sources = Some(Vec::new());
+        options.isolation = isolation;
+        options.mode = Some(Mode::AcceptEdits);
+        options.caches = Caches::None;
+        options.toolchains = Some(false);
+        options.limits.memory_mb = Some(48);
+        options.limits.processes = Some(24);
         Cell::open(options, NoClient).await
     }
 
     /// Each name is in a variable, so that the kernel is tried and not the check of the text.
     pub fn trials(&self) -> io::Result<Vec<Trial>> {
-        let (port, pid) = (self.server.local_addr()?.port(), self.process.id());
+        let port = self.server.local_addr()?.port();
+        let pid = self.process.id();
         let trial = |name, control, script: &str| Trial {
             name,
             script: script.into(),

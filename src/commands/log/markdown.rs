@@ -80,9 +80,9 @@ impl Summary {
             &outcome(entry),
             &format!("{:.0} ms", entry.duration_ms),
         ]);
-        entry.denials.iter().for_each(|denial| {
-            self.denials.add(&[&word(denial.action), &denial.target, &denial.rule])
-        });
+        for denial in &entry.denials {
+            self.denials.add(&[&word(denial.action), &denial.target, &denial.rule]);
+        }
         for change in &entry.changes {
             // A file that one call made and another changed is still new.
             let kind = self.changes.entry(change.path.clone()).or_default();
@@ -94,7 +94,9 @@ impl Summary {
 
     pub fn render(&self) -> String {
         let mut changes = Table::default();
-        self.changes.iter().for_each(|(path, kind)| changes.add(&[path, kind]));
+        for (path, kind) in &self.changes {
+            changes.add(&[path, kind]);
+        }
         format!(
             "## toolcell\n\nCalls: {}. Refused: {}. Failed: {}. Files changed: {}.\n{}{}{}",
             self.calls.total,

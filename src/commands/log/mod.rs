@@ -44,7 +44,9 @@ pub fn run(arguments: LogArguments) -> io::Result<u8> {
         warn(&format!("{name}:{number}: skipped: {why}"));
         is_damaged = true;
     }
-    summary.into_iter().for_each(|summary| say(summary.render()));
+    if let Some(summary) = summary {
+        say(summary.render());
+    }
     Ok(is_damaged.into())
 }
 

@@ -31,13 +31,16 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     let cell = Cell::open(options, Prompt).await?;
     warn_about(&cell, &accepted);
     let program = arguments.command[0].clone();
-    let (mut signals, wiring) = (listen_for_signals()?, Wiring::new(cell.redactor().is_active())?);
+    let mut signals = listen_for_signals()?;
+    let wiring = Wiring::new(cell.redactor().is_active())?;
     let streams = wiring.streams();
     let spawned = tokio::select! {
         spawned = cell.spawn(arguments.command, &streams, wiring.terminal_size()) => spawned,
         signal = next_ending_signal(&mut signals) => return Ok(exit_status(Status::Signal(signal))),
     };
-    cell.take_notes().iter().for_each(|note| warn(note));
+    for note in cell.take_notes().iter() {
+        warn(note);
+    }
     let mut process = match spawned {
         Ok(process) => process,
         Err(Error::Refused(why)) => {
@@ -111,7 +114,8 @@ async fn next_ending_signal(signals: &mut mpsc::UnboundedReceiver<i32>) -> i32 {
 fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<i32>> {
     let (sender, signals) = mpsc::unbounded_channel();
     for number in FORWARDED_SIGNALS.into_iter().chain([libc::SIGWINCH]) {
-        let (mut arrivals, sender) = (signal(SignalKind::from_raw(number))?, sender.clone());
+        let mut arrivals = signal(SignalKind::from_raw(number))?;
+        let sender = sender.clone();
         tokio::spawn(async move {
             while arrivals.recv().await.is_some() && sender.send(number).is_ok() {}
         });

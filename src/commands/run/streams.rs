@@ -78,7 +78,8 @@ impl Wiring {
         }
         for (route, target) in [(output, stdout()), (errors, stderr())] {
             if let Route::Relayed(reader, _) = route {
-                let (target, tap) = (File::from(target.try_clone_to_owned()?), tap.clone());
+                let target = File::from(target.try_clone_to_owned()?);
+                let tap = tap.clone();
                 relays
                     .outputs
                     .push(thread::Builder::new().spawn(move || tap.copy(reader, target))?);
@@ -115,7 +116,8 @@ struct InputRelay {
 impl InputRelay {
     fn start(unread: PipeReader, mut pipe: PipeWriter) -> io::Result<Option<Self>> {
         let file = File::from(stdin().try_clone_to_owned()?);
-        let (source, stop) = (file.try_clone()?, Arc::new(AtomicBool::new(false)));
+        let source = file.try_clone()?;
+        let stop = Arc::new(AtomicBool::new(false));
         let stopped = Arc::clone(&stop);
         let feeder = thread::Builder::new().spawn(move || {
             let mut buffer = vec![0; 64 << 10];

@@ -75,10 +75,11 @@ impl Terminal {
         }
 
         if owns_keyboard() {
-            let (keyboard, mut keys) =
-                (File::from(stdin().try_clone_to_owned()?), Keys(terminal.master.try_clone()?));
+            let keyboard = File::from(stdin().try_clone_to_owned()?);
+            let mut keys = Keys(terminal.master.try_clone()?);
             let mut detour = lock(&DETOUR);
-            (detour.is_relayed, detour.terminal) = (true, Some(terminal.master.try_clone()?));
+            detour.is_relayed = true;
+            detour.terminal = Some(terminal.master.try_clone()?);
             drop(detour);
             // A terminal that is not raw turns Ctrl-D into an empty read; pass it on as typed.
             thread::Builder::new().spawn(move || {
@@ -86,8 +87,8 @@ impl Terminal {
                     .and_then(|()| keys.write_all(b"\x04"))
             })?;
         }
-        let (master, screen) =
-            (terminal.master.try_clone()?, File::from(users_terminal().try_clone_to_owned()?));
+        let master = terminal.master.try_clone()?;
+        let screen = File::from(users_terminal().try_clone_to_owned()?);
         terminal.output = Some(thread::Builder::new().spawn(move || tap.copy(master, screen))?);
         Ok(terminal)
     }

@@ -21,9 +21,10 @@ pub use world::{Who, World, dying_at, refusing};
 /// Only a hung test ever waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Declares each test twice, as `NAME::root` and `NAME::user`.
+/// Declares each test twice, as `NAME::root` and `NAME::user`. Call it with parentheses,
+/// inside which rustfmt formats.
 macro_rules! as_both {
-    ($(fn $name:ident($world:ident) $body:block)*) => {$(
+    ($(fn $name:ident($world:ident: &World) $body:block)*) => {$(
         mod $name {
             use super::*;
             fn test_body($world: &World) $body

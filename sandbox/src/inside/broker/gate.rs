@@ -52,7 +52,8 @@ impl Trap<'_> {
             .ok()
             .filter(|program| kind_of(&program.stat) == Kind::File);
         let program = program.ok_or(Halt::PassOn)?;
-        let (path, argv) = (OsString::from_vec(path), self.resolver.caller.argv(argv)?);
+        let path = OsString::from_vec(path);
+        let argv = self.resolver.caller.argv(argv)?;
         let names: Vec<OsString> =
             [path.clone(), program.path.into()].into_iter().chain(argv.first().cloned()).collect();
         self.obey(self.judge.exec(&names, argv.get(1..).unwrap_or_default()))?;

@@ -26,7 +26,8 @@ impl Init<'_> {
         let mut quiet_at = None;
         loop {
             self.reap();
-            let (id_before, census) = (self.newest_id(), self.helpers.census());
+            let id_before = self.newest_id();
+            let census = self.helpers.census();
             let mut settled = census.strays.iter().all(Task::is_dead);
             signal_all(&census.strays, Signal::SIGKILL);
             let mut paused = Vec::new();
@@ -91,7 +92,9 @@ impl Init<'_> {
             };
         }
         self.has_frozen_cgroup = true;
-        census::threads_of(task.pid).for_each(|thread| self.broker.send_round_again(thread));
+        for thread in census::threads_of(task.pid) {
+            self.broker.send_round_again(thread);
+        }
         if task.is_dead() || cgroup.is_frozen() { Progress::Frozen } else { Progress::Pending }
     }
 

@@ -101,7 +101,7 @@ impl Init<'_> {
                 Event::Trap(call) => self.broker.serve(call, &mut self.tracer),
                 Event::HelperGone(call) => self.forget(call)?,
                 Event::Host => {
-                    self.host.receive_ready()?.iter().try_for_each(|frame| self.handle(frame))?
+                    self.host.receive_ready()?.iter().try_for_each(|frame| self.handle(frame))?;
                 }
             }
         }

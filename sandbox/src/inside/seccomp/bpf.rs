@@ -20,7 +20,9 @@ pub(super) fn errno(code: i32) -> SeccompAction {
 
 pub(super) fn replace_action(program: &mut BpfProgram, stand_in: u32, action: u32) {
     let returns = program.iter_mut().filter(|op| u32::from(op.code) == libc::BPF_RET | libc::BPF_K);
-    returns.filter(|op| op.k == stand_in).for_each(|op| op.k = action);
+    for op in returns.filter(|op| op.k == stand_in) {
+        op.k = action;
+    }
 }
 
 pub(super) fn compile(tables: Vec<(Rules, SeccompAction)>) -> Result<BpfProgram, BackendError> {

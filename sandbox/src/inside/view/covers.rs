@@ -144,7 +144,8 @@ impl Coverer {
                 }
                 Notice::Entry { watch, name, is_dir } => {
                     let Some((dir, hidden)) = self.watched.get(&watch) else { continue };
-                    let (path, hidden) = (dir.join(OsStr::from_bytes(&name)), *hidden);
+                    let path = dir.join(OsStr::from_bytes(&name));
+                    let hidden = *hidden;
                     self.stale_records
                         .extend(self.records.contains_key(&path).then(|| path.clone()));
                     self.scan(path, is_dir, hidden)?;

@@ -74,7 +74,7 @@ pub(crate) fn caches(
                 warnings.push(format!(
                     "the {name} cache starts empty, since {} cannot be overlaid: {error}",
                     host.display()
-                ))
+                ));
             };
             overlay(host, &dir).map_err(warn).ok()
         });
@@ -89,8 +89,9 @@ pub(crate) fn caches(
 }
 
 fn overlay(host: &Path, dir: &Path) -> io::Result<OwnedFd> {
-    let (lower, upper, work) =
-        (open_path(host)?, open_or_create(&dir.join("upper"))?, open_or_create(&dir.join("work"))?);
+    let lower = open_path(host)?;
+    let upper = open_or_create(&dir.join("upper"))?;
+    let work = open_or_create(&dir.join("work"))?;
     // Without `volatile`, each unmount would sync the host's whole file system. The mark that it leaves
     // warns of a crash, which a cache survives here as well as it would anywhere.
     let _ = fs::remove_dir_all(dir.join("work/work/incompat"));

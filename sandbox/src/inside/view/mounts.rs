@@ -135,35 +135,14 @@ pub(crate) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
     open_path(Path::new(STEPPING_STONE))
         .and_then(|point| attach(&root, &point))
         .during(Step::Mounts, "mount the new root")?;
-    let (mut warnings, scratch) =
-        (Vec::new(), Path::new(STEPPING_STONE).join("run/toolcell/.caches"));
+    let mut warnings = Vec::new();
+    let scratch = Path::new(STEPPING_STONE).join("run/toolcell/.caches");
     let caches =
         home::caches(&spec.home_contents, trees.cache_slot.as_deref(), &scratch, &mut warnings);
-    let mut kept_home = home::kept(&spec.home_contents, &spec.home)?;
+    let kept_home = home::kept(&spec.home_contents, &spec.home)?;
     change_root(&root).during(Step::Mounts, "change the root")?;
 
-    let mut own = vec![
-        Tree { path: "/proc".into(), mount: proc },
-        Tree {
-            path: "/dev/pts".into(),
-            mount: new_file_system("devpts", &[("ptmxmode", "0666"), ("max", "256")])?,
-        },
-        Tree { path: OUTPUT_DIR.into(), mount: new_tmpfs(OUTPUT_DIR_BYTES)? },
-        Tree { path: REPORT_DIR.into(), mount: new_tmpfs(4 << 20)? },
-    ];
-    if spec.covers.is_some() {
-        own.push(Tree { path: STAND_IN_DIR.into(), mount: new_tmpfs(1 << 30)? });
-    }
-    // These are folders of the root's own tmpfs, so that one size limit covers them all.
-    for dir in spec.private_dirs() {
-        let mode = if dir == spec.home { 0o700 } else { 0o1777 };
-        fs::create_dir_all(dir)
-            .and_then(|()| fs::set_permissions(dir, fs::Permissions::from_mode(mode)))
-            .during(Step::Mounts, format_args!("create {}", dir.display()))?;
-        own.push(
-            kept_home.take_if(|home| home.path == dir).map_or_else(|| take(dir, WRITABLE), Ok)?,
-        );
-    }
+    let own = own_mounts(spec, proc, kept_home)?;
     let device_links = DEVICE_LINKS.map(|(link, target)| (link.into(), target.into()));
     for (link, target) in trees.links.iter().chain(&device_links) {
         make_link(link, target).during(Step::Mounts, format_args!("link {}", link.display()))?;
@@ -191,13 +170,7 @@ pub(crate) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
         step: if spec.home_contents.is_kept { Step::KeptHome } else { error.step },
         ..error
     })?;
-    for (number, (path, content)) in spec.replaced.iter().enumerate() {
-        let copy = Path::new(SHARE_DIR).join(format!(".{number}"));
-        make_file(&copy)
-            .and_then(|mut file| file.write_all(content))
-            .and_then(|()| cover_with(&copy, path))
-            .during(Step::Mounts, format_args!("replace {}", path.display()))?;
-    }
+    replace_files(spec)?;
     for (link, target) in &spec.links {
         // A convenience only: the link may exist already, or lie in a read-only folder.
         let _ = make_link(link, target);
@@ -216,6 +189,48 @@ pub(crate) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
         warnings,
         hides_private_files: trees.owned_by_root.is_empty(),
     })
+}
+
+/// The file systems that are the cell's alone.
+fn own_mounts(
+    spec: &Spec,
+    proc: OwnedFd,
+    mut kept_home: Option<Tree>,
+) -> Result<Vec<Tree>, SetupError> {
+    let mut own = vec![
+        Tree { path: "/proc".into(), mount: proc },
+        Tree {
+            path: "/dev/pts".into(),
+            mount: new_file_system("devpts", &[("ptmxmode", "0666"), ("max", "256")])?,
+        },
+        Tree { path: OUTPUT_DIR.into(), mount: new_tmpfs(OUTPUT_DIR_BYTES)? },
+        Tree { path: REPORT_DIR.into(), mount: new_tmpfs(4 << 20)? },
+    ];
+    if spec.covers.is_some() {
+        own.push(Tree { path: STAND_IN_DIR.into(), mount: new_tmpfs(1 << 30)? });
+    }
+    // These are folders of the root's own tmpfs, so that one size limit covers them all.
+    for dir in spec.private_dirs() {
+        let mode = if dir == spec.home { 0o700 } else { 0o1777 };
+        fs::create_dir_all(dir)
+            .and_then(|()| fs::set_permissions(dir, fs::Permissions::from_mode(mode)))
+            .during(Step::Mounts, format_args!("create {}", dir.display()))?;
+        own.push(
+            kept_home.take_if(|home| home.path == dir).map_or_else(|| take(dir, WRITABLE), Ok)?,
+        );
+    }
+    Ok(own)
+}
+
+fn replace_files(spec: &Spec) -> Result<(), SetupError> {
+    for (number, (path, content)) in spec.replaced.iter().enumerate() {
+        let copy = Path::new(SHARE_DIR).join(format!(".{number}"));
+        make_file(&copy)
+            .and_then(|mut file| file.write_all(content))
+            .and_then(|()| cover_with(&copy, path))
+            .during(Step::Mounts, format_args!("replace {}", path.display()))?;
+    }
+    Ok(())
 }
 
 /// Covers are kept by path, so the private folders that lead to a grant must stay where they are.

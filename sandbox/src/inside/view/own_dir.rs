@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::mounts::Views;
 use super::trees::{make_dir, make_file, make_link, open_path};
 use crate::error::{During, SetupError, Step};
-use crate::spec::{HIDDEN_LIST, OUTPUT_DIR, REPORT_DIR, Spec};
+use crate::spec::{Cache, HIDDEN_LIST, OUTPUT_DIR, REPORT_DIR, Spec};
 
 /// The keeper's hold on the folder, which is removed when this is dropped.
 pub(crate) struct OwnDir {
@@ -90,8 +90,12 @@ pub(crate) fn furnish(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, S
         let output_dir = make_dir(&spec.place(OUTPUT_DIR))?;
         make_dir(&spec.place(REPORT_DIR))?;
         make_dir(&spec.home)?;
-        spec.shared.iter().try_for_each(|shared| make_dir(&shared.tmp).map(drop))?;
-        spec.covers.iter().try_for_each(|_| make_file(&spec.place(HIDDEN_LIST)).map(drop))?;
+        if let Some(shared) = &spec.shared {
+            make_dir(&shared.tmp)?;
+        }
+        if spec.covers.is_some() {
+            make_file(&spec.place(HIDDEN_LIST))?;
+        }
         for (path, content) in &spec.files {
             // A kept home has its own by now.
             let _ = make_file(path).and_then(|mut file| file.write_all(content));
@@ -100,18 +104,11 @@ pub(crate) fn furnish(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, S
         for (link, target) in spec.links.iter().filter(|(link, _)| link.starts_with(&spec.home)) {
             let _ = make_link(link, target);
         }
-        let mut cache_dirs = Vec::new();
-        for (cache, slot) in spec
-            .home_contents
-            .caches
-            .iter()
-            .zip(std::iter::repeat(cache_slot).map_while(|slot| slot))
-        {
-            let dir = slot.join(&cache.name).join("own");
-            cache_dirs.extend(
-                make_dir(&dir).and_then(|_| make_link(&cache.path, &dir)).ok().map(|()| dir),
-            );
-        }
+        let link_cache = |cache: &Cache| {
+            let dir = cache_slot?.join(&cache.name).join("own");
+            make_dir(&dir).and_then(|_| make_link(&cache.path, &dir)).ok().map(|()| dir)
+        };
+        let cache_dirs = spec.home_contents.caches.iter().filter_map(link_cache).collect();
         io::Result::Ok(Views {
             namespaces: None,
             output_dir,

@@ -39,7 +39,9 @@ impl SharedMemory {
 impl Drop for SharedMemory {
     fn drop(&mut self) {
         let ours = self.made.iter().filter(|(path, inode)| inode_of(path) == Some(**inode));
-        ours.for_each(|(path, _)| drop(fs::remove_file(path)));
+        for (path, _) in ours {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 

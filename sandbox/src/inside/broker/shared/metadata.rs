@@ -11,10 +11,8 @@ use crate::inside::broker::{Outcome, Trap};
 impl Trap<'_> {
     pub(super) fn chown(&mut self, subject: Subject, user: u32, group: u32) -> Outcome<()> {
         let file = self.metadata_of(subject)?;
-        let (user, group) = (
-            (user != u32::MAX).then(|| Uid::from_raw(user)),
-            (group != u32::MAX).then(|| Gid::from_raw(group)),
-        );
+        let user = (user != u32::MAX).then(|| Uid::from_raw(user));
+        let group = (group != u32::MAX).then(|| Gid::from_raw(group));
         Ok(rustix::fs::chownat(&file.fd, "", user, group, AtFlags::EMPTY_PATH)?)
     }
 

@@ -45,10 +45,10 @@ impl Trap<'_> {
             }
             SharedCall::Listen { socket, backlog } => self.listen(socket, backlog)?,
             SharedCall::Connect { socket, address, length } => {
-                self.connect(socket, address, length)?
+                self.connect(socket, address, length)?;
             }
             SharedCall::SignalAll { signal } => {
-                processes::signal_all_but(self.resolver.caller.process()?, signal)?
+                processes::signal_all_but(self.resolver.caller.process()?, signal)?;
             }
             // These have their whole meaning in registers, which cannot change.
             SharedCall::Reach { target } => {

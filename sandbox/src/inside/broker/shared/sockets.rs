@@ -249,8 +249,8 @@ impl Trap<'_> {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
             ip => ip,
         };
-        let (to, shared) =
-            (SocketAddr::new(ip, to.port()), self.spec.shared.as_ref().ok_or(Errno::PERM)?);
+        let to = SocketAddr::new(ip, to.port());
+        let shared = self.spec.shared.as_ref().ok_or(Errno::PERM)?;
         let is_granted = self.view == View::Writable && shared.host_ports.contains(&to.port());
         if (is_granted && (ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST))
             || Some(to) == shared.proxy

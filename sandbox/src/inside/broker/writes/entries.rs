@@ -130,7 +130,8 @@ impl Trap<'_> {
                 Err(Halt::PassOn)
             };
         };
-        let (socket, cwd) = (self.socket(socket)?.0, self.resolver.start(libc::AT_FDCWD)?);
+        let socket = self.socket(socket)?.0;
+        let cwd = self.resolver.start(libc::AT_FDCWD)?;
         let entry = self
             .resolver
             .entry_from(Some(rustix::io::fcntl_dupfd_cloexec(&cwd, 0)?), path)

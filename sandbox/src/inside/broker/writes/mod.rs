@@ -49,13 +49,13 @@ impl Trap<'_> {
             }
             Call::Link { from, to, flags } => self.link(from, to, flags)?,
             Call::Rename { from, to, flags } => {
-                self.rename(from, to, RenameFlags::from_bits_retain(flags))?
+                self.rename(from, to, RenameFlags::from_bits_retain(flags))?;
             }
             Call::Unlink { at, flags } => self.unlink(at, flags)?,
             Call::Truncate { at, length } => self.truncate(at, length)?,
             Call::Chmod { subject, mode } => self.chmod(subject, mode_of(mode))?,
             Call::SetXattr { subject, name, value, size, flags } => {
-                self.set_xattr(subject, name, (value, size), XattrFlags::from_bits_retain(flags))?
+                self.set_xattr(subject, name, (value, size), XattrFlags::from_bits_retain(flags))?;
             }
             Call::RemoveXattr { subject, name } => self.remove_xattr(subject, name)?,
             Call::Bind { socket, address, length } => self.bind(socket, address, length)?,

@@ -11,8 +11,8 @@ use crate::message::Change;
 
 impl Trap<'_> {
     pub(super) fn open(&mut self, at: At, raw_flags: i32, mode: Mode) -> Outcome {
-        let (flags, access) =
-            (OFlags::from_bits_retain(raw_flags as u32), raw_flags & libc::O_ACCMODE);
+        let flags = OFlags::from_bits_retain(raw_flags as u32);
+        let access = raw_flags & libc::O_ACCMODE;
         if flags.contains(OFlags::PATH) {
             return Err(Halt::PassOn);
         }
@@ -45,17 +45,15 @@ impl Trap<'_> {
     fn open_to_write(&mut self, at: At, flags: OFlags, mode: Mode) -> Outcome {
         let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let entry = self.entry(at)?;
-        let found = match is_exclusive
-            || (flags.contains(OFlags::NOFOLLOW) && !entry.name.ends_with(b"/"))
-        {
-            true => Found::Entry(entry),
-            false => {
+        let found =
+            if is_exclusive || (flags.contains(OFlags::NOFOLLOW) && !entry.name.ends_with(b"/")) {
+                Found::Entry(entry)
+            } else {
                 let link = entry.path.clone().into_os_string().into_encoded_bytes();
                 self.resolver
                     .follow(entry)
                     .map_err(|error| self.unresolved(error, libc::AT_FDCWD, &link))?
-            }
-        };
+            };
         let (path, stat) = match &found {
             Found::Entry(entry) => (&entry.path, entry.stat),
             Found::Object(object) => (&object.path, Some(object.stat)),

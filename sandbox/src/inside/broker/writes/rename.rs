@@ -51,7 +51,7 @@ impl Trap<'_> {
                             && back.is_none()
                             && self.share_a_cache(&from.path, &to.path) =>
                     {
-                        move_by_parts(&from.path, &to.path)?
+                        move_by_parts(&from.path, &to.path)?;
                     }
                     renamed => renamed?,
                 }
@@ -93,9 +93,10 @@ fn move_by_parts(from: &Path, to: &Path) -> rustix::io::Result<()> {
     let entries: Vec<_> = std::fs::read_dir(from).and_then(Iterator::collect).map_err(errno)?;
     for entry in entries {
         let (old, new) = (entry.path(), to.join(entry.file_name()));
-        match entry.file_type().map_err(errno)?.is_dir() {
-            true => move_by_parts(&old, &new)?,
-            false => rustix::fs::rename(old, new)?,
+        if entry.file_type().map_err(errno)?.is_dir() {
+            move_by_parts(&old, &new)?;
+        } else {
+            rustix::fs::rename(old, new)?;
         }
     }
     rustix::fs::chmod(to, mode)?;
