@@ -58,12 +58,12 @@ impl Server {
     }
 
     /// Makes `calls` Bash calls, with one always in flight in each of `cells`.
-    pub fn keep_busy(&mut self, cells: &[Value], calls: usize) {
+    pub fn keep_busy(&mut self, cells: &[Value], command: &str, calls: usize) {
         let call = |server: &Self, lane: usize| {
             server.send(
                 lane,
                 "tool/call",
-                json!({"cell_id": cells[lane], "name": "Bash", "input": {"command": "true"}}),
+                json!({"cell_id": cells[lane], "name": "Bash", "input": {"command": command}}),
             );
         };
         for lane in 0..cells.len() {

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::bare;
 use crate::client::Server;
 use crate::measure::{compare, memory_kb, report, timed, tree_pss_kb};
+use crate::{SCRIPTS, bare};
 
 const CELLS: usize = 1000;
 
@@ -67,15 +67,20 @@ pub fn throughput(dir: &Path) {
     let lanes = 2 * std::thread::available_parallelism().unwrap().get();
     let mut server = Server::start();
     let cells: Vec<Value> = (0..lanes).map(|number| open(&mut server, dir, number)).collect();
-    let in_cells = || timed(|| server.keep_busy(&cells, lanes * CALLS));
     let spawning = || {
         timed(|| {
             std::thread::scope(|scope| {
-                (0..lanes).for_each(|_| drop(scope.spawn(|| (0..CALLS).for_each(|_| _ = bare()))));
+                for _ in 0..lanes {
+                    scope.spawn(|| (0..CALLS).map(|_| bare()).sum::<Duration>());
+                }
             });
         })
     };
-    report("Calls on all CPUs, time / bare spawning", compare(7, in_cells, spawning), Some(1.43));
+    for command in SCRIPTS {
+        let in_cells = || timed(|| server.keep_busy(&cells, command, lanes * CALLS));
+        let times = compare(11, in_cells, spawning);
+        report(&format!("`{command}` on all CPUs, time / bare spawning"), times, Some(1.43));
+    }
 
     let neighbour = open(&mut server, dir, "neighbour");
     let calm = &cells[0];

@@ -1,6 +1,6 @@
 //! What a cell costs, as ratios to the same work unconfined in the same run.
 //!
-//! `cargo bench` runs all of it; `cargo bench -- WORD` runs the groups whose name has that word.
+//! `cargo bench` runs all of it; `cargo bench --bench overhead -- GROUP...` runs those groups.
 //! It needs `bwrap` and `rg`.
 
 mod client;
@@ -21,10 +21,14 @@ use client::{BINARY, Server};
 use fleet::paced;
 use measure::{compare, memory_kb, report, timed, tree_pss_kb};
 
+/// The second can change the shell, which must then report its folder and variables.
+const SCRIPTS: [&str; 2] = ["true", "cd ."];
+
 type Group = (&'static str, fn(&Path));
 
 fn main() {
-    let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let asked: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let groups: [Group; 12] = [
         ("density", fleet::density),
         ("throughput", fleet::throughput),
@@ -39,8 +43,14 @@ fn main() {
         ("grep", grep),
         ("memory", memory),
     ];
-    for (_, group) in groups.iter().filter(|(name, _)| name.contains(&filter)) {
-        group(tempfile::tempdir().unwrap().path());
+    let known = groups.map(|(name, _)| name);
+    for word in &asked {
+        assert!(known.contains(&word.as_str()), "{word} is none of the groups {known:?}");
+    }
+    for (name, group) in groups {
+        if asked.is_empty() || asked.iter().any(|word| word == name) {
+            group(tempfile::tempdir().unwrap().path());
+        }
     }
 }
 
@@ -84,17 +94,19 @@ fn calls(dir: &Path) {
     let mut server = Server::start();
     let cell = server.open(dir);
     let mut call = |name: &str, input| timed(|| server.call(&cell, name, input));
-    let mut bash = || call("Bash", json!({"command": "true"}));
-    report(
-        "Bash `true`, back to back / bare",
-        compare(21, || in_a_row(&mut bash), || in_a_row(&mut bare)),
-        Some(1.5),
-    );
-    report(
-        "Bash `true`, paced / bare",
-        compare(300, || paced(&mut bash), || paced(bare)),
-        Some(1.0),
-    );
+    for command in SCRIPTS {
+        let mut bash = || call("Bash", json!({"command": command}));
+        report(
+            &format!("Bash `{command}`, back to back / bare"),
+            compare(21, || in_a_row(&mut bash), || in_a_row(&mut bare)),
+            Some(1.5),
+        );
+        report(
+            &format!("Bash `{command}`, paced / bare"),
+            compare(300, || paced(&mut bash), || paced(bare)),
+            Some(1.0),
+        );
+    }
     report(
         "Read of 10 KB / bare",
         compare(1000, || call("Read", json!({"file_path": "file"})), bare),
