@@ -44,6 +44,11 @@ pub struct Resolved {
 pub trait Files {
     /// Follows the symbolic links in an absolute path, which need not exist.
     fn resolve(&self, path: &Path, access: Access) -> Resolved;
+
+    /// What advice calls the folder that the cell can always write.
+    fn scratch_folder(&self) -> String {
+        "/tmp".into()
+    }
 }
 
 /// A file system with no links, all of it granted.

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::decide::Verdict;
-use crate::files::Access;
+use crate::files::{Access, Files};
 use crate::rule::Label;
 
 /// What stands in the way of an action.
@@ -71,10 +71,21 @@ impl Obstacle {
         self.source == BUILT_IN
     }
 
+    /// Whether the two differ only in what they apply to.
+    pub fn has_same_cause(&self, other: &Self) -> bool {
+        fn cause(obstacle: &Obstacle) -> [&str; 3] {
+            let Obstacle { rule, source, subject, reason, .. } = obstacle;
+            [rule, source, reason.strip_prefix(subject).unwrap_or(reason)]
+        }
+        self.verdict == other.verdict && cause(self) == cause(other)
+    }
+
     /// A write in plan mode.
-    pub fn plan_mode(path: &Path) -> Self {
-        let hint =
-            "Describe the change instead; only the user can leave plan mode. /tmp is writable.";
+    pub fn plan_mode(path: &Path, files: &dyn Files) -> Self {
+        let hint = format!(
+            "Describe the change instead; only the user can leave plan mode. {} is writable.",
+            files.scratch_folder()
+        );
         Self::built_in(Verdict::Deny, "plan mode", "nothing can be changed in plan mode", hint)
             .about(path)
     }
@@ -104,15 +115,21 @@ impl Obstacle {
     }
 
     /// A path that the cell does not have, or has only for reading.
-    pub fn outside_cell(path: &Path, access: Access) -> Self {
+    pub fn outside_cell(path: &Path, access: Access, files: &dyn Files) -> Self {
         let (setting, needed) = if access == Access::Read {
             ("allowRead", path)
         } else {
             ("allowWrite", path.parent().unwrap_or(path))
         };
+        // The host's `/tmp` is everyone's, so a grant of all of it is bad advice.
+        let grant = if needed == Path::new("/tmp") {
+            String::new()
+        } else {
+            format!("; or the user can add {} to sandbox.filesystem.{setting}", needed.display())
+        };
         let hint = format!(
-            "Use the working directory, or /tmp for scratch files; or the user can add {} to sandbox.filesystem.{setting}.",
-            needed.display()
+            "Use the working directory, or {} for scratch files{grant}.",
+            files.scratch_folder()
         );
         Self::built_in(
             Verdict::Deny,

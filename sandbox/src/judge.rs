@@ -48,8 +48,9 @@ pub enum Ruling {
     Allow,
     /// Refuse, and report this note.
     Refuse(Vec<u8>),
-    /// Make the process wait while the host is asked. A note is asked once for each call.
-    Ask(Vec<u8>),
+    /// Make the process wait while the host is asked each note in turn, and go ahead if it approves
+    /// them all. A note is asked once for each call.
+    Ask(Vec<Vec<u8>>),
     /// For a rename: install these bytes, which were checked, since the file could still change.
     Install(Vec<u8>),
 }

@@ -90,7 +90,8 @@ as_both!(
 
     fn a_script_that_only_starts_programs_gets_no_trap_and_no_other_descriptor(world: &World) {
         let cell = world.cell();
-        let caught = "grep SigCgt /proc/$$/status; echo $? $_W";
+        // Without the last digit, since bash catches SIGINT only once it has begun to wait.
+        let caught = "grep -oE 'SigCgt:.{16}' /proc/$$/status; echo $? $_W";
         let look = &format!("ls /proc/$$/fd; {caught}");
         let expected = format!("0\n1\n2\n{}", world.sh(caught));
         // The first has a shell of its own, and the second one that was started ahead.

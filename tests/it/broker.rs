@@ -123,6 +123,24 @@ as_both!(
         assert!(cell.server.passed_over("permission/request").is_empty());
     }
 
+    fn a_move_needs_a_yes_for_each_rule_and_guard_that_it_meets(world: &World) {
+        let cell = world.cell_with(json!({"approvals": true, "settings": {"permissions": {"ask": ["Edit(/.vscode/*.lock)"]}}}));
+        cell.sh("mkdir plain && touch plain/a.lock plain/b.lock");
+        for last_answer in ["deny", "allow"] {
+            let call =
+                cell.start_call("Bash", json!({"command": unseen("mv plain .vscode; true")}));
+            for (rule, decision) in
+                [("guarded path", "allow"), ("Edit(/.vscode/*.lock)", last_answer)]
+            {
+                let question = cell.question();
+                assert_eq!(question["params"]["rule"], rule);
+                cell.answer(&question, json!({"decision": decision}));
+            }
+            cell.finish_call(call).ok();
+            assert_eq!(world.exists(".vscode/b.lock"), last_answer == "allow");
+        }
+    }
+
     fn a_process_that_waits_for_an_answer_can_still_be_signalled(world: &World) {
         let cell = world.cell_with(json!({"approvals": true}));
         assert_eq!(cell.sh(&unseen("timeout 0.2 touch .envrc; echo $?")), "124\n");

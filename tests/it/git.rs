@@ -53,6 +53,22 @@ as_both!(
         assert_has(world.cell().opened["warnings"].to_string(), "is not guarded");
     }
 
+    fn a_yes_to_the_lock_file_is_no_yes_to_the_config(world: &World) {
+        world.git_init();
+        let cell = world.cell_with(
+            json!({"approvals": true, "settings": {"permissions": {"ask": ["Edit(*.lock)"]}}}),
+        );
+        let call =
+            cell.start_call("Bash", json!({"command": "git config user.name Changed; true"}));
+        for (rule, decision) in [("Edit(*.lock)", "allow"), ("guarded path", "deny")] {
+            let question = cell.question();
+            assert_eq!(question["params"]["rule"], rule);
+            cell.answer(&question, json!({"decision": decision}));
+        }
+        cell.finish_call(call).ok();
+        assert!(!world.read(".git/config").contains("Changed"));
+    }
+
     fn nothing_can_be_planted_for_the_hosts_git(world: &World) {
         world.git_init();
         world.sh("git init -q nested/clone; git init -q --bare bare; mkdir shared-hooks; git config core.hooksPath shared-hooks; git commit -q --allow-empty -m x; git worktree add -q linked");

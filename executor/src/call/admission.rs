@@ -133,11 +133,7 @@ impl Cell {
                 }
                 Err(outcome) => {
                     call.trail.note(|entry| entry.status = AuditStatus::Refused);
-                    let mut denial = denial(&call.name, decision, &outcome);
-                    crate::view::isolation::correct_advice(
-                        &self.rules.layout.spec, &mut denial.hint,
-                    );
-                    Err(ToolResult::refusal(denial))
+                    Err(ToolResult::refusal(denial(&call.name, decision, &outcome)))
                 }
             });
         }

@@ -7,11 +7,11 @@ use toolcell_policy::{Access, Files};
 
 use crate::call::Call;
 use crate::call::admission::Admitted;
-use crate::call::result::{Content, ToolResult};
+use crate::call::result::ToolResult;
 use crate::cell::Cell;
 use crate::error::Error;
 use crate::tools::Tool;
-use crate::tools::dialects::{self, Translation};
+use crate::tools::dialects::{self, Editor, Translation};
 use crate::view::locate::Locator;
 
 impl Cell {
@@ -20,11 +20,6 @@ impl Cell {
         call.trail = self.begin_trail(&call).await?;
         let mut outcome = self.translate_and_run(&mut call).await;
         if let Ok(result) = &mut outcome {
-            if let Some(Content::Text { text }) =
-                result.content.first_mut().filter(|_| call.edits_unread_files && result.is_error)
-            {
-                dialects::reword_for_editor(text);
-            }
             for note in self.take_notes().iter() {
                 result.add_note(note);
             }
@@ -49,7 +44,7 @@ impl Cell {
         input: &Value,
     ) -> Result<Option<Result<Translation, String>>, Error> {
         let instance =
-            if dialects::edits_unread_files(name) { Some(self.instance().await?) } else { None };
+            if Editor::of_tool(name) == Editor::Api { Some(self.instance().await?) } else { None };
         let files = Locator {
             layout: &self.rules.layout,
             cell_root: instance.as_ref().map(|instance| instance.sandbox.root()),
@@ -60,7 +55,7 @@ impl Cell {
     }
 
     async fn translate_and_run(&self, call: &mut Call) -> Result<ToolResult, Error> {
-        call.edits_unread_files = dialects::edits_unread_files(&call.name);
+        call.editor = Editor::of_tool(&call.name);
         match self.translate(&call.name, &call.input).await? {
             None => {}
             Some(Ok(Translation::Tool(name, input))) => {

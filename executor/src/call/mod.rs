@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::trail::Trail;
+use crate::tools::dialects::Editor;
 
 /// A tool call, and the means to follow and cancel it.
 #[derive(Debug)]
@@ -31,7 +32,7 @@ pub struct Call {
     pub output: Option<mpsc::Sender<OutputChunk>>,
     /// Nobody can be asked about this call, although the cell takes approvals.
     pub is_unattended: bool,
-    pub(crate) edits_unread_files: bool,
+    pub(crate) editor: Editor,
     pub(crate) trail: Trail,
 }
 
@@ -45,7 +46,7 @@ impl Call {
             cancel: CancellationToken::new(),
             output: None,
             is_unattended: false,
-            edits_unread_files: false,
+            editor: Editor::ClaudeCode,
             trail: Trail::default(),
         }
     }

@@ -11,7 +11,6 @@ use crate::cell::instance::Instance;
 use crate::judge::Note;
 use crate::rulebook::Rulebook;
 use crate::secrets::Redactor;
-use crate::view::isolation::correct_advice;
 use crate::view::locate::Locator;
 
 const SHOWN_DENIALS: usize = 5;
@@ -76,11 +75,11 @@ impl Rulebook {
                 None
             }
             Refusal::ReadOnlyView(path) => {
-                Some(Denial::new(Action::Write, Obstacle::plan_mode(path.as_ref())))
+                Some(Denial::new(Action::Write, Obstacle::plan_mode(path.as_ref(), &files)))
             }
             Refusal::Outside(path) => Some(Denial::new(
                 Action::Write,
-                Obstacle::outside_cell(path.as_ref(), Access::Write),
+                Obstacle::outside_cell(path.as_ref(), Access::Write, &files),
             )),
             Refusal::Connection(to, View::ReadOnly) => {
                 Some(Denial::new(Action::Connect, Obstacle::network_closed(to)))
@@ -93,16 +92,16 @@ impl Rulebook {
                 let host_has_folder =
                     file.place == Place::Outside && file.path.parent().is_some_and(Path::is_dir);
                 host_has_folder.then(|| {
-                    Denial::new(Action::Write, Obstacle::outside_cell(&file.path, Access::Write))
+                    Denial::new(
+                        Action::Write,
+                        Obstacle::outside_cell(&file.path, Access::Write, &files),
+                    )
                 })
             }
         });
         let mut denials: Vec<Denial> = refused.collect();
 
         self.infer_reads(instance, output, cwds, &mut denials);
-        for denial in denials.iter_mut() {
-            correct_advice(&self.layout.spec, &mut denial.hint);
-        }
         let changes = record.changes.into_iter().map(|(path, change)| Change {
             path: path.display().to_string(),
             kind: match change {
@@ -132,7 +131,7 @@ impl Rulebook {
             let is_hidden = || self.policy.walls().deny_on_read(&file.path, file.is_dir);
             let obstacle = is_hidden().or_else(|| {
                 (file.place == Place::Outside)
-                    .then(|| Obstacle::outside_cell(&file.path, Access::Read))
+                    .then(|| Obstacle::outside_cell(&file.path, Access::Read, &files))
             });
             if let Some(obstacle) = obstacle.filter(|obstacle| {
                 file.path.exists()

@@ -13,6 +13,7 @@ use super::{
     Failure, Fingerprint, MAX_EDIT_BYTES, Outcome, Reply, atomic, notebook, open_regular, replace,
 };
 use crate::call::result::{Change, ChangeKind, ToolResult};
+use crate::tools::dialects::Editor;
 use crate::tools::{NotebookInput, Replacement};
 
 const MAX_DIFF_BYTES: usize = 20_000;
@@ -21,7 +22,7 @@ const MAX_DIFF_BYTES: usize = 20_000;
 #[derive(Clone, Copy)]
 pub(super) struct Terms<'a> {
     pub seen: Option<Fingerprint>,
-    pub may_be_unread: bool,
+    pub editor: Editor,
     pub temporary: &'a str,
 }
 
@@ -67,7 +68,7 @@ pub(super) fn edit(path: &Path, edits: &[Replacement], terms: Terms<'_>) -> Repl
     }
 
     let codec = Codec::detect(&before);
-    let (after, replacements) = replace::apply_all(codec, &before, edits)?;
+    let (after, replacements) = replace::apply_all(codec, &before, edits, &terms.editor.words())?;
     let diff = diff(path, &codec.text(&before), &codec.text(&after));
     let result = ToolResult::success(
         format!("Edited {}.\n{diff}", path.display()),
@@ -122,7 +123,7 @@ fn open_original(path: &Path) -> io::Result<Option<File>> {
 fn check_unchanged(path: &Path, terms: Terms<'_>, now: Fingerprint) -> Result<(), Failure> {
     let path = path.display();
     match terms.seen {
-        None if terms.may_be_unread => Ok(()),
+        None if terms.editor == Editor::Api => Ok(()),
         Some(seen) if seen == now => Ok(()),
         Some(_) => Err(Failure::Other(format!(
             "{path} has been modified since it was read. Read it again, then redo the change."

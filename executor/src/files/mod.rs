@@ -27,6 +27,7 @@ pub(crate) use self::server::FileMemory;
 use crate::call::result::ToolResult;
 use crate::leftovers::Staging;
 use crate::tools::FileTool;
+use crate::tools::dialects::Editor;
 
 /// The largest file that Edit changes, and that is compared by content.
 const MAX_EDIT_BYTES: u64 = 64 << 20;
@@ -39,8 +40,7 @@ pub(crate) struct Request {
     pub path: Vec<u8>,
     /// The file as the model last saw it.
     pub seen: Option<Fingerprint>,
-    /// Whether a file that the model has not seen may be changed.
-    pub may_be_unread: bool,
+    pub editor: Editor,
     /// For a write: the server chooses this name, so that it can clean up after a kill.
     pub temporary: String,
     /// For a search: the rules that hide files from it.
@@ -134,8 +134,8 @@ pub(crate) fn serve(request: &[u8]) -> Vec<u8> {
     serde_json::to_vec(&reply).unwrap_or_default()
 }
 
-fn run(Request { path, seen, may_be_unread, temporary, walls, tool }: Request) -> Reply {
-    let terms = edit::Terms { seen, may_be_unread, temporary: &temporary };
+fn run(Request { path, seen, editor, temporary, walls, tool }: Request) -> Reply {
+    let terms = edit::Terms { seen, editor, temporary: &temporary };
     let path = Path::new(OsStr::from_bytes(&path));
     if tool.writes() && tool.path().ends_with('/') {
         return Err(Failure::Other(format!("{} names a folder. Name a file.", tool.path())));

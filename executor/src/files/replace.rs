@@ -3,12 +3,14 @@
 use super::encoding::Codec;
 use super::{Failure, MAX_EDIT_BYTES};
 use crate::tools::Replacement;
+use crate::tools::dialects::Words;
 
 /// Returns the new content and the number of places changed.
 pub(super) fn apply(
     codec: Codec,
     bytes: &[u8],
     edit: &Replacement,
+    words: &Words,
 ) -> Result<(Vec<u8>, usize), String> {
     let old = edit.old_string.replace("\r\n", "\n");
     let new = edit.new_string.replace("\r\n", "\n");
@@ -16,13 +18,19 @@ pub(super) fn apply(
         return insert(codec, bytes, line, &new).map(|content| (content, 1));
     }
     if edit.old_string == edit.new_string {
-        return Err("old_string and new_string are the same, so there is nothing to change.".into());
+        return Err(format!(
+            "{} and {} are the same, so there is nothing to change.",
+            words.old, words.new
+        ));
     }
     if old == new {
-        return Err("old_string and new_string differ only in line endings, which Edit keeps. Use Write to change them.".into());
+        return Err(format!(
+            "{} and {} differ only in line endings, which an edit keeps. Use {} to change them.",
+            words.old, words.new, words.write
+        ));
     }
     let text = codec.text(bytes);
-    let starts = find(&text, &old, edit.replace_all == Some(true))?;
+    let starts = find(&text, &old, edit.replace_all == Some(true), words)?;
     if (bytes.len() + starts.len().saturating_mul(new.len().saturating_sub(old.len()))) as u64
         > MAX_EDIT_BYTES
     {
@@ -108,30 +116,32 @@ fn common_ends(old: &str, new: &str) -> (usize, usize) {
     (prefix, shared(old[prefix..].chars().rev(), new[prefix..].chars().rev()))
 }
 
-fn find(text: &str, old: &str, all: bool) -> Result<Vec<usize>, String> {
+fn find(text: &str, old: &str, all: bool, words: &Words) -> Result<Vec<usize>, String> {
     if old.is_empty() && !text.is_empty() {
-        return Err(
-            "old_string is empty, but the file is not. Give the text to replace, or use Write."
-                .into(),
-        );
+        return Err(format!(
+            "{} is empty, but the file is not. Give the text to replace, or use {}.",
+            words.old, words.write
+        ));
     }
     let starts: Vec<usize> = text.match_indices(old).map(|(start, _)| start).collect();
     let line_of = |offset: usize| text[..offset].matches('\n').count() + 1;
     match starts.len() {
-        0 => Err(explain_miss(text, old, line_of)),
+        0 => Err(explain_miss(text, old, line_of, words)),
         count if count > 1 && !all => {
             let lines: Vec<String> =
                 starts.iter().take(10).map(|&start| line_of(start).to_string()).collect();
             Err(format!(
-                "old_string occurs {count} times (lines {}). Add surrounding text to make it unique, or set replace_all.",
-                lines.join(", ")
+                "{} occurs {count} times (lines {}). Add surrounding text to make it unique{}.",
+                words.old,
+                lines.join(", "),
+                words.or_replace_all
             ))
         }
         _ => Ok(starts),
     }
 }
 
-fn explain_miss(text: &str, old: &str, line_of: impl Fn(usize) -> usize) -> String {
+fn explain_miss(text: &str, old: &str, line_of: impl Fn(usize) -> usize, words: &Words) -> String {
     let squeeze = |text: &str| text.split_whitespace().collect::<String>();
     let (squeezed_text, squeezed_old) = (squeeze(text), squeeze(old));
     let near_miss =
@@ -143,11 +153,16 @@ fn explain_miss(text: &str, old: &str, line_of: impl Fn(usize) -> usize) -> Stri
         });
     match near_miss {
         Some((offset, _)) => format!(
-            "old_string was not found, but the text at line {} differs from it only in whitespace (tabs, spaces or line \
-             breaks). Read that part again and copy it exactly.",
-            line_of(offset)
+            "{} was not found, but the text at line {} differs from it only in whitespace (tabs, spaces or line \
+             breaks). {} that part again and copy it exactly.",
+            words.old,
+            line_of(offset),
+            words.read
         ),
-        None => "old_string was not found. Read the file again and copy the text exactly, without line numbers.".into(),
+        None => format!(
+            "{} was not found. {} the file again and copy the text exactly, without line numbers.",
+            words.old, words.read
+        ),
     }
 }
 
@@ -156,16 +171,18 @@ pub(super) fn apply_all(
     codec: Codec,
     bytes: &[u8],
     edits: &[Replacement],
+    words: &Words,
 ) -> Result<(Vec<u8>, usize), Failure> {
     let mut state = (bytes.to_vec(), 0);
     for (index, edit) in edits.iter().enumerate() {
-        let (content, count) = apply(codec, &state.0, edit).map_err(|why| match edits.len() {
-            1 => Failure::Other(why),
-            total => Failure::Other(format!(
-                "Edit {} of {total} failed, so the file is unchanged: {why}",
-                index + 1
-            )),
-        })?;
+        let (content, count) =
+            apply(codec, &state.0, edit, words).map_err(|why| match edits.len() {
+                1 => Failure::Other(why),
+                total => Failure::Other(format!(
+                    "Edit {} of {total} failed, so the file is unchanged: {why}",
+                    index + 1
+                )),
+            })?;
         state = (content, state.1 + count);
     }
     Ok(state)

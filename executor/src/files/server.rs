@@ -56,7 +56,7 @@ impl Cell {
             temporary: staging.as_ref().map_or("", Staging::name).into(),
             path: file.path.as_os_str().as_bytes().to_vec(),
             seen: lock(&self.files.seen).get(&file.path).copied(),
-            may_be_unread: call.edits_unread_files,
+            editor: call.editor,
             walls: matches!(tool, FileTool::Glob(_) | FileTool::Grep(_))
                 .then(|| self.rules.policy.walls().for_search()),
             tool,

@@ -2,24 +2,19 @@
 
 mod covers;
 mod git;
+mod objections;
 
 use std::ffi::OsString;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-use toolcell_policy::{Obstacle, Verdict, Walls};
+use toolcell_policy::{Obstacle, Walls};
 use toolcell_sandbox::{Judge, Kind, Ruling, Spec, Write};
 
 pub(crate) use self::covers::CoverRules;
 use self::git::Repositories;
+pub(crate) use self::objections::Note;
+use self::objections::Objections;
 use crate::call::result::Action;
-
-/// A ruling's explanation, on its way to the server.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Note {
-    pub action: Action,
-    pub obstacle: Obstacle,
-}
 
 struct CellJudge {
     spec: Spec,
@@ -32,21 +27,6 @@ pub(crate) fn new(spec: &Spec) -> Option<Box<dyn Judge>> {
     Some(Box::new(CellJudge { spec: spec.clone(), walls, repositories: Repositories::default() }))
 }
 
-fn ruling(action: Action, obstacle: Option<Obstacle>) -> Ruling {
-    let Some(obstacle) = obstacle else { return Ruling::Allow };
-    let verdict = obstacle.verdict;
-    let note = serde_json::to_vec(&Note { action, obstacle }).unwrap_or_default();
-    if verdict == Verdict::Ask { Ruling::Ask(note) } else { Ruling::Refuse(note) }
-}
-
-/// The first deny, or else the first question.
-fn strictest(obstacles: impl IntoIterator<Item = Option<Obstacle>>) -> Option<Obstacle> {
-    obstacles
-        .into_iter()
-        .flatten()
-        .reduce(|first, next| if next.verdict > first.verdict { next } else { first })
-}
-
 fn kind_of(metadata: std::fs::FileType) -> Kind {
     match (metadata.is_dir(), metadata.is_symlink()) {
         (true, _) => Kind::Dir,
@@ -57,33 +37,23 @@ fn kind_of(metadata: std::fs::FileType) -> Kind {
 
 impl CellJudge {
     /// What stands in the way of a change to one path. `is_git_safe` is asked only for the host's files.
-    fn obstacle(
-        &self,
-        path: &Path,
-        kind: Kind,
-        is_git_safe: impl FnOnce() -> bool,
-    ) -> Option<Obstacle> {
+    fn on_change(&self, path: &Path, kind: Kind, is_git_safe: impl FnOnce() -> bool) -> Objections {
         // A link may stand for a folder.
-        self.walls.rule_on_write(path, kind != Kind::File).or_else(|| {
-            self.spec.grant_of(path)?;
-            self.walls
-                .guard_outside_git(path)
-                .or_else(|| (!is_git_safe()).then(|| self.walls.git_guard(path))?)
-        })
+        let found = Objections::from(self.walls.rule_on_write(path, kind != Kind::File));
+        if found.denial().is_some() || self.spec.grant_of(path).is_none() {
+            return found;
+        }
+        let git_guard = || (!is_git_safe()).then(|| self.walls.git_guard(path))?;
+        found.and(self.walls.guard_outside_git(path).or_else(git_guard))
     }
 
-    fn on_create(
-        &self,
-        path: &Path,
-        kind: Kind,
-        is_git_safe: impl FnOnce() -> bool,
-    ) -> Option<Obstacle> {
+    fn on_create(&self, path: &Path, kind: Kind, is_git_safe: impl FnOnce() -> bool) -> Objections {
         // Through a link here, a restricted path would lead to a file that anyone may write.
         let redirects = (kind == Kind::Link).then(|| self.walls.restriction_below(path)).flatten();
-        strictest([self.obstacle(path, kind, is_git_safe), redirects])
+        self.on_change(path, kind, is_git_safe).and(redirects)
     }
 
-    fn on_remove(&self, path: &Path, kind: Kind) -> Option<Obstacle> {
+    fn on_remove(&self, path: &Path, kind: Kind) -> Objections {
         self.on_create(path, kind, || self.repositories.may_remove(path))
     }
 
@@ -91,30 +61,39 @@ impl CellJudge {
         let checked = (kind == Kind::File && self.spec.grant_of(to).is_some())
             .then(|| git::checked_config(from, to, &self.spec))
             .flatten();
-        let replaced = to.symlink_metadata().ok().filter(|_| checked.is_none());
-        let obstacle = strictest([
-            self.on_remove(from, kind),
-            replaced.and_then(|old| self.on_remove(to, kind_of(old.file_type()))),
-            self.on_create(to, kind, || {
-                checked.is_some() || self.repositories.may_arrive(from, to, Path::new(""), kind)
-            }),
-            (kind == Kind::Dir).then(|| self.on_contents(from, to)).flatten(),
-        ]);
-        match (obstacle, checked) {
-            (None, Some(bytes)) => Ruling::Install(bytes),
-            (obstacle, _) => ruling(Action::Write, obstacle),
+        // A config passes as harmless only if the very bytes that were checked are installed.
+        match checked.filter(|_| self.on_rename(from, to, kind, true).is_empty()) {
+            Some(bytes) => Ruling::Install(bytes),
+            None => self.on_rename(from, to, kind, false).ruling(Action::Write),
         }
     }
 
+    fn on_rename(
+        &self,
+        from: &Path,
+        to: &Path,
+        kind: Kind,
+        is_harmless_config: bool,
+    ) -> Objections {
+        let mut found = self.on_remove(from, kind);
+        if let Some(replaced) = to.symlink_metadata().ok().filter(|_| !is_harmless_config) {
+            found = found.and(self.on_remove(to, kind_of(replaced.file_type())));
+        }
+        found = found.and(self.on_create(to, kind, || {
+            is_harmless_config || self.repositories.may_arrive(from, to, Path::new(""), kind)
+        }));
+        if kind == Kind::Dir { found.and(self.on_contents(from, to)) } else { found }
+    }
+
     /// Moving a folder removes all that is in it from one place, and creates it in another.
-    fn on_contents(&self, from: &Path, to: &Path) -> Option<Obstacle> {
-        let mut found = None;
+    fn on_contents(&self, from: &Path, to: &Path) -> Objections {
+        let mut found = Objections::default();
         let mut pending = vec![from.to_owned()];
         while let Some(dir) = pending.pop() {
             let Ok(entries) =
                 std::fs::read_dir(&dir).and_then(Iterator::collect::<Result<Vec<_>, _>>)
             else {
-                return Some(Obstacle::unreadable_folder(&dir));
+                return Some(Obstacle::unreadable_folder(&dir)).into();
             };
             for entry in entries {
                 let path = entry.path();
@@ -123,8 +102,8 @@ impl CellJudge {
                 let arrival = self.on_create(&to.join(inside), kind, || {
                     self.repositories.may_arrive(from, to, inside, kind)
                 });
-                found = strictest([found, self.on_remove(&path, kind), arrival]);
-                if found.as_ref().is_some_and(|obstacle| obstacle.verdict == Verdict::Deny) {
+                found = found.and(self.on_remove(&path, kind)).and(arrival);
+                if found.denial().is_some() {
                     return found;
                 }
                 pending.extend((kind == Kind::Dir).then_some(path));
@@ -138,24 +117,24 @@ impl Judge for CellJudge {
     fn write(&self, write: Write<'_>) -> Ruling {
         let repositories = &self.repositories;
         repositories.forget_pending();
-        let obstacle = match write {
+        let found = match write {
             Write::Create(path, kind) => {
                 self.on_create(path, kind, || repositories.may_create(path, kind))
             }
             Write::Modify(path) => {
-                self.obstacle(path, Kind::File, || repositories.may_modify(path))
+                self.on_change(path, Kind::File, || repositories.may_modify(path))
             }
             Write::Metadata(path, kind) => {
-                self.obstacle(path, kind, || repositories.may_change_mode(path))
+                self.on_change(path, kind, || repositories.may_change_mode(path))
             }
             Write::Remove(path, kind) => self.on_remove(path, kind),
             Write::Rename(from, to, kind) => return self.rename(from, to, kind),
         };
-        ruling(Action::Write, obstacle)
+        found.ruling(Action::Write)
     }
 
     fn read(&self, path: &Path) -> Ruling {
-        ruling(Action::Read, self.walls.deny_on_read(path, false))
+        Objections::from(self.walls.deny_on_read(path, false)).ruling(Action::Read)
     }
 
     fn done(&mut self, write: Write<'_>) {
@@ -167,6 +146,6 @@ impl Judge for CellJudge {
     }
 
     fn exec(&self, names: &[OsString], arguments: &[OsString]) -> Ruling {
-        ruling(Action::Exec, self.walls.rule_on_exec(names, arguments))
+        Objections::from(self.walls.rule_on_exec(names, arguments)).ruling(Action::Exec)
     }
 }

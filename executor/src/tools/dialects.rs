@@ -1,7 +1,7 @@
 //! Other names and shapes of the tools. Each is turned into Claude Code's before anything is decided,
 //! so that one set of rules and hooks covers them all.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::tools::typed;
@@ -40,27 +40,45 @@ enum EditorInput {
     },
 }
 
-/// Whether a model that uses this tool has never been told to read a file before it changes it.
-pub(crate) fn edits_unread_files(name: &str) -> bool {
-    API_EDITORS.contains(&name)
+/// Which editing tool a model was given. It knows only that one's words and habits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Editor {
+    ClaudeCode,
+    /// The Anthropic API's. Its model has never been told to read a file before it changes it.
+    Api,
 }
 
-/// Puts the advice of a failed Edit in the terms of the API's editor.
-pub(crate) fn reword_for_editor(advice: &mut String) {
-    const EDITOR_TERMS: [(&str, &str); 5] = [
-        (", or set replace_all", ""),
-        ("old_string", "old_str"),
-        ("new_string", "new_str"),
-        ("se Write", "se create"),
-        ("Read the file again", "View the file again"),
-    ];
-    // Later lines quote the file.
-    let end = advice.find('\n').unwrap_or(advice.len());
-    if advice.starts_with("old_string") {
-        let reworded = EDITOR_TERMS
-            .iter()
-            .fold(advice[..end].to_owned(), |line, (ours, theirs)| line.replace(ours, theirs));
-        advice.replace_range(..end, &reworded);
+/// An editor's names for things, for advice.
+pub(crate) struct Words {
+    pub old: &'static str,
+    pub new: &'static str,
+    pub read: &'static str,
+    pub write: &'static str,
+    pub or_replace_all: &'static str,
+}
+
+impl Editor {
+    pub fn of_tool(name: &str) -> Self {
+        if API_EDITORS.contains(&name) { Self::Api } else { Self::ClaudeCode }
+    }
+
+    pub fn words(self) -> Words {
+        match self {
+            Self::ClaudeCode => Words {
+                old: "old_string",
+                new: "new_string",
+                read: "Read",
+                write: "Write",
+                or_replace_all: ", or set replace_all",
+            },
+            Self::Api => Words {
+                old: "old_str",
+                new: "new_str",
+                read: "View",
+                write: "create",
+                or_replace_all: "",
+            },
+        }
     }
 }
 

@@ -50,15 +50,3 @@ pub(crate) fn link_home(spec: &mut Spec) {
     let links: Vec<_> = shown.filter_map(in_home).collect();
     spec.links.extend(links);
 }
-
-/// Advice is written for a cell that has a `/tmp` of its own.
-pub(crate) fn correct_advice(spec: &Spec, text: &mut String) {
-    let Some(shared) = &spec.shared else { return };
-    *text = text.replace("; or the user can add /tmp to sandbox.filesystem.allowWrite", "");
-    for advice in ["/tmp for scratch files", "/tmp is writable"] {
-        *text = text.replace(
-            advice,
-            &advice.replace("/tmp", &format!("$TMPDIR ({})", shared.tmp.display())),
-        );
-    }
-}

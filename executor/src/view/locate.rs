@@ -52,6 +52,13 @@ impl Files for Locator<'_> {
             .filter(|place| *place != Place::Private);
         Resolved { is_dir: path.is_dir(), path, place: place.unwrap_or(Place::Outside) }
     }
+
+    fn scratch_folder(&self) -> String {
+        match &self.layout.spec.shared {
+            Some(shared) => format!("$TMPDIR ({})", shared.tmp.display()),
+            None => "/tmp".into(),
+        }
+    }
 }
 
 impl Locator<'_> {

@@ -79,7 +79,7 @@ impl Policy {
             _ => self.restriction_on(&target, Verdict::Deny),
         };
         let obstacle = denied
-            .or_else(|| self.wall_before(&target, mode))
+            .or_else(|| self.wall_before(&target, question))
             .or_else(|| self.restriction_on(&target, Verdict::Ask))
             .or_else(|| self.guard_on(&target, mode != Mode::BypassPermissions));
         let decision = match (obstacle, self.allow.for_call(question.tool, question.input)) {
@@ -100,13 +100,17 @@ impl Policy {
     }
 
     /// What no answer from the user can lift.
-    fn wall_before(&self, target: &Target, mode: Mode) -> Option<Obstacle> {
+    fn wall_before(
+        &self,
+        target: &Target,
+        &Question { mode, files, .. }: &Question<'_>,
+    ) -> Option<Obstacle> {
         let Resolved { path, place, .. } = &target.resolved;
         if *place == Place::Private {
             return None;
         }
         if mode == Mode::Plan && target.access == Access::Write {
-            return Some(Obstacle::plan_mode(path));
+            return Some(Obstacle::plan_mode(path, files));
         }
         let (setting, source) = match target.access {
             Access::Read => {
@@ -133,8 +137,9 @@ impl Policy {
             return None;
         }
         let hint = format!(
-            "Use a path in {}, or /tmp for scratch files; or the user can add the allow rule {}.",
+            "Use a path in {}, or {} for scratch files; or the user can add the allow rule {}.",
             self.locations.workdir.display(),
+            files.scratch_folder(),
             self.suggest(target)
         );
         Some(Obstacle::built_in(Verdict::Deny, "outside the cell", outside(path), hint))

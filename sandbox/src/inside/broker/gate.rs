@@ -85,14 +85,14 @@ impl Expected {
             } else {
                 vec![argv[start].clone()]
             };
-            match judge.exec(&names, &argv[start + 1..]) {
-                Ruling::Allow => true,
-                Ruling::Ask(note) if ledger.answers.get(&note) == Some(&Some(true)) => true,
-                Ruling::Ask(note) | Ruling::Refuse(note) | Ruling::Install(note) => {
-                    ledger.refuse(Refusal::Ruled(note));
-                    false
-                }
-            }
+            let objection = match judge.exec(&names, &argv[start + 1..]) {
+                Ruling::Allow => None,
+                Ruling::Ask(notes) => ledger.first_unapproved(notes),
+                Ruling::Refuse(note) | Ruling::Install(note) => Some(note),
+            };
+            let Some(note) = objection else { return true };
+            ledger.refuse(Refusal::Ruled(note));
+            false
         })
     }
 }

@@ -31,6 +31,10 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    pub fn first_unapproved(&self, notes: Vec<Vec<u8>>) -> Option<Vec<u8>> {
+        notes.into_iter().find(|note| self.answers.get(note) != Some(&Some(true)))
+    }
+
     /// True once, when the ledger first has something in it.
     pub fn needs_announcing(&mut self) -> bool {
         let is_empty = self.refusals.is_empty()

@@ -63,16 +63,18 @@ impl Trap<'_> {
             Ruling::Allow => return Ok(None),
             Ruling::Install(bytes) => return Ok(Some(bytes)),
             Ruling::Refuse(note) => note,
-            Ruling::Ask(note) => match self.ledger.answers.get(&note) {
-                Some(Some(true)) => return Ok(None),
-                Some(Some(false)) => note,
-                Some(None) => return Err(Halt::Wait(Wait::Answer)),
-                None if self.ledger.answers.len() >= MAX_QUESTIONS => note,
-                None => {
-                    self.ledger.answers.insert(note.clone(), None);
-                    self.questions.push((self.call, note));
-                    return Err(Halt::Wait(Wait::Answer));
-                }
+            Ruling::Ask(notes) => match self.ledger.first_unapproved(notes) {
+                None => return Ok(None),
+                Some(note) => match self.ledger.answers.get(&note) {
+                    Some(Some(_refused)) => note,
+                    Some(None) => return Err(Halt::Wait(Wait::Answer)),
+                    None if self.ledger.answers.len() >= MAX_QUESTIONS => note,
+                    None => {
+                        self.ledger.answers.insert(note.clone(), None);
+                        self.questions.push((self.call, note));
+                        return Err(Halt::Wait(Wait::Answer));
+                    }
+                },
             },
         };
         self.ledger.refuse(Refusal::Ruled(note));
