@@ -1,5 +1,6 @@
 //! What can go wrong, with the step that failed and the way to fix it.
 
+use std::any::Any;
 use std::fmt;
 use std::io;
 
@@ -57,6 +58,11 @@ pub enum Step {
 }
 
 impl Step {
+    /// Whether a host that withholds namespaces, or mounts in them, can fail at this step.
+    pub fn needs_namespaces(self) -> bool {
+        matches!(self, Self::Namespaces | Self::Mounts | Self::Loopback)
+    }
+
     /// The usual remedy when this step fails.
     pub fn fix(self) -> &'static str {
         match self {
@@ -108,12 +114,22 @@ pub(crate) trait During<T> {
     fn during(self, step: Step, action: impl fmt::Display) -> Result<T, SetupError>;
 }
 
-impl<T, E: fmt::Display> During<T> for Result<T, E> {
+impl<T, E: fmt::Display + Any> During<T> for Result<T, E> {
     fn during(self, step: Step, action: impl fmt::Display) -> Result<T, SetupError> {
         self.map_err(|cause| SetupError {
-            step,
+            // A shortage must not pass for a host that withholds namespaces, which gets a weaker cell.
+            step: if step.needs_namespaces() && is_shortage(&cause) { Step::Launch } else { step },
             action: action.to_string(),
             cause: cause.to_string(),
         })
     }
+}
+
+fn is_shortage(cause: &dyn Any) -> bool {
+    let errno = cause
+        .downcast_ref()
+        .and_then(std::io::Error::raw_os_error)
+        .or_else(|| cause.downcast_ref().map(|&errno: &nix::Error| errno as i32))
+        .or_else(|| cause.downcast_ref().copied().map(rustix::io::Errno::raw_os_error));
+    matches!(errno, Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }

@@ -6,11 +6,9 @@ use toolcell_executor::{Ceiling, Error, Rulebook};
 
 use crate::cli::{ServeArguments, open_audit_log};
 use crate::commands::warn;
-use crate::rpc::{self, Cap, Operator};
+use crate::rpc::{self, Cap, Descriptors, Operator};
 
 const USUAL_MAX_CELLS: u32 = 2048;
-/// An idle cell takes up to 13. The rest is for its calls, and for its client's connection.
-const DESCRIPTORS_PER_CELL: u64 = 18;
 
 pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
     let mut ceiling = Ceiling::default();
@@ -31,13 +29,15 @@ pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
             "{rule} starts at the working directory, which each client chooses. Write //path/from/root to bind them all."
         ));
     }
+    let descriptors = Descriptors::of_this_process();
     let operator = Operator {
         settings: arguments.rules.into_settings()?,
         ceiling: binds_clients.then_some(ceiling),
         audit_log: open_audit_log(arguments.audit_log)?,
         hidden_paths: Vec::new(),
-        cells: Cap::new("open cells", max_cells(arguments.max_cells)),
+        cells: Cap::new("open cells", max_cells(arguments.max_cells, &descriptors)),
         calls: Cap::new("calls in flight", arguments.max_calls),
+        descriptors,
         draining: Default::default(),
     };
     // A broken rule is the operator's to see, and not the first client's.
@@ -54,10 +54,9 @@ pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
     Ok(0)
 }
 
-/// A server that runs out of descriptors fails calls in every cell, where a cap refuses one open.
-fn max_cells(asked: Option<u32>) -> u32 {
-    let limit = toolcell_executor::descriptor_limit().unwrap_or(u64::MAX);
-    let room = u32::try_from(limit / DESCRIPTORS_PER_CELL).unwrap_or(u32::MAX).max(1);
+fn max_cells(asked: Option<u32>, descriptors: &Descriptors) -> u32 {
+    let limit = descriptors.limit;
+    let room = descriptors.room_for_cells();
     if asked.is_some_and(|asked| asked > room) {
         warn(&format!(
             "the limit of {limit} descriptors has room for {room} cells, fewer than --max-cells; raise ulimit -Hn"

@@ -51,7 +51,7 @@ impl RpcError {
         Self::new(INVALID_PARAMS, "unknown_cell", format!("no open cell {id:?}"))
     }
 
-    pub fn busy(what: &str, most: u32) -> Self {
+    pub fn busy(what: &str, most: u64) -> Self {
         let mut error = Self::new(
             SERVER_ERROR,
             "busy",

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use toolcell_executor::{Call, Cell, CellOptions, tool_definitions};
 
 use super::error::RpcError;
-use super::operator::Operator;
+use super::operator::{Operator, Place};
 use super::remote::{Remote, RemoteOfCell};
 use super::shapes::*;
 use crate::lock;
@@ -28,7 +28,7 @@ pub struct RequestContext {
 /// One client's cells.
 pub struct Methods {
     /// Each with its place under the server's cap.
-    cells: Mutex<HashMap<String, (Arc<Cell>, OwnedSemaphorePermit)>>,
+    cells: Mutex<HashMap<String, (Arc<Cell>, Place)>>,
     /// Set once the client has left.
     has_left: AtomicBool,
     opened: AtomicU64,
@@ -117,7 +117,7 @@ impl Methods {
     }
 
     async fn open(&self, mut options: CellOptions) -> Result<Value, RpcError> {
-        let place = self.operator.admit(&self.operator.cells)?;
+        let place = self.operator.admit_cell()?;
         self.operator.impose_on(&mut options);
         let cell_id = format!("cell-{}", self.opened.fetch_add(1, Ordering::Relaxed) + 1);
         let cell = Cell::open(
@@ -150,9 +150,10 @@ impl Methods {
         context: RequestContext,
     ) -> Result<Value, RpcError> {
         let cell = self.cell(&params.cell_id)?;
-        let _place = self.operator.admit(&self.operator.calls)?;
+        let place = self.operator.admit_call()?;
         let mut call = Call::new(params.name, params.input);
         call.cancel = context.cancel;
+        call.held_by_job = Some(Arc::clone(&place.descriptors));
         call.tool_use_id = params.tool_use_id.unwrap_or(call.tool_use_id);
         if params.stream != Some(true) {
             return Ok(json!(cell.call(call).await?));

@@ -1,6 +1,7 @@
 //! JSON-RPC 2.0, one message a line. `docs/protocol.md` is the reference.
 
 mod connection;
+mod descriptors;
 mod error;
 mod lines;
 mod message;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::descriptors::Descriptors;
 pub use self::operator::{Cap, Operator};
 use self::socket::Socket;
 use crate::stdio::{self, StopSignals};

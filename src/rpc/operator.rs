@@ -7,6 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use toolcell_executor::{AuditLog, Ceiling, CellOptions, Given};
 
+use super::descriptors::Descriptors;
 use super::error::RpcError;
 
 pub struct Operator {
@@ -17,6 +18,7 @@ pub struct Operator {
     pub hidden_paths: Vec<PathBuf>,
     pub cells: Cap,
     pub calls: Cap,
+    pub descriptors: Descriptors,
     /// Cancelled once the server takes no new work.
     pub draining: CancellationToken,
 }
@@ -26,6 +28,13 @@ pub struct Cap {
     what: &'static str,
     most: u32,
     free: Arc<Semaphore>,
+}
+
+/// What a cell or a call takes up, for as long as this is held.
+pub struct Place {
+    _count: OwnedSemaphorePermit,
+    /// A job goes on holding those of the call that started it.
+    pub descriptors: Arc<OwnedSemaphorePermit>,
 }
 
 impl Cap {
@@ -42,11 +51,21 @@ impl Operator {
         options.hidden_paths.clone_from(&self.hidden_paths);
     }
 
+    pub fn admit_cell(&self) -> Result<Place, RpcError> {
+        Ok(Place { _count: self.admit(&self.cells)?, descriptors: self.descriptors.for_cell()? })
+    }
+
+    pub fn admit_call(&self) -> Result<Place, RpcError> {
+        Ok(Place { _count: self.admit(&self.calls)?, descriptors: self.descriptors.for_call()? })
+    }
+
     /// Never waits: a client is better placed to decide whether to.
-    pub fn admit(&self, cap: &Cap) -> Result<OwnedSemaphorePermit, RpcError> {
+    fn admit(&self, cap: &Cap) -> Result<OwnedSemaphorePermit, RpcError> {
         if self.draining.is_cancelled() {
             return Err(RpcError::shutting_down());
         }
-        Arc::clone(&cap.free).try_acquire_owned().map_err(|_| RpcError::busy(cap.what, cap.most))
+        Arc::clone(&cap.free)
+            .try_acquire_owned()
+            .map_err(|_| RpcError::busy(cap.what, cap.most.into()))
     }
 }

@@ -141,6 +141,27 @@ as_both!(
         }
     }
 
+    fn a_yes_to_one_file_lets_no_other_be_moved_or_replaced(world: &World) {
+        world.write("dir/a.lock", "a");
+        world.write("b.lock", "b");
+        let cell = world.cell_with(
+            json!({"approvals": true, "settings": {"permissions": {"ask": ["Edit(*.lock)"]}}}),
+        );
+        let script = unseen("echo x >dir/a.lock; mv dir moved; mv dir/a.lock b.lock; true");
+        let call = cell.start_call("Bash", json!({"command": script}));
+        for (reason, answer) in [
+            ("a.lock matches", json!({"decision": "allow", "remember": "cell"})),
+            ("is being moved", json!({"decision": "deny"})),
+            ("b.lock matches", json!({"decision": "deny"})),
+        ] {
+            let question = cell.question();
+            assert_has(question["params"]["reason"].to_string(), reason);
+            cell.answer(&question, answer);
+        }
+        cell.finish_call(call).ok();
+        assert_eq!([world.read("dir/a.lock"), world.read("b.lock")], ["x\n", "b"]);
+    }
+
     fn a_process_that_waits_for_an_answer_can_still_be_signalled(world: &World) {
         let cell = world.cell_with(json!({"approvals": true}));
         assert_eq!(cell.sh(&unseen("timeout 0.2 touch .envrc; echo $?")), "124\n");

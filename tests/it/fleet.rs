@@ -63,6 +63,60 @@ as_both!(
         }
     }
 
+    fn calls_and_jobs_are_refused_before_descriptors_run_out(world: &World) {
+        let mut command = world.command("bash");
+        command.args(["-c", &format!("ulimit -n 200; exec {} serve", world.installed_binary())]);
+        let server = Server::start(command, &world.work);
+        let cell = server.open(denying_keys());
+        let busy = json!({"kind": "busy", "retryable": true});
+        let wait = "cd .; until [ -e go ]; do sleep 0.1; done";
+        for input in [json!({"command": wait}), json!({"command": wait, "run_in_background": true})]
+        {
+            world.sh("rm -f go");
+            let calls: Vec<_> = (0..60).map(|_| cell.start_call("Bash", input.clone())).collect();
+            let (&last, others) = calls.split_last().unwrap();
+            assert_eq!(server.response(last)["error"]["data"], busy);
+            world.write("go", "");
+            let responses: Vec<Value> = others.iter().map(|&call| server.response(call)).collect();
+            let ran =
+                responses.iter().filter(|response| response["result"]["is_error"] == false).count();
+            let refused =
+                responses.iter().filter(|response| response["error"]["data"] == busy).count();
+            assert!(ran > 10 && ran + refused == others.len(), "{responses:?}");
+        }
+
+        // One by one, only the jobs that run can be what fills the budget.
+        let job = || {
+            server.response(
+                cell.start_call("Bash", json!({"command": "sleep 100", "run_in_background": true})),
+            )
+        };
+        let refusal = (0..60).map(|_| job()).find(|response| response["error"].is_object());
+        assert_eq!(refusal.unwrap()["error"]["data"], busy);
+        cell.request("cell/close", json!({}));
+        eventually("the jobs have given theirs back", || {
+            server.response(server.send("cell/open", server.open_params(json!({}))))["result"]
+                .is_object()
+        });
+    }
+
+    fn a_shortage_of_descriptors_is_named_and_gives_no_weaker_cell(world: &World) {
+        let mut outcomes = std::collections::BTreeSet::new();
+        for limit in (24..80).step_by(2) {
+            let mut command = world.command("bash");
+            command.args([
+                "-c",
+                &format!("ulimit -n {limit}; exec {} serve", world.installed_binary()),
+            ]);
+            let server = Server::start(command, &world.work);
+            let response =
+                server.response(server.send("cell/open", json!({"workdir": world.work})));
+            assert!(!response["error"].to_string().contains("user namespaces"), "{response}");
+            outcomes.insert(response["result"]["isolation"].as_str().unwrap_or("error").to_owned());
+        }
+        assert_eq!(Vec::from_iter(outcomes), ["error", "namespaces"]);
+    }
+
     fn the_next_start_removes_a_write_that_died_with_its_server(world: &World) {
         world.write("dir/file", "old");
         world.write("dir/.toolcell-0123456789abcdef", "the user's own");

@@ -89,7 +89,7 @@ impl Cell {
             .timeout
             .map(|ms| Duration::try_from_secs_f64(ms / 1000.0).unwrap_or(Duration::MAX));
         let result = if input.starts_job() {
-            self.run_in_background(input, timeout, asker).await
+            self.run_in_background(call, input, timeout, asker).await
         } else {
             self.run_in_foreground(
                 &input.command,
@@ -142,17 +142,18 @@ impl Cell {
 
     async fn run_in_background(
         &self,
+        call: &Call,
         input: &BashInput,
         timeout: Option<Duration>,
         asker: &Asker,
     ) -> Result<ToolResult, Error> {
         let script = &input.command;
-        let job = if let Some(size) = input.terminal() {
+        let (instance, process, wires) = if let Some(size) = input.terminal() {
             let (instance, mut process, _) = self
                 .start_bash(script, Manner::Terminal(size), &[Stream::Terminal; 3], asker)
                 .await?;
             let terminal = process.take_terminal().ok_or(toolcell_sandbox::Error::Gone)?;
-            self.jobs.adopt(script, instance, process, Wires::to_terminal(terminal)?, timeout)
+            (instance, process, Wires::to_terminal(terminal)?)
         } else {
             let (output, output_end) = output_pipe()?;
             let (input_end, input) = std::io::pipe()?;
@@ -160,8 +161,10 @@ impl Cell {
                 [input_end.as_fd(), output_end.as_fd(), output_end.as_fd()].map(Stream::Pipe);
             let (instance, process, _) =
                 self.start_bash(script, Manner::Plain, &streams, asker).await?;
-            self.jobs.adopt(script, instance, process, Wires::to_pipes(input, output)?, timeout)
+            (instance, process, Wires::to_pipes(input, output)?)
         };
+        let job =
+            self.jobs.adopt(script, instance, process, wires, timeout, call.held_by_job.clone());
         Ok(outcome::job_started(job))
     }
 

@@ -8,9 +8,11 @@ pub(crate) mod result;
 mod spawn;
 
 use schemars::JsonSchema;
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde_json::Value;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use crate::audit::trail::Trail;
@@ -32,6 +34,8 @@ pub struct Call {
     pub output: Option<mpsc::Sender<OutputChunk>>,
     /// Nobody can be asked about this call, although the cell takes approvals.
     pub is_unattended: bool,
+    /// A share of some budget, which a job that this call starts keeps until it is over.
+    pub held_by_job: Option<Arc<OwnedSemaphorePermit>>,
     pub(crate) editor: Editor,
     pub(crate) trail: Trail,
 }
@@ -46,6 +50,7 @@ impl Call {
             cancel: CancellationToken::new(),
             output: None,
             is_unattended: false,
+            held_by_job: None,
             editor: Editor::ClaudeCode,
             trail: Trail::default(),
         }

@@ -27,6 +27,11 @@ pub(crate) const NOBODY_TO_ASK: &str = ", and there is nobody to ask";
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Approved {
     File(Access, PathBuf),
+    /// Of a folder, whose two places the reason names.
+    Move {
+        rule: String,
+        reason: String,
+    },
     Command(String),
     /// With its port.
     Host(String),
@@ -164,11 +169,14 @@ impl Approver {
     }
 
     async fn ask_in_mid_call(&self, running: &Running, note: &[u8]) -> Option<()> {
-        let Note { action, obstacle } = serde_json::from_slice(note).ok()?;
+        let Note { action, obstacle, is_move } = serde_json::from_slice(note).ok()?;
         let subject = obstacle.subject.clone();
         let about = match action {
             Action::Exec => Approved::Command(subject),
             Action::Connect => return self.ask_about_host(running, obstacle).await.then_some(()),
+            _ if is_move => {
+                Approved::Move { rule: obstacle.rule.clone(), reason: obstacle.reason.clone() }
+            }
             _ => Approved::File(Access::Write, subject.into()),
         };
         if running.has_approval_for(&obstacle) || lock(&self.remembered).contains(&about) {

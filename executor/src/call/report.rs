@@ -68,7 +68,7 @@ impl Rulebook {
         let refused = record.refusals.into_iter().filter_map(|refusal| match refusal {
             Refusal::Ruled(note) => serde_json::from_slice(&note)
                 .ok()
-                .map(|Note { action, obstacle }| Denial::new(action, obstacle)),
+                .map(|Note { action, obstacle, .. }| Denial::new(action, obstacle)),
             Refusal::ReadOnlyView(path) | Refusal::Outside(path) | Refusal::Missing(path)
                 if is_optional(&path) =>
             {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio_util::sync::CancellationToken;
 use toolcell_sandbox::{CallId, Exit, Process};
 
@@ -96,6 +96,7 @@ impl Jobs {
         process: Process,
         Wires { input, output, terminal }: Wires,
         timeout: Option<Duration>,
+        held: Option<Arc<OwnedSemaphorePermit>>,
     ) -> JobStatus {
         let script = self.redactor.redact(script);
         let file = instance.outputs.create();
@@ -131,7 +132,11 @@ impl Jobs {
             .take(finished.saturating_sub(KEPT_FINISHED_JOBS))
             .for_each(drop);
         jobs.push(Arc::clone(&job));
-        tokio::spawn(job.run(process, output, file, timeout, Arc::clone(&self.client)));
+        let run = job.run(process, output, file, timeout, Arc::clone(&self.client));
+        tokio::spawn(async move {
+            run.await;
+            drop(held);
+        });
         status
     }
 

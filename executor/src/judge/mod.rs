@@ -64,6 +64,10 @@ impl CellJudge {
         // A config passes as harmless only if the very bytes that were checked are installed.
         match checked.filter(|_| self.on_rename(from, to, kind, true).is_empty()) {
             Some(bytes) => Ruling::Install(bytes),
+            None if kind == Kind::Dir => self
+                .on_rename(from, to, kind, false)
+                .and(self.on_contents(from, to))
+                .ruling_on_move(from, to),
             None => self.on_rename(from, to, kind, false).ruling(Action::Write),
         }
     }
@@ -79,10 +83,9 @@ impl CellJudge {
         if let Some(replaced) = to.symlink_metadata().ok().filter(|_| !is_harmless_config) {
             found = found.and(self.on_remove(to, kind_of(replaced.file_type())));
         }
-        found = found.and(self.on_create(to, kind, || {
+        found.and(self.on_create(to, kind, || {
             is_harmless_config || self.repositories.may_arrive(from, to, Path::new(""), kind)
-        }));
-        if kind == Kind::Dir { found.and(self.on_contents(from, to)) } else { found }
+        }))
     }
 
     /// Moving a folder removes all that is in it from one place, and creates it in another.
@@ -102,7 +105,7 @@ impl CellJudge {
                 let arrival = self.on_create(&to.join(inside), kind, || {
                     self.repositories.may_arrive(from, to, inside, kind)
                 });
-                found = found.and(self.on_remove(&path, kind)).and(arrival);
+                found = found.and_new_causes(self.on_remove(&path, kind).and(arrival));
                 if found.denial().is_some() {
                     return found;
                 }

@@ -1,5 +1,7 @@
 //! All that stands in the way of one action, and the ruling that follows from it.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 use toolcell_policy::{Obstacle, Verdict};
 use toolcell_sandbox::Ruling;
@@ -11,10 +13,10 @@ use crate::call::result::Action;
 pub(crate) struct Note {
     pub action: Action,
     pub obstacle: Obstacle,
+    /// The obstacle stands for all of its kind in a folder that is moved.
+    pub is_move: bool,
 }
 
-/// One obstacle for each cause. So moving a folder is one question for each rule and guard that it
-/// meets, however many files those match, and a yes to one of them lifts no other.
 #[derive(Default)]
 pub(super) struct Objections(Vec<Obstacle>);
 
@@ -26,7 +28,13 @@ impl From<Option<Obstacle>> for Objections {
 
 impl Objections {
     pub fn and(mut self, more: impl Into<Self>) -> Self {
-        for obstacle in more.into().0 {
+        self.0.extend(more.into().0);
+        self
+    }
+
+    /// Keeps the first obstacle of each cause, however many paths share it.
+    pub fn and_new_causes(mut self, more: Self) -> Self {
+        for obstacle in more.0 {
             if !self.0.iter().any(|known| known.has_same_cause(&obstacle)) {
                 self.0.push(obstacle);
             }
@@ -43,11 +51,30 @@ impl Objections {
     }
 
     pub fn ruling(self, action: Action) -> Ruling {
-        let note = |obstacle| serde_json::to_vec(&Note { action, obstacle }).unwrap_or_default();
+        self.ruling_with(|obstacle| Note { action, obstacle, is_move: false })
+    }
+
+    /// One question for each rule and guard. It names the move, so that no answer about a file passes for it.
+    pub fn ruling_on_move(self, from: &Path, to: &Path) -> Ruling {
+        Self::default().and_new_causes(self).ruling_with(|mut obstacle| {
+            if obstacle.verdict == Verdict::Ask {
+                obstacle.reason = format!(
+                    "the folder {} is being moved to {} with all that is in it, and {}",
+                    from.display(),
+                    to.display(),
+                    obstacle.reason
+                );
+            }
+            Note { action: Action::Write, obstacle, is_move: true }
+        })
+    }
+
+    fn ruling_with(self, note_of: impl Fn(Obstacle) -> Note) -> Ruling {
+        let encode = |obstacle| serde_json::to_vec(&note_of(obstacle)).unwrap_or_default();
         match self.denial() {
-            Some(denial) => Ruling::Refuse(note(denial.clone())),
+            Some(denial) => Ruling::Refuse(encode(denial.clone())),
             None if self.is_empty() => Ruling::Allow,
-            None => Ruling::Ask(self.0.into_iter().map(note).collect()),
+            None => Ruling::Ask(self.0.into_iter().map(encode).collect()),
         }
     }
 }

@@ -12,8 +12,12 @@ use crate::judge::Note;
 pub(super) type Origin = (u16, u16);
 
 fn encode(obstacle: &Obstacle) -> Vec<u8> {
-    serde_json::to_vec(&Note { action: Action::Connect, obstacle: obstacle.clone() })
-        .unwrap_or_default()
+    serde_json::to_vec(&Note {
+        action: Action::Connect,
+        obstacle: obstacle.clone(),
+        is_move: false,
+    })
+    .unwrap_or_default()
 }
 
 impl Link {

@@ -14,13 +14,12 @@ use crate::view::layout::{SPARE_HOME, host_home};
 /// A command could have made one mount fail, to have the next cell opened with less. So that counts
 /// only if a cell that is granted nothing fails too.
 pub(crate) async fn host_refuses_namespaces(error: &Error) -> bool {
-    let is_theirs = |step| matches!(step, Step::Namespaces | Step::Mounts | Step::Loopback);
     match (error.step(), LimitOptions::default().resolve()) {
         (Some(Step::Namespaces), _) => true,
-        (Some(step), Ok(limits)) if is_theirs(step) => {
+        (Some(step), Ok(limits)) if step.needs_namespaces() => {
             let probe =
                 sandbox::Cell::open(&Spec::new(SPARE_HOME.into(), limits, View::Writable)).await;
-            matches!(probe, Err(sandbox::Error::Setup(cause)) if is_theirs(cause.step))
+            matches!(probe, Err(sandbox::Error::Setup(cause)) if cause.step.needs_namespaces())
         }
         _ => false,
     }

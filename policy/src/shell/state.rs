@@ -12,7 +12,8 @@ const RUN_BY_THE_SHELL: &str = ". : [ [[ alias bg bind break builtin caller cd c
 /// False only if a command surely leaves its shell's folder and variables as they are. The shell
 /// must start with no function or alias.
 pub fn may_change_shell(text: &str) -> bool {
-    if text.len() > MAX_UNDERSTOOD_BYTES {
+    // `{NAME}>file` assigns to NAME, and the grammar does not know it.
+    if text.len() > MAX_UNDERSTOOD_BYTES || text.contains("}>") || text.contains("}<") {
         return true;
     }
     let script = Script::analyze(text);

@@ -30,7 +30,10 @@ impl Word {
                     next => word.text.extend(['\\'].into_iter().chain(next)),
                 },
                 (None, '$') if characters.next_if_eq(&'\'').is_some() => {
-                    take_ansi_c(&mut characters, &mut word.text);
+                    let mut quoted = String::new();
+                    take_ansi_c(&mut characters, &mut quoted);
+                    // Bash drops the rest of it after a NUL.
+                    word.text.extend(quoted.split('\0').next());
                 }
                 (None, '$') if characters.peek() == Some(&'"') => {}
                 _ => {
