@@ -76,7 +76,7 @@ as_both!(
             "time export A=new", "! true || { read A <<<new; }", "echo $((A = 1))",
             "echo $[A = 1]", "printf -v A new", ". ./set-a.sh", "f() { A=new; }; f",
             "2>&1 declare A=new", "trap 'A=new' DEBUG; true", "true <<EOF\n$((A = 1))\nEOF",
-            "case x in x) A=new;; esac", "((A = 1))",
+            "case x in x) A=new;; esac", "((A = 1))", "true {A}>/dev/null", r"$'export\0x' A=new",
         ]
         .map(|script| (&plain_cell, script))
         .into_iter()
