@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use rustix::fs::{Access, AtFlags, OFlags};
-use toolcell_sandbox::{Spec, sweep_abandoned};
+use toolcell_sandbox::{Spec, check_private, sweep_abandoned};
 
 use crate::files::open_exactly;
 use crate::view::layout::is_system;
@@ -27,7 +27,11 @@ pub(crate) fn user_dirs() -> impl Iterator<Item = PathBuf> {
         std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
     ];
     let name = format!("toolcell-{}", rustix::process::geteuid().as_raw());
-    places.into_iter().filter_map(move |dir| Some(dir?.canonicalize().ok()?.join(&name)))
+    let mut dirs: Vec<PathBuf> =
+        places.into_iter().filter_map(|dir| Some(dir?.canonicalize().ok()?.join(&name))).collect();
+    // The first two are usually the same.
+    dirs.dedup();
+    dirs.into_iter()
 }
 
 /// The first that is or can be ours, and that the cell is not granted.
@@ -44,18 +48,11 @@ pub(crate) fn user_dir_beyond(spec: &Spec) -> Option<PathBuf> {
     })
 }
 
-/// It lies where anyone could have made it first.
-fn is_private(dir: &Path) -> bool {
-    dir.symlink_metadata().is_ok_and(|dir| {
-        dir.is_dir() && dir.uid() == rustix::process::geteuid().as_raw() && dir.mode() & 0o077 == 0
-    })
-}
-
 /// Removes what killed servers and cells have left. Only its first call in a process does anything.
 pub fn remove_leftovers() {
     static SWEEP: Once = Once::new();
     SWEEP.call_once(|| {
-        for dir in user_dirs().filter(|dir| is_private(dir)) {
+        for dir in user_dirs().filter(|dir| check_private(dir).is_ok()) {
             for entry in dir.read_dir().into_iter().flatten().flatten() {
                 if entry.file_name().as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()) {
                     drop(Staging::of_abandoned_note(entry.path()));
@@ -100,9 +97,7 @@ impl Staging {
 
 fn leave_note(user_dir: &Path, name: &str, dir: &Path) -> io::Result<(PathBuf, File)> {
     DirBuilder::new().recursive(true).mode(0o700).create(user_dir)?;
-    if !is_private(user_dir) {
-        return Err(io::ErrorKind::PermissionDenied.into());
-    }
+    check_private(user_dir)?;
     let path = user_dir.join(name);
     let mut note = File::create_new(&path)?;
     note.lock()?;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use toolcell_policy::{
@@ -15,7 +15,7 @@ use crate::cell::options::{ALL_SOURCES, Caches, CellOptions, NEED_NAMESPACES, Wr
 use crate::error::Error;
 use crate::git::repository::Repository;
 use crate::judge::CoverRules;
-use crate::leftovers::user_dirs;
+use crate::leftovers::{user_dir_beyond, user_dirs};
 use crate::tools;
 use crate::tools::dialects;
 use crate::view::isolation::link_home;
@@ -30,6 +30,8 @@ pub struct Rulebook {
     pub(crate) first_mode: Mode,
     /// The variables that the toolchains need.
     pub(crate) toolchain_env: Environment,
+    /// For [`crate::leftovers::Staging::beside`].
+    pub(crate) user_dir: Option<PathBuf>,
 }
 
 /// Where settings are looked for, for a working directory that is free of links.
@@ -123,7 +125,8 @@ impl Rulebook {
         layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
         layout.spec.rules = serde_json::to_vec(policy.walls()).map_err(std::io::Error::from)?;
         layout.spec.covers = CoverRules::encode(policy.walls(), &layout.spec);
-        let rulebook = Self { policy, layout, first_mode, toolchain_env };
+        let user_dir = user_dir_beyond(&layout.spec);
+        let rulebook = Self { policy, layout, first_mode, toolchain_env, user_dir };
         rulebook.check_mode(first_mode)?;
         Ok(rulebook)
     }

@@ -33,7 +33,7 @@ pub use error::{Error, SetupError, Step};
 pub use host::{
     Asker, Cell, Launch, Process, Stream, Streams, Worker, descriptor_limit, raise_descriptor_limit,
 };
-pub use inside::{become_cell_if_asked, remove_tree, sweep_abandoned};
+pub use inside::{become_cell_if_asked, check_private, remove_tree, sweep_abandoned};
 pub use judge::{Cover, Covers, Judge, Kind, Look, Plugins, Ruling, Write};
 pub use message::{
     CallId, Change, Command, Exit, Freeze, Limit, Record, Refusal, SpawnError, Status, StoppedCall,

@@ -8,7 +8,7 @@ use crate::cli::ExplainArguments;
 
 pub fn run(arguments: ExplainArguments) -> Result<u8, Error> {
     let rules = Rulebook::load(&arguments.policy.into_options()?)?;
-    for warning in rules.warnings().iter() {
+    for warning in &rules.warnings() {
         warn(warning);
     }
     let decision = rules.explain(&arguments.tool, &input_of(&arguments.tool, &arguments.input));

@@ -49,7 +49,7 @@ fn paint(colour: Colour, text: &str) -> String {
 
 /// Tells of how a cell was opened, and of each gap that is not among `accepted`.
 pub fn warn_about(cell: &Cell, accepted: &[String]) {
-    for warning in cell.warnings().iter() {
+    for warning in cell.warnings() {
         warn(warning);
     }
     let gaps: Vec<&str> = cell

@@ -81,7 +81,7 @@ fn clean(value: &mut Value, redactor: &Redactor) {
 
 impl Trail {
     pub fn note(&self, add: impl FnOnce(&mut AuditEntry)) {
-        for (draft, add) in self.0.iter().zip([add]) {
+        if let Some(draft) = &self.0 {
             add(&mut lock(&draft.entry));
         }
     }

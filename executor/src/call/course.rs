@@ -20,7 +20,7 @@ impl Cell {
         call.trail = self.begin_trail(&call).await?;
         let mut outcome = self.translate_and_run(&mut call).await;
         if let Ok(result) = &mut outcome {
-            for note in self.take_notes().iter() {
+            for note in &self.take_notes() {
                 result.add_note(note);
             }
             if self.redactor.is_active() {
@@ -77,7 +77,7 @@ impl Cell {
             Ok(admitted) => self.run(call, admitted).await?,
             Err(refusal) => refusal,
         };
-        for note in notes.iter() {
+        for note in &notes {
             result.add_note(note);
         }
         Ok(result)

@@ -60,7 +60,7 @@ impl Cell {
             patience: options.approval_patience(),
             remembered: Mutex::default(),
             local_file: rules.policy.local_settings_file(),
-            user_dir: leftovers::user_dir_beyond(&rules.layout.spec),
+            user_dir: rules.user_dir.clone(),
             notes: notes.clone(),
             redactor: redactor.clone(),
         });

@@ -51,7 +51,7 @@ impl Cell {
         let view = view_of(*mode);
         let _mode = writes.then_some(mode);
 
-        let staging = writes.then(|| self.rules.layout.staging_beside(&file.path));
+        let staging = writes.then(|| Staging::beside(&file.path, self.rules.user_dir.as_deref()));
         let request = Request {
             temporary: staging.as_ref().map_or("", Staging::name).into(),
             path: file.path.as_os_str().as_bytes().to_vec(),

@@ -14,7 +14,7 @@ use crate::cell::instance::Instance;
 use crate::files::open_exactly;
 use crate::git::index::{Index, Stamp, stamp};
 use crate::git::repository::work_tree_of;
-use crate::leftovers::{Staging, user_dir_beyond};
+use crate::leftovers::Staging;
 use crate::lock;
 
 /// Each index as it was last seen.
@@ -42,7 +42,7 @@ impl Cell {
                 hidden_file,
                 walls: walls.clone(),
                 has_stand_ins: spec.shared.is_none(),
-                user_dir: user_dir_beyond(spec),
+                user_dir: self.rules.user_dir.clone(),
             };
             // If the host's git holds the lock, the next command tries again.
             if let Ok(Ok(())) = tokio::task::spawn_blocking(|| repair.run()).await {

@@ -207,7 +207,7 @@ impl Job {
         let mut pump = pump(output, until, &self.redactor);
         pump.is_terminal = self.has_terminal;
         while let Some(bytes) = pump.next().await {
-            for file in file.iter_mut() {
+            if let Some(file) = file {
                 file.append(&bytes);
             }
             self.progress.send_modify(|progress| {

@@ -6,7 +6,6 @@ use toolcell_policy::{Access, Mode, PathGrant};
 use toolcell_sandbox::{Grant, Limits, SYSTEM_DIRS, Shared, Spec, View};
 
 use crate::error::Error;
-use crate::leftovers::{Staging, user_dir_beyond};
 
 /// The home folder of a cell that cannot have one at the user's own path.
 pub(crate) const SPARE_HOME: &str = "/run/toolcell/home";
@@ -119,10 +118,6 @@ impl Layout {
             spec.shared = Some(Shared::new(dir));
         }
         Ok(spec)
-    }
-
-    pub fn staging_beside(&self, file: &Path) -> Staging {
-        Staging::beside(file, user_dir_beyond(&self.spec).as_deref())
     }
 
     /// Whether a shell that ends in `dir` stays there for the next call.

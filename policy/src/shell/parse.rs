@@ -190,7 +190,7 @@ impl<'a> Walk<'a> {
         let redirects: Vec<Node<'_>> =
             children(node).into_iter().filter(|child| Some(*child) != body).collect();
         let mut strays = Vec::new();
-        for &redirect in redirects.iter() {
+        for &redirect in &redirects {
             stray_arguments(redirect, &mut strays);
         }
         match body {

@@ -113,7 +113,7 @@ impl Routes {
                 self.by_watch.get(&watch).into_iter().flatten().copied().collect()
             }
         };
-        for id in ids.iter() {
+        for id in &ids {
             if let Some(subscriber) = self.subscribers.get_mut(id) {
                 subscriber.push(notice.clone());
             }

@@ -26,7 +26,7 @@ mod tracer;
 mod view;
 
 pub(crate) use self::init::AWAKE_FOR;
-pub use self::view::own_dir::{remove_tree, sweep_abandoned};
+pub use self::view::own_dir::{check_private, remove_tree, sweep_abandoned};
 use crate::cgroup::{JANITOR_ARG0, become_janitor};
 use crate::judge::Plugins;
 

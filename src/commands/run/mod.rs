@@ -38,7 +38,7 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
         spawned = cell.spawn(arguments.command, &streams, wiring.terminal_size()) => spawned,
         signal = next_ending_signal(&mut signals) => return Ok(exit_status(Status::Signal(signal))),
     };
-    for note in cell.take_notes().iter() {
+    for note in &cell.take_notes() {
         warn(note);
     }
     let mut process = match spawned {

@@ -41,12 +41,18 @@ impl Drop for OwnDir {
     }
 }
 
-/// It lies where anyone could have made it first.
-fn lockable(dir: &Path) -> io::Result<File> {
+/// Fails unless `dir` is a folder of this user's alone. It may lie where anyone could have made it first.
+pub fn check_private(dir: &Path) -> io::Result<()> {
     let metadata = File::from(open_path(dir)?).metadata()?;
-    if metadata.uid() != rustix::process::geteuid().as_raw() || metadata.mode() & 0o077 != 0 {
+    let is_ours = metadata.is_dir() && metadata.uid() == rustix::process::geteuid().as_raw();
+    if !is_ours || metadata.mode() & 0o077 != 0 {
         return Err(io::Error::other(format!("{} is not private to this user", dir.display())));
     }
+    Ok(())
+}
+
+fn lockable(dir: &Path) -> io::Result<File> {
+    check_private(dir)?;
     File::open(dir)
 }
 
