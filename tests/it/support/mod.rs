@@ -36,6 +36,21 @@ macro_rules! as_both {
     )*};
 }
 
+/// As [`as_both`], once with namespaces and once in `landlock` isolation: `NAME::landlock::root`
+/// and so on. `host.cell(world, options)` opens the cell.
+macro_rules! in_both_isolations {
+    ($(fn $name:ident($world:ident: &World, $host:ident: Host) $body:block)*) => {$(
+        mod $name {
+            use super::*;
+            fn body($world: &World, $host: Host) $body
+            as_both! {
+                fn namespaces(world: &World) { body(world, Host::Namespaces) }
+                fn landlock(world: &World) { body(world, Host::Landlock) }
+            }
+        }
+    )*};
+}
+
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
