@@ -2,7 +2,7 @@
 //!
 //! Both are recorded in a folder of this user's, under a `flock` that dies with its holder.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,10 +10,10 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use rustix::fs::{Access, AtFlags, OFlags};
+use rustix::fs::{Access, AtFlags, Dir, OFlags};
 use toolcell_sandbox::{Spec, check_private, sweep_abandoned};
 
-use crate::files::open_exactly;
+use crate::files::{is_expendable, open_exactly};
 use crate::view::layout::is_system;
 
 const TEMPORARY_PREFIX: &str = ".toolcell-";
@@ -63,13 +63,14 @@ pub fn remove_leftovers() {
     });
 }
 
-/// The name that new content has for a moment, beside its file. Whatever has that name is removed when
-/// this is dropped, or by the next start if this process is killed first.
+/// How the names start that new and old content have for a moment, beside their file. Unless the write
+/// finishes, they are removed when this is dropped, or by the next start if this process is killed first.
 pub(crate) struct Staging {
     dir: PathBuf,
     name: String,
     /// A locked file of the same name in the user's folder, which holds `dir`.
     note: Option<(PathBuf, File)>,
+    is_finished: bool,
 }
 
 impl Staging {
@@ -78,7 +79,7 @@ impl Staging {
         let dir = file.parent().unwrap_or(file).to_owned();
         let name = format!("{TEMPORARY_PREFIX}{}", crate::random_id());
         let note = user_dir.and_then(|user_dir| leave_note(user_dir, &name, &dir).ok());
-        Self { dir, name, note }
+        Self { dir, name, note, is_finished: false }
     }
 
     fn of_abandoned_note(path: PathBuf) -> Option<Self> {
@@ -87,11 +88,31 @@ impl Staging {
         let mut dir = Vec::new();
         note.read_to_end(&mut dir).ok()?;
         let name = path.file_name()?.to_str()?.to_owned();
-        Some(Self { dir: OsString::from_vec(dir).into(), name, note: Some((path, note)) })
+        let dir = OsString::from_vec(dir).into();
+        Some(Self { dir, name, note: Some((path, note)), is_finished: false })
     }
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The writer ran to its end, and has tidied up itself.
+    pub fn finish(mut self) {
+        self.is_finished = true;
+    }
+
+    /// Spares another program's save, which the writer had displaced and not yet put back.
+    fn remove_files(&self) -> io::Result<()> {
+        // Commands can put links on the way.
+        let dir = open_exactly(&self.dir, OFlags::RDONLY | OFlags::DIRECTORY)?;
+        for entry in Dir::read_from(&dir)?.flatten() {
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            let is_ours = name.as_bytes().starts_with(self.name.as_bytes());
+            if is_ours && (*name == *self.name || is_expendable(&self.dir.join(name))) {
+                rustix::fs::unlinkat(&dir, name, AtFlags::empty())?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -107,9 +128,8 @@ fn leave_note(user_dir: &Path, name: &str, dir: &Path) -> io::Result<(PathBuf, F
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        // Commands can put links on the way. Usually the name is gone already.
-        if let Ok(dir) = open_exactly(&self.dir, OFlags::PATH) {
-            let _ = rustix::fs::unlinkat(dir, &self.name, AtFlags::empty());
+        if !self.is_finished {
+            let _ = self.remove_files();
         }
         if let Some((path, _lock)) = &self.note {
             let _ = fs::remove_file(path);

@@ -43,3 +43,4 @@ pub use spec::{
     Cache, Grant, HIDDEN_LIST, Home, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES, OWN_DIR, REPORT_DIR,
     SHARE_DIR, SYSTEM_DIRS, Shared, Spec, View,
 };
+pub use sys::lease::is_open_for_writing;

@@ -27,6 +27,7 @@ mod network;
 mod ordinary_work;
 mod plan;
 mod protocol;
+mod races;
 mod read;
 mod run;
 mod search;

@@ -17,7 +17,6 @@ use crate::cell::Notes;
 use crate::cell::client::{Approval, Client, PermissionRequest, Remember};
 use crate::files;
 use crate::judge::Note;
-use crate::leftovers::Staging;
 use crate::lock;
 use crate::secrets::Redactor;
 
@@ -54,7 +53,7 @@ pub(crate) struct Approver {
     pub remembered: Mutex<HashSet<Approved>>,
     /// Where an approval that is to last is saved.
     pub local_file: PathBuf,
-    /// For [`Staging::beside`].
+    /// For [`crate::leftovers::Staging::beside`].
     pub user_dir: Option<PathBuf>,
     pub notes: Notes,
     pub redactor: Redactor,
@@ -126,7 +125,7 @@ impl Approver {
             Ok(Some(Approval::Allow { remember })) => {
                 lock(&self.remembered).extend(remember.map(|_| about));
                 if remember == Some(Remember::Local) {
-                    self.save(suggested_rule.as_deref());
+                    self.save(suggested_rule).await;
                 }
                 Ok(())
             }
@@ -139,14 +138,13 @@ impl Approver {
         }
     }
 
-    fn save(&self, rule: Option<&str>) {
-        let saved = match rule {
-            Some(rule) => {
-                let staging = Staging::beside(&self.local_file, self.user_dir.as_deref());
-                files::save_allow_rule(&self.local_file, rule, &staging)
-            }
-            None => Err("no allow rule can lift this question".into()),
-        };
+    async fn save(&self, rule: Option<String>) {
+        let (file, user_dir) = (self.local_file.clone(), self.user_dir.clone());
+        let saved = tokio::task::spawn_blocking(move || match rule {
+            Some(rule) => files::save_allow_rule(&file, &rule, user_dir.as_deref()),
+            None => Err(std::io::Error::other("no allow rule can lift this question")),
+        });
+        let saved = saved.await.unwrap_or_else(|panic| Err(panic.into()));
         if let Err(cause) = saved {
             let file = self.local_file.display();
             self.notes.add(format!(

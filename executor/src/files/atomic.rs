@@ -13,27 +13,37 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
 
-use super::open_exactly;
+use super::swap::{Swap, WriteError, staged_name};
+use super::{Fingerprint, open_exactly};
 
 /// The kernel's bound on a list of attribute names, and on one value.
 const MAX_XATTR_BYTES: usize = 64 << 10;
 
-/// Writes `bytes` to `path`, keeping the mode, group and extended attributes of `original`.
+/// The file that is to be replaced.
+pub(super) struct Original {
+    pub file: File,
+    /// What it held when the new content was worked out, by [`Fingerprint::across_renames`].
+    pub content: Fingerprint,
+}
+
+/// Writes `bytes` to `path`, provided that it is still as `original`, or still absent. The mode,
+/// group and extended attributes are kept. Every temporary name starts with `temporary`.
 pub(super) fn write(
     path: &Path,
     temporary: &str,
     bytes: &[u8],
-    original: Option<&File>,
-) -> io::Result<()> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-    let dir = open_or_create_dir(parent)?;
-    let written = stage(&dir, temporary, bytes, original)
-        .and_then(|()| install(&dir, temporary, name, original.is_some()));
-    if written.is_err() {
-        let _ = rustix::fs::unlinkat(&dir, temporary, AtFlags::empty());
-    }
-    written?;
-    dir.sync_all()
+    original: Option<&Original>,
+) -> Result<(), WriteError> {
+    let (dir_path, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
+    let dir = &open_or_create_dir(dir_path)?;
+    let draft = Draft::write(dir, temporary, bytes, original.map(|original| &original.file))?;
+    let Some(&Original { content: old, .. }) = original else {
+        return draft.create(name);
+    };
+    let new = Fingerprint::across_renames(&draft.file)?;
+    let staged = &staged_name(temporary, old, new);
+    draft.name_as(staged)?;
+    Swap { dir, dir_path, name, staged, old, new }.run()
 }
 
 fn open_or_create_dir(path: &Path) -> io::Result<File> {
@@ -50,42 +60,85 @@ fn open_or_create_dir(path: &Path) -> io::Result<File> {
     }
 }
 
-/// Leaves the complete content on disk under the name `temporary`.
-fn stage(dir: &File, temporary: &str, bytes: &[u8], original: Option<&File>) -> io::Result<()> {
-    // A private file must not be readable under its temporary name either.
-    let mode = Mode::from_raw_mode(if original.is_some() { 0o600 } else { 0o666 });
-    let open = |name, flags| {
-        rustix::fs::openat(dir, name, flags | OFlags::WRONLY | OFlags::CLOEXEC, mode)
-            .map(File::from)
-    };
-    // Where it can, the file has no name until it is complete, so even a kill leaves nothing.
-    let (mut file, is_nameless) = match open(".", OFlags::TMPFILE) {
-        Err(Errno::OPNOTSUPP) => (open(temporary, OFlags::CREATE | OFlags::EXCL)?, false),
-        file => (file?, true),
-    };
-    file.write_all(bytes)?;
-    if let Some(original) = original {
-        copy_metadata(original, &file)?;
-    }
-    file.sync_all()?;
-    if is_nameless {
-        rustix::fs::linkat(
-            CWD,
-            format!("/proc/self/fd/{}", file.as_raw_fd()),
-            dir,
-            temporary,
-            AtFlags::SYMLINK_FOLLOW,
-        )?;
-    }
-    Ok(())
+/// New content on its way to disk. Where the file system allows, it has no name until it is
+/// complete, so even a kill leaves nothing.
+struct Draft<'a> {
+    dir: &'a File,
+    file: File,
+    temporary: &'a str,
+    /// Whether `temporary` names it.
+    has_name: bool,
 }
 
-fn install(dir: &File, temporary: &str, name: &OsStr, replace: bool) -> io::Result<()> {
-    // A file that has appeared meanwhile was never read, and must not be lost.
-    let flags = if replace { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
-    match rustix::fs::renameat_with(dir, temporary, dir, name, flags) {
-        Err(Errno::INVAL) => Ok(rustix::fs::renameat(dir, temporary, dir, name)?),
-        result => Ok(result?),
+impl<'a> Draft<'a> {
+    fn write(
+        dir: &'a File,
+        temporary: &'a str,
+        bytes: &[u8],
+        original: Option<&File>,
+    ) -> io::Result<Self> {
+        // A private file must not be readable under its temporary name either.
+        let mode = Mode::from_raw_mode(if original.is_some() { 0o600 } else { 0o666 });
+        let open = |name, flags| {
+            rustix::fs::openat(dir, name, flags | OFlags::RDWR | OFlags::CLOEXEC, mode)
+                .map(File::from)
+        };
+        let (file, has_name) = match open(".", OFlags::TMPFILE) {
+            Err(Errno::OPNOTSUPP) => (open(temporary, OFlags::CREATE | OFlags::EXCL)?, true),
+            file => (file?, false),
+        };
+        let mut draft = Self { dir, file, temporary, has_name };
+        draft.file.write_all(bytes)?;
+        if let Some(original) = original {
+            copy_metadata(original, &draft.file)?;
+        }
+        draft.file.sync_all()?;
+        Ok(draft)
+    }
+
+    fn link_as(&self, name: &str) -> Result<(), Errno> {
+        let own = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+        rustix::fs::linkat(CWD, own, self.dir, name, AtFlags::SYMLINK_FOLLOW)
+    }
+
+    fn name_as(self, name: &str) -> Result<(), Errno> {
+        if self.has_name {
+            rustix::fs::renameat(self.dir, self.temporary, self.dir, name)
+        } else {
+            self.link_as(name)
+        }
+    }
+
+    /// A file that has appeared meanwhile was never read, and must not be lost.
+    fn create(mut self, name: &OsStr) -> Result<(), WriteError> {
+        let Self { dir, temporary, .. } = self;
+        if !self.has_name {
+            self.link_as(temporary)?;
+            self.has_name = true;
+        }
+        match rustix::fs::renameat_with(dir, temporary, dir, name, RenameFlags::NOREPLACE) {
+            Ok(()) => self.has_name = false,
+            // The file system has no such flag. A link never replaces anything either.
+            Err(Errno::INVAL) => {
+                match rustix::fs::linkat(dir, temporary, dir, name, AtFlags::empty()) {
+                    Err(Errno::EXIST) => return Err(WriteError::Modified),
+                    Err(_) => rustix::fs::renameat(dir, temporary, dir, name)?,
+                    Ok(()) => {}
+                }
+            }
+            Err(Errno::EXIST) => return Err(WriteError::Modified),
+            Err(error) => return Err(error.into()),
+        }
+        drop(self);
+        Ok(dir.sync_all()?)
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        if self.has_name {
+            let _ = rustix::fs::unlinkat(self.dir, self.temporary, AtFlags::empty());
+        }
     }
 }
 

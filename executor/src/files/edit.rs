@@ -1,14 +1,16 @@
 //! The Write, Edit, MultiEdit and NotebookEdit tools.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{Access, StatVfsMountFlags};
 use serde_json::json;
 
+use super::atomic::Original;
 use super::encoding::{Codec, looks_binary};
+use super::swap::WriteError;
 use super::{
     Failure, Fingerprint, MAX_EDIT_BYTES, Outcome, Reply, atomic, notebook, open_regular, replace,
 };
@@ -28,12 +30,14 @@ pub(super) struct Terms<'a> {
 
 pub(super) fn write(path: &Path, content: &str, terms: Terms<'_>) -> Reply {
     let failed = |error| Failure::from_io(&error, "write", path);
-    let original = open_original(path).map_err(failed)?;
+    let with_content = |file| Ok(Original { content: Fingerprint::across_renames(&file)?, file });
+    let original = open_original(path).and_then(|file| file.map(with_content).transpose());
+    let original = original.map_err(failed)?;
     let mut bytes = content.as_bytes().to_vec();
-    if let Some(mut file) = original.as_ref() {
+    if let Some(Original { file, .. }) = &original {
         check_unchanged(path, terms, Fingerprint::of_file(file).map_err(failed)?)?;
         let mut start = Vec::new();
-        file.rewind().and_then(|()| file.take(3).read_to_end(&mut start)).map_err(failed)?;
+        file.take(3).read_to_end(&mut start).map_err(failed)?;
         // Read hides a byte order mark, so the model cannot know to write it back.
         let codec = Codec::detect(&start);
         if !codec.bom(&start).is_empty() {
@@ -53,11 +57,10 @@ pub(super) fn edit(path: &Path, edits: &[Replacement], terms: Terms<'_>) -> Repl
     let failed = |error| Failure::from_io(&error, "edit", path);
     let first =
         edits.first().ok_or_else(|| Failure::Other("edits is empty. Give at least one.".into()))?;
-    let original = open_original(path).map_err(failed)?;
-    let before = match &original {
-        Some(file) => content_of(path, file, terms)?,
+    let (original, before) = match open_original(path).map_err(failed)? {
+        Some(file) => load(path, file, terms).map(|(original, bytes)| (Some(original), bytes))?,
         // An empty old_string creates the file, as it does in Claude Code.
-        None if first.old_string.is_empty() && first.insert_line.is_none() => Vec::new(),
+        None if first.old_string.is_empty() && first.insert_line.is_none() => (None, Vec::new()),
         None => return Err(failed(io::ErrorKind::NotFound.into())),
     };
     if looks_binary(&before) {
@@ -78,9 +81,10 @@ pub(super) fn edit(path: &Path, edits: &[Replacement], terms: Terms<'_>) -> Repl
 }
 
 pub(super) fn edit_notebook(path: &Path, input: &NotebookInput, terms: Terms<'_>) -> Reply {
-    let original = open_original(path).and_then(|file| Ok(file.ok_or(io::ErrorKind::NotFound)?));
-    let original = original.map_err(|error| Failure::from_io(&error, "edit", path))?;
-    let text = String::from_utf8(content_of(path, &original, terms)?)
+    let file = open_original(path).and_then(|file| Ok(file.ok_or(io::ErrorKind::NotFound)?));
+    let file = file.map_err(|error| Failure::from_io(&error, "edit", path))?;
+    let (original, before) = load(path, file, terms)?;
+    let text = String::from_utf8(before)
         .map_err(|_| "The file is not UTF-8, and so no notebook.".to_owned());
     let (after, done) =
         text.and_then(|text| notebook::edit(&text, input)).map_err(Failure::Other)?;
@@ -93,16 +97,18 @@ pub(super) fn edit_notebook(path: &Path, input: &NotebookInput, terms: Terms<'_>
     )
 }
 
-fn content_of(path: &Path, file: &File, terms: Terms<'_>) -> Result<Vec<u8>, Failure> {
+fn load(path: &Path, file: File, terms: Terms<'_>) -> Result<(Original, Vec<u8>), Failure> {
     let failed = |error| Failure::from_io(&error, "edit", path);
-    let mut content = Vec::new();
+    let mut bytes = Vec::new();
     if file.metadata().map_err(failed)?.len() > MAX_EDIT_BYTES {
         return Err(Failure::Other(
             "The file is larger than 64 MiB. Use sed or a script in Bash.".into(),
         ));
     }
-    file.take(MAX_EDIT_BYTES + 1).read_to_end(&mut content).map_err(failed)?;
-    check_unchanged(path, terms, Fingerprint::of_bytes(&content)).map(|()| content)
+    (&file).take(MAX_EDIT_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
+    let content = Fingerprint::of_bytes(&bytes);
+    check_unchanged(path, terms, content)?;
+    Ok((Original { file, content }, bytes))
 }
 
 /// The file that is about to be replaced, if there is one.
@@ -121,28 +127,42 @@ fn open_original(path: &Path) -> io::Result<Option<File>> {
 }
 
 fn check_unchanged(path: &Path, terms: Terms<'_>, now: Fingerprint) -> Result<(), Failure> {
-    let path = path.display();
     match terms.seen {
         None if terms.editor == Editor::Api => Ok(()),
         Some(seen) if seen == now => Ok(()),
-        Some(_) => Err(Failure::Other(format!(
-            "{path} has been modified since it was read. Read it again, then redo the change."
-        ))),
+        Some(_) => Err(explain(WriteError::Modified, path, terms)),
         None => Err(Failure::Other(format!(
-            "{path} has not been read yet. Read it first, then change it."
+            "{} has not been read yet. Read it first, then change it.",
+            path.display()
         ))),
     }
+}
+
+fn explain(error: WriteError, path: &Path, terms: Terms<'_>) -> Failure {
+    let (name, read) = (path.display(), terms.editor.words().read);
+    Failure::Other(match error {
+        WriteError::Io(error) => return Failure::from_io(&error, "write", path),
+        WriteError::Modified => format!(
+            "{name} has been modified since it was read. {read} it again, then redo the change."
+        ),
+        WriteError::InUse => format!(
+            "Cannot replace {name}: {error}. The file is unchanged. Try again when that process has closed it."
+        ),
+        WriteError::SavedTwice(_) => {
+            format!("Cannot replace {name}: {error}. {read} both, and tell the user.")
+        }
+    })
 }
 
 fn store(
     path: &Path,
     terms: Terms<'_>,
     bytes: &[u8],
-    original: Option<&File>,
+    original: Option<&Original>,
     mut result: ToolResult,
 ) -> Reply {
     atomic::write(path, terms.temporary, bytes, original)
-        .map_err(|error| Failure::from_io(&error, "write", path))?;
+        .map_err(|error| explain(error, path, terms))?;
     let path = path.display().to_string();
     result.data["file_path"] = path.as_str().into();
     result.changes.push(Change {

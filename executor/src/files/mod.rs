@@ -1,31 +1,34 @@
-//! The file tools. All but `server` runs in a worker, behind the same walls as Bash.
+//! The file tools. All but `server` and `allow_rule` runs in a worker, behind the same walls as Bash.
 
+mod allow_rule;
 mod atomic;
 mod edit;
 mod encoding;
+mod fingerprint;
 mod glob;
 mod grep;
 mod notebook;
 mod read;
 mod replace;
 mod server;
+mod swap;
 mod walk;
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::hash::{DefaultHasher, Hasher};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
 use toolcell_policy::Walls;
 
+pub(crate) use self::allow_rule::save_allow_rule;
+use self::fingerprint::Fingerprint;
 pub(crate) use self::server::FileMemory;
+pub(crate) use self::swap::is_expendable;
 use crate::call::result::ToolResult;
-use crate::leftovers::Staging;
 use crate::tools::FileTool;
 use crate::tools::dialects::Editor;
 
@@ -41,7 +44,7 @@ pub(crate) struct Request {
     /// The file as the model last saw it.
     pub seen: Option<Fingerprint>,
     pub editor: Editor,
-    /// For a write: the server chooses this name, so that it can clean up after a kill.
+    /// For a write: the server chooses how temporary names start, so that it can clean up after a kill.
     pub temporary: String,
     /// For a search: the rules that hide files from it.
     pub walls: Option<Walls>,
@@ -62,40 +65,9 @@ pub(crate) struct Outcome {
 pub(crate) enum Failure {
     TooLarge(String),
     Full(String),
+    /// The worker did not answer, and may have left temporary files.
+    CutShort(String),
     Other(String),
-}
-
-/// Tells whether a file is still what it was. It guards against accidents, not attackers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Fingerprint(u64);
-
-impl Fingerprint {
-    fn of_bytes(bytes: &[u8]) -> Self {
-        let mut hasher = DefaultHasher::new();
-        hasher.write(bytes);
-        Self(hasher.finish())
-    }
-
-    /// Reads from the current position, in bounded memory.
-    fn of_file(file: &File) -> io::Result<Self> {
-        let mut hasher = DefaultHasher::new();
-        let metadata = file.metadata()?;
-        if metadata.len() > MAX_EDIT_BYTES {
-            std::hash::Hash::hash(
-                &(metadata.len(), metadata.ctime(), metadata.ctime_nsec()),
-                &mut hasher,
-            );
-            return Ok(Self(hasher.finish()));
-        }
-        let mut rest = file.take(MAX_EDIT_BYTES);
-        let mut buffer = vec![0; 64 << 10];
-        loop {
-            match rest.read(&mut buffer)? {
-                0 => return Ok(Self(hasher.finish())),
-                length => hasher.write(&buffer[..length]),
-            }
-        }
-    }
 }
 
 impl Failure {
@@ -153,25 +125,6 @@ fn run(Request { path, seen, editor, temporary, walls, tool }: Request) -> Reply
         FileTool::Grep(input) => grep::run(path, input, walls.unwrap_or_default())
             .map(|result| Outcome { result, seen: None }),
     }
-}
-
-/// Adds an allow rule to a settings file. This one runs in the server, in a folder that commands
-/// can write, so it follows no link.
-pub(crate) fn save_allow_rule(path: &Path, rule: &str, staging: &Staging) -> Result<(), String> {
-    let original = match open_regular(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        file => Some(file.map_err(|error| error.to_string())?),
-    };
-    let text = original
-        .as_ref()
-        .map(|file| io::read_to_string(file.take(MAX_EDIT_BYTES)))
-        .transpose()
-        .map_err(|error| error.to_string())?;
-    let text = text.unwrap_or_else(|| "{\n}\n".into());
-    let updated = toolcell_policy::with_allow_rule(&path.display().to_string(), &text, rule)
-        .map_err(|problem| problem.message)?;
-    atomic::write(path, staging.name(), updated.as_bytes(), original.as_ref())
-        .map_err(|error| error.to_string())
 }
 
 /// Refuses symbolic links: the server has resolved them, so one that is met now was swapped in.

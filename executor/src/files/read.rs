@@ -36,12 +36,7 @@ fn read(mut file: &File, path: &Path, input: &ReadInput) -> io::Result<Outcome> 
     let mut bytes = Vec::with_capacity(size.min(MAX_LOADED_BYTES) as usize + 1);
     file.take(MAX_LOADED_BYTES + 1).read_to_end(&mut bytes)?;
     let is_whole = bytes.len() as u64 <= MAX_LOADED_BYTES;
-    let seen = if is_whole {
-        Fingerprint::of_bytes(&bytes)
-    } else {
-        file.rewind()?;
-        Fingerprint::of_file(file)?
-    };
+    let seen = if is_whole { Fingerprint::of_bytes(&bytes) } else { Fingerprint::of_file(file)? };
 
     let mut result = if let Some(media_type) = image_type(&bytes) {
         image(&bytes, media_type)

@@ -76,9 +76,12 @@ impl Cell {
             // A write is short and is seen through, so that its result tells the truth.
             () = call.cancel.cancelled(), if !writes => return Ok(ToolResult::failure("Cancelled.")),
             reply = work => reply?,
-            () = tokio::time::sleep(TIMEOUT) => Err(Failure::Other(format!("Timed out after {TIMEOUT:?}. Try a narrower path."))),
+            () = tokio::time::sleep(TIMEOUT) => Err(Failure::CutShort(format!("Timed out after {TIMEOUT:?}. Try a narrower path."))),
         };
-        drop(staging);
+        match staging {
+            Some(staging) if !matches!(reply, Err(Failure::CutShort(_))) => staging.finish(),
+            unfinished => drop(unfinished),
+        }
         let mut result = self.finish(reply, file, writes);
         // The tool has listed its one change itself.
         report.changes.clear();
@@ -145,10 +148,9 @@ impl Cell {
         let ended =
             "The tool's process was killed before it answered. Check the file, then try again.";
         Ok(match answer {
-            Ok(bytes) => {
-                serde_json::from_slice(&bytes).unwrap_or_else(|_| Err(Failure::Other(ended.into())))
-            }
-            Err(sandbox::Error::Gone) => Err(Failure::Other(
+            Ok(bytes) => serde_json::from_slice(&bytes)
+                .unwrap_or_else(|_| Err(Failure::CutShort(ended.into()))),
+            Err(sandbox::Error::Gone) => Err(Failure::CutShort(
                 worker.limit_hit().await.map_or(ended.into(), |limit| self.explain(limit)),
             )),
             Err(error) => return Err(error.into()),
@@ -175,7 +177,9 @@ impl Cell {
             Err(Failure::Full(message)) if file.place == Place::Private => {
                 limit(Limit::Tmp, &message)
             }
-            Err(Failure::Full(message) | Failure::Other(message)) => ToolResult::failure(message),
+            Err(Failure::Full(message) | Failure::CutShort(message) | Failure::Other(message)) => {
+                ToolResult::failure(message)
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 //! single-threaded for as long as they fork. `become_cell_if_asked` checks this when the first of
 //! them starts; a worker may start threads, and never forks.
 
+pub(crate) mod lease;
 pub(crate) mod notify;
 pub(crate) mod spawn;
 
