@@ -29,13 +29,14 @@ type Group = (&'static str, fn(&Path));
 fn main() {
     let asked: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let groups: [Group; 12] = [
+    let groups: [Group; 13] = [
         ("density", fleet::density),
         ("throughput", fleet::throughput),
         ("mcp", mcp),
         ("landlock", rules::without_namespaces),
         ("network", network::run),
         ("tree", rules::on_a_large_tree),
+        ("search", rules::under_many_rules),
         ("work", rules::on_real_work),
         ("decision", decision::run),
         ("calls", calls),

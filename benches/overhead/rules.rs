@@ -93,6 +93,42 @@ pub fn on_a_large_tree(dir: &Path) {
     }
 }
 
+/// As many Read denies as asked for, of the shapes that people write. None matches in `make_tree`.
+fn read_denies(count: usize) -> Value {
+    let shapes = [
+        "*.key#", "secret#.txt", "private#/**", "**/*token#*", "/config/#/*.json", "id_#_[a-z]*",
+        "/deploy/#.pem",
+    ];
+    let rule = |number: usize| {
+        format!("Read({})", shapes[number % shapes.len()].replace('#', &number.to_string()))
+    };
+    json!({"settings": {"permissions": {"deny": Vec::from_iter((0..count).map(rule))}}})
+}
+
+pub fn under_many_rules(dir: &Path) {
+    make_tree(dir, 10_000);
+    let (mut server, mut other) = (Server::start(), Server::start());
+    let free = other.open(dir);
+    for (count, target) in [(100, Some(3.0)), (1000, None)] {
+        let ruled = server.open_with(dir, read_denies(count));
+        for (tool, pattern, found) in [("Glob", "**/*.rs", 10_000), ("Grep", "needle", 10)] {
+            let search = |server: &mut Server, cell: &Value| {
+                let input = json!({"pattern": pattern});
+                timed(|| assert_eq!(server.call(cell, tool, input)["total_files"], found))
+            };
+            let times = compare(21, || search(&mut server, &ruled), || search(&mut other, &free));
+            report(&format!("{tool} under {count} Read rules / none"), times, target);
+        }
+    }
+    let (small, many, fewer) = (dir.join("0/0"), read_denies(10_000), read_denies(1000));
+    let opens = compare(
+        11,
+        || open_and_close(&mut server, &small, &many),
+        || open_and_close(&mut other, &small, &fewer),
+    );
+    report("Open with 10,000 rules / 1,000", opens, Some(10.0));
+}
+
 pub fn on_real_work(dir: &Path) {
     make_tree(&dir.join("source"), 20_000);
     run(

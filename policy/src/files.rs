@@ -1,5 +1,6 @@
 //! What a decision needs to know about the file system. Whoever owns the cell supplies it.
 
+use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -88,4 +89,25 @@ pub fn normalize(path: &Path) -> PathBuf {
 pub(crate) fn real_path(path: &Path) -> PathBuf {
     let real = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
     normalize(&path.ancestors().find_map(real).unwrap_or_else(|| path.into()))
+}
+
+/// [`real_path`] for many paths, with one look at each folder that they share.
+#[derive(Default)]
+pub(crate) struct RealPaths<'a>(HashMap<&'a Path, PathBuf>);
+
+impl<'a> RealPaths<'a> {
+    /// `path` must be absolute and normal.
+    pub fn of(&mut self, path: &'a Path) -> PathBuf {
+        if let Some(real) = self.0.get(path) {
+            return real.clone();
+        }
+        let real = match path.parent().zip(path.file_name()) {
+            Some((parent, name)) if !path.is_symlink() => {
+                self.0.entry(parent).or_insert_with(|| real_path(parent)).join(name)
+            }
+            _ => real_path(path),
+        };
+        self.0.insert(path, real.clone());
+        real
+    }
 }

@@ -132,7 +132,7 @@ impl Policy {
         };
         let label =
             Label { text: "toolcell's own file".into(), source: BUILT_IN.into(), line: None };
-        self.walls.deny.reads.push(Rule {
+        self.walls.deny.reads.list_mut().push(Rule {
             pattern: pattern.filter(|pattern| pattern.matches(path, false)).ok_or_else(unusable)?,
             label,
         });

@@ -9,7 +9,7 @@ use crate::decide::Verdict;
 use crate::files::Access;
 use crate::guard::{Guard, is_git_control_file};
 use crate::obstacle::Obstacle;
-use crate::rule::Rules;
+use crate::rule::{PathPattern, Rules};
 use crate::shell::{Word, exec_forms};
 
 /// Deny rules, ask rules and guarded paths.
@@ -85,11 +85,7 @@ impl Walls {
             (Verdict::Ask, &self.ask.writes),
         ];
         let ruled = lists.into_iter().find_map(|(verdict, rules)| {
-            Some(Obstacle::rule(
-                verdict,
-                &rules.iter().find(|rule| rule.pattern.leads_through(dir))?.label,
-                dir.display(),
-            ))
+            Some(Obstacle::rule(verdict, &rules.first_leading_through(dir)?.label, dir.display()))
         });
         ruled.or_else(|| {
             self.guard
@@ -102,20 +98,16 @@ impl Walls {
 
     /// Whether a deny rule matches a path whose folder no deny rule matches, and so all inside it.
     pub fn denies_from_here(&self, access: Access, path: &Path, is_dir: bool) -> bool {
-        let bytes = path.as_os_str().as_encoded_bytes();
-        let name =
-            String::from_utf8_lossy(bytes.rsplit(|&byte| byte == b'/').next().unwrap_or(bytes));
-        let mut patterns = self.deny.paths(access).iter().map(|rule| &rule.pattern);
-        patterns.any(|pattern| {
-            pattern.may_end_at(&name)
-                && pattern.matches(path, is_dir)
-                && !pattern.reopens_inside(path)
-        })
+        let denies = |pattern: &PathPattern| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            pattern.may_end_at(&name) && pattern.matches_whole(path, is_dir)
+        };
+        self.deny.paths(access).first_for(path, denies).is_some()
     }
 
     /// Whether a deny rule could match something inside a folder.
     pub fn may_deny_inside(&self, access: Access, dir: &Path) -> bool {
-        self.deny.paths(access).iter().any(|rule| rule.pattern.may_match_inside(dir))
+        self.deny.paths(access).may_match_inside(dir)
     }
 
     /// The first rule of this verdict on paths, as it was written.
@@ -166,9 +158,13 @@ impl Walls {
     /// Whether a search of `root` must leave `path` out. An ask rule that `root` itself matches
     /// has been approved, or the search would not run.
     pub fn hides_from_search(&self, root: &Path, path: &Path, is_dir: bool) -> bool {
-        let asked = self.ask.reads.iter().filter(|rule| !rule.pattern.matches(root, true));
-        let mut patterns = self.deny.reads.iter().chain(asked).map(|rule| &rule.pattern);
-        patterns.any(|pattern| pattern.matches(path, is_dir) && !pattern.reopens_inside(path))
+        let hides = |pattern: &PathPattern| pattern.matches_whole(path, is_dir);
+        let asks = |pattern: &PathPattern| hides(pattern) && !pattern.matches(root, true);
+        self.deny
+            .reads
+            .first_for(path, hides)
+            .or_else(|| self.ask.reads.first_for(path, asks))
+            .is_some()
     }
 
     /// Only what [`Walls::hides_from_search`] needs.

@@ -2,6 +2,7 @@
 
 mod domain;
 mod path;
+mod path_rules;
 mod wildcard;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use serde_json::Value;
 
 pub(crate) use self::domain::{DomainPattern, host_of};
 pub(crate) use self::path::{Anchors, PathPattern, escape};
+pub(crate) use self::path_rules::PathRules;
 pub(crate) use self::wildcard::{CommandPattern, Wildcard};
 use crate::files::Access;
 
@@ -112,7 +114,9 @@ pub(crate) fn split(text: &str) -> Result<(&str, Option<&str>), RuleError> {
                 && !tool.contains('*')
                 && strsim::damerau_levenshtein(name, tool) == 1)
     };
-    if let Some(name) = known().find(is_slip_for).filter(|_| !known().any(|name| name == tool)) {
+    if !known().any(|name| name == tool)
+        && let Some(name) = known().find(is_slip_for)
+    {
         return Err(RuleError::Case(name));
     }
     let starts_a_rule = |rest: &str| {
@@ -278,20 +282,20 @@ pub(crate) struct Rule<P> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Rules {
     pub commands: Vec<Rule<CommandPattern>>,
-    pub reads: Vec<Rule<PathPattern>>,
-    pub writes: Vec<Rule<PathPattern>>,
+    pub reads: PathRules,
+    pub writes: PathRules,
     /// Of no use inside a cell, which sees processes and not calls.
     #[serde(skip)]
     pub calls: Vec<Rule<CallPattern>>,
 }
 
 impl Rules {
-    pub fn paths(&self, access: Access) -> &[Rule<PathPattern>] {
+    pub fn paths(&self, access: Access) -> &PathRules {
         if access == Access::Read { &self.reads } else { &self.writes }
     }
 
-    fn paths_mut(&mut self, access: Access) -> &mut Vec<Rule<PathPattern>> {
-        if access == Access::Read { &mut self.reads } else { &mut self.writes }
+    pub fn paths_mut(&mut self, access: Access) -> &mut Vec<Rule<PathPattern>> {
+        if access == Access::Read { self.reads.list_mut() } else { self.writes.list_mut() }
     }
 
     pub fn add(&mut self, matcher: Matcher, label: &Label) {
@@ -302,10 +306,10 @@ impl Rules {
                 self.paths_mut(access).push(Rule { pattern, label: label.clone() });
             }
             Matcher::Exemption(access, exemption) => {
-                let earlier =
-                    self.paths_mut(access).iter_mut().filter(|rule| rule.pattern.is_relative());
-                for rule in earlier {
-                    rule.pattern.exempt(&exemption);
+                for Rule { pattern, .. } in self.paths_mut(access) {
+                    if pattern.is_relative() && pattern.may_overlap(&exemption) {
+                        pattern.exempt(exemption.clone());
+                    }
                 }
             }
         }
@@ -320,8 +324,8 @@ impl Rules {
 
     pub fn append(&mut self, other: Self) {
         self.commands.extend(other.commands);
-        self.reads.extend(other.reads);
-        self.writes.extend(other.writes);
+        self.reads.list_mut().extend(Vec::from(other.reads));
+        self.writes.list_mut().extend(Vec::from(other.writes));
         self.calls.extend(other.calls);
     }
 
@@ -334,9 +338,6 @@ impl Rules {
     }
 
     pub fn for_path(&self, access: Access, path: &std::path::Path, is_dir: bool) -> Option<&Label> {
-        self.paths(access)
-            .iter()
-            .find(|rule| rule.pattern.matches(path, is_dir))
-            .map(|rule| &rule.label)
+        self.paths(access).first_match(path, is_dir).map(|rule| &rule.label)
     }
 }

@@ -23,9 +23,29 @@ pub(crate) struct Anchors<'a> {
     pub home: &'a Path,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 struct Glob(glob::Pattern);
+
+impl Glob {
+    fn plain_parts(&self) -> Vec<&str> {
+        let (mut parts, mut rest) = (Vec::new(), self.0.as_str());
+        while let Some(at) = rest.find(['*', '?', '[']) {
+            parts.push(&rest[..at]);
+            rest = match rest[at..].strip_prefix('[') {
+                // The first character of a class is a member, even if it is `]`.
+                Some(class) => {
+                    let mut members = class.strip_prefix('!').unwrap_or(class).chars();
+                    members.next();
+                    members.as_str().split_once(']').map_or("", |(_, after)| after)
+                }
+                None => &rest[at + 1..],
+            };
+        }
+        parts.push(rest);
+        parts
+    }
+}
 
 impl TryFrom<String> for Glob {
     type Error = glob::PatternError;
@@ -41,7 +61,7 @@ impl From<Glob> for String {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Segment {
     AnyDepth,
     Name(String),
@@ -59,10 +79,20 @@ impl Segment {
             Self::Glob(glob) => glob.0.matches(name),
         }
     }
+
+    /// The plain texts between its wildcards. A name that matches starts with the first.
+    fn plain_parts(&self) -> Vec<&str> {
+        match self {
+            Self::AnyDepth => Vec::new(),
+            Self::Name(name) => vec![name],
+            Self::Stars(wildcard) => wildcard.parts().collect(),
+            Self::Glob(glob) => glob.plain_parts(),
+        }
+    }
 }
 
 /// Matches a path, and with a folder all that is inside it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct PathPattern {
     /// The anchor, with the plain names that follow it.
     base: PathBuf,
@@ -148,18 +178,56 @@ impl PathPattern {
         self.is_relative
     }
 
-    pub fn with_base(&self, base: PathBuf) -> Self {
-        Self { base, ..self.clone() }
-    }
-
-    pub fn exempt(&mut self, exemption: &Self) {
-        self.exemptions.push(exemption.clone());
-    }
-
-    pub fn reopen(&mut self, path: &Path) {
-        if path.parent().is_some_and(|parent| self.matches(parent, true)) {
-            self.reopened.push(path.into());
+    /// Texts that every matching path holds, from its start to its end.
+    pub fn needed_texts(&self) -> Vec<Vec<u8>> {
+        let mut texts: Vec<Vec<u8>> =
+            self.base.iter().skip(1).map(|name| [b"/", name.as_bytes()].concat()).collect();
+        for segment in &self.segments {
+            for (index, part) in segment.plain_parts().into_iter().enumerate() {
+                // U+FFFD also matches the bytes of a name that is not UTF-8.
+                let part = part.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+                let start = if index == 0 { "/" } else { "" };
+                texts.extend((!part.is_empty()).then(|| [start, part].concat().into_bytes()));
+            }
         }
+        texts
+    }
+
+    /// The same pattern below another folder, with the exceptions that it has below its own.
+    pub fn with_base(&self, base: PathBuf) -> Self {
+        let moved = |path: &Path| {
+            Some(base.join(path.strip_prefix(&self.base).ok()?).components().collect::<PathBuf>())
+        };
+        let exemptions = self.exemptions.iter().map(|exemption| Self {
+            base: moved(&exemption.base).unwrap_or_else(|| exemption.base.clone()),
+            ..exemption.clone()
+        });
+        Self {
+            exemptions: exemptions.collect(),
+            reopened: self.reopened.iter().filter_map(|path| moved(path)).collect(),
+            segments: self.segments.clone(),
+            base,
+            ..*self
+        }
+    }
+
+    /// Whether `exemption` could take anything from this. It does not if they end in different names.
+    pub fn may_overlap(&self, exemption: &Self) -> bool {
+        match (self.segments.last(), exemption.segments.last()) {
+            _ if exemption.dir_only => true,
+            (Some(Segment::Name(name)), _) => exemption.may_end_at(name),
+            (_, Some(Segment::Name(name))) => self.may_end_at(name),
+            _ => true,
+        }
+    }
+
+    pub fn exempt(&mut self, exemption: Self) {
+        self.exemptions.push(exemption);
+    }
+
+    /// Takes `path`, which lies below the base, and all that is inside it out of the match.
+    pub fn reopen(&mut self, path: &Path) {
+        self.reopened.push(path.into());
     }
 
     /// `path` must be absolute and normal.
@@ -173,6 +241,11 @@ impl PathPattern {
         };
         self.any_match(path, is_dir, |end| !is_exempt(end))
             && !self.reopened.iter().any(|open| path.starts_with(open))
+    }
+
+    /// Whether this matches `path`, and nothing inside it is reopened.
+    pub fn matches_whole(&self, path: &Path, is_dir: bool) -> bool {
+        self.matches(path, is_dir) && !self.reopens_inside(path)
     }
 
     /// Whether this matches all that `other` does. It may miss that it does, but never claims it wrongly.
@@ -201,7 +274,7 @@ impl PathPattern {
     }
 
     /// Whether something inside `dir` is readable although `dir` is matched.
-    pub fn reopens_inside(&self, dir: &Path) -> bool {
+    fn reopens_inside(&self, dir: &Path) -> bool {
         self.reopened.iter().any(|open| open.starts_with(dir))
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Wildcard {
     /// The text before the first star.
     start: String,
@@ -30,6 +30,11 @@ impl Wildcard {
 
     pub fn is_exact(&self) -> bool {
         self.after_stars.is_empty()
+    }
+
+    /// The text before the first star, and then the text after each.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        [&self.start].into_iter().chain(&self.after_stars).map(String::as_str)
     }
 
     /// Takes time linear in `text`: the earliest place for each part is never a wrong one.

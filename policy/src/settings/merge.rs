@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use super::Locations;
 use super::layer::{Layer, Scope, Widenings};
 use super::openings::Openings;
-use crate::files::{Access, real_path};
+use crate::files::{Access, RealPaths, real_path};
 use crate::mode::Mode;
 use crate::network::{NetworkRules, web_fetch_domains};
 use crate::policy::{PathGrant, Policy, Switches};
 use crate::problem::{Problem, ProblemKind};
-use crate::rule::{PathPattern, Rule, Rules};
+use crate::rule::{PathPattern, PathRules, Rule, Rules};
 use crate::walls::Walls;
 
 /// `layers` come highest first. `settings_files` are all that were looked for.
@@ -53,15 +53,19 @@ pub(super) fn merge(
         unreadable.extend(restrictions.unreadable.into_iter().map(|rule| (rule, reopened_by)));
         widen(&mut policy, widenings, &origin.name);
     }
-    for (mut rule, reopened_by) in unreadable {
-        for path in readable.iter().take(reopened_by) {
-            rule.pattern.reopen(path);
+    let (rules, reopened_by): (Vec<_>, Vec<usize>) = unreadable.into_iter().unzip();
+    let closed = PathRules::from(rules);
+    let mut rules = closed.to_vec();
+    for (rank, path) in readable.iter().enumerate() {
+        let around = path.parent().map(|parent| closed.positions_matching(parent, true));
+        for position in around.into_iter().flatten().filter(|&at| rank < reopened_by[at]) {
+            rules[position].pattern.reopen(path);
         }
-        policy.walls.deny.reads.push(rule);
     }
+    policy.walls.deny.reads.list_mut().extend(rules);
     for rules in [&mut policy.walls.deny, &mut policy.walls.ask] {
-        add_link_targets(&mut rules.reads);
-        add_link_targets(&mut rules.writes);
+        add_link_targets(rules.reads.list_mut());
+        add_link_targets(rules.writes.list_mut());
     }
     guard_what_is_in_use(&mut policy, settings_files);
     policy
@@ -231,8 +235,9 @@ fn widen(policy: &mut Policy, widenings: Widenings, source: &str) {
 
 /// A restriction on a path that leads through a link also holds where the link leads.
 fn add_link_targets(rules: &mut Vec<Rule<PathPattern>>) {
+    let mut real_paths = RealPaths::default();
     let through_links = rules.iter().filter_map(|Rule { pattern, label }| {
-        let real = Some(real_path(pattern.base())).filter(|real| real != pattern.base())?;
+        let real = Some(real_paths.of(pattern.base())).filter(|real| real != pattern.base())?;
         Some(Rule { pattern: pattern.with_base(real), label: label.clone() })
     });
     let through_links: Vec<_> = through_links.collect();

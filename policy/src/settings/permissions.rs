@@ -86,19 +86,19 @@ fn read_rules(
     let mut rules = Rules::default();
     let mut exemptions = 0;
     for (text, node) in reader.texts(permissions, list, if_broken) {
-        let shown = format!(
-            "{list} rule {:?}",
-            crate::secrets::redact(text).chars().take(200).collect::<String>()
-        );
+        let shown = || {
+            let start: String = crate::secrets::redact(text).chars().take(200).collect();
+            format!("{list} rule {start:?}")
+        };
         let matchers = match rule::parse(text, restricts, anchors) {
             Ok(matchers) => matchers,
             Err(error) => {
-                reader.note(if_broken, node, format!("{verb} {shown}: {error}"));
+                reader.note(if_broken, node, format!("{verb} {}: {error}", shown()));
                 continue;
             }
         };
         if let Some(advice) = advise(text, restricts, anchors) {
-            reader.note(Misleading, node, format!("{shown}: {advice}"));
+            reader.note(Misleading, node, format!("{}: {advice}", shown()));
         }
         // Each one is copied to every rule before it.
         exemptions +=

@@ -55,6 +55,7 @@ impl Layer {
                         .restrictions
                         .deny
                         .reads
+                        .list_mut()
                         .extend(sandbox_rule(reader, "credentials", path, entry, anchors)),
                     None => reader.note(
                         BrokenRestriction,
@@ -79,7 +80,7 @@ impl Layer {
             reader.flag(filesystem, "allowManagedReadPathsOnly") == Some(true);
         for (key, rules) in [
             ("denyRead", &mut self.restrictions.unreadable),
-            ("denyWrite", &mut self.restrictions.deny.writes),
+            ("denyWrite", self.restrictions.deny.writes.list_mut()),
         ] {
             for (path, node) in reader.texts(filesystem, key, BrokenRestriction) {
                 rules.extend(sandbox_rule(reader, key, path, node, anchors));
