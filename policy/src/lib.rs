@@ -48,5 +48,5 @@ pub use settings::{
     Given, Hook, HookEvent, HookProgram, Locations, Openings, SettingSource, Sources,
     read_settings_file, with_allow_rule,
 };
-pub use shell::{last_command, may_change_shell};
+pub use shell::{MAX_COMMAND_BYTES, last_command, may_change_shell};
 pub use walls::Walls;

@@ -78,6 +78,39 @@ fn a_deny_sees_through_spellings() {
 }
 
 #[test]
+fn rules_see_every_part_of_a_command_too_long_to_parse() {
+    let padding = format!("echo {}; ", "x".repeat(130 << 10));
+    let judged = |command: &str| {
+        let rules = json!({"deny": ["Bash(git push * --force)", "Bash(curl *)", "Read(.env)"]});
+        decide(
+            rules,
+            Mode::BypassPermissions,
+            "Bash",
+            &json!({"command": padding.clone() + command}),
+        )
+    };
+    // Around the length at which a command is judged in parts.
+    for count in [1, 254, 255, 256, 509, 510, 511, 512, 513, 1100] {
+        for (start, repeated, end, expected) in [
+            ("", ": a; ", "curl x", Verdict::Deny),
+            ("", ": a; ", "cat .env", Verdict::Deny),
+            ("", "nice ", "curl x", Verdict::Deny),
+            ("", "timeout -k 1 5 ", "curl x", Verdict::Deny),
+            ("env ", "A=1 ", "curl x", Verdict::Deny),
+            ("eval ", "nice ", "curl x", Verdict::Deny),
+            ("find . ", "-true ", "-exec curl x", Verdict::Deny),
+            ("git ", "-c a=b ", "push x --force", Verdict::Deny),
+            ("nice 'git' push ", "x ", "--force", Verdict::Deny),
+            ("rm ", "x ", "/", Verdict::Ask),
+            ("echo ", "curl ", "x", Verdict::Allow),
+        ] {
+            let command = [start, &repeated.repeat(count), end].concat();
+            assert_eq!(judged(&command), expected, "{start}{count} times {repeated}{end}");
+        }
+    }
+}
+
+#[test]
 fn a_deny_leaves_mere_mentions_alone() {
     assert_all(
         json!({"deny": ["Bash(git push *)"]}),

@@ -7,6 +7,7 @@ mod inputs;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use toolcell_policy::MAX_COMMAND_BYTES;
 
 pub use self::definitions::{ToolDefinition, is_tool, tool_definitions};
 pub(crate) use self::inputs::*;
@@ -81,6 +82,12 @@ impl Tool {
         let tool = match name {
             "Bash" => {
                 let bash: BashInput = typed(name, input)?;
+                if bash.command.len() > MAX_COMMAND_BYTES {
+                    return Err(format!(
+                        "A command may have at most {} MiB, so nothing was run. Put the long text into a file with Write, and name that file.",
+                        MAX_COMMAND_BYTES >> 20
+                    ));
+                }
                 if bash.command.contains('\0') {
                     return Err("The command contains a NUL character, which bash cannot take. Write it as $'\\0' or with printf.".into());
                 }

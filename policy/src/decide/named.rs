@@ -48,27 +48,25 @@ impl Policy {
             .then(|| start.join(rest.trim_start_matches('/')))
     }
 
-    pub(super) fn named_files(&self, question: &Question<'_>, script: &Script) -> Vec<Named> {
-        let mut named = Vec::new();
-        for script in script.with_nested() {
-            let redirected =
-                redirections(script).map(|(word, access, dir)| (word, access, dir, true));
-            let operands = script.commands.iter().flat_map(|command| {
-                let operands = shell::operands(shell::unwrap_all(&command.words)).into_iter();
-                operands.map(|operand| (operand.word, operand.access, &command.dir, false))
-            });
-            let files =
-                redirected.chain(operands).filter_map(|(word, access, dir, is_redirect)| {
-                    Some(Named {
-                        target: Target::new(question, &self.path_of(question, word, dir)?, access),
-                        is_redirect,
-                    })
-                });
-            let arrivals =
-                script.commands.iter().flat_map(|command| self.arrivals(question, command));
-            named.extend(files.chain(arrivals).take(MAX_FILES - named.len()));
-        }
-        named
+    pub(super) fn named_files(
+        &self,
+        question: &Question<'_>,
+        script: &Script,
+        most: usize,
+    ) -> Vec<Named> {
+        let redirected = redirections(script).map(|(word, access, dir)| (word, access, dir, true));
+        let operands = script.commands.iter().flat_map(|command| {
+            let operands = shell::operands(shell::unwrap_all(&command.words)).into_iter();
+            operands.map(|operand| (operand.word, operand.access, &command.dir, false))
+        });
+        let files = redirected.chain(operands).filter_map(|(word, access, dir, is_redirect)| {
+            Some(Named {
+                target: Target::new(question, &self.path_of(question, word, dir)?, access),
+                is_redirect,
+            })
+        });
+        let arrivals = script.commands.iter().flat_map(|command| self.arrivals(question, command));
+        files.chain(arrivals).take(most).collect()
     }
 
     /// The files that `cp` or `mv` creates when its last operand is a folder.
@@ -99,8 +97,7 @@ impl Policy {
         question: &Question<'_>,
         script: &Script,
     ) -> Option<Obstacle> {
-        let mut commands = script.with_nested().into_iter().flat_map(|script| &script.commands);
-        let word = commands.find_map(|command| {
+        let word = script.commands.iter().find_map(|command| {
             let (targets, is_recursive) =
                 shell::removal_targets(shell::unwrap_all(&command.words))?;
             targets.into_iter().find(|word| match self.path_of(question, word, &command.dir) {

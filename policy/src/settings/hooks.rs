@@ -93,14 +93,13 @@ impl Hook {
     pub(crate) fn scripts(&self, locations: &Locations) -> Vec<PathBuf> {
         let commands: Vec<Vec<String>> = match &self.program {
             HookProgram::Shell(text) => {
-                let script = Script::analyze(text);
-                script
-                    .commands
-                    .iter()
-                    .map(|command| {
+                let mut commands = Vec::new();
+                Script::walk(text, |part| {
+                    commands.extend(part.commands.iter().map(|command| {
                         unwrap_all(&command.words).iter().map(|word| word.text.clone()).collect()
-                    })
-                    .collect()
+                    }));
+                });
+                commands
             }
             HookProgram::Exec(argv) => vec![argv.clone()],
             HookProgram::Unsupported(_) => Vec::new(),

@@ -106,6 +106,11 @@ fn unwrap(words: &[Word]) -> Option<(&[Word], bool)> {
     (!inner.is_empty() && !only_looks_up).then_some((inner, is_harmless))
 }
 
+/// Whether words further on may name the program that runs in the end.
+pub(super) fn may_wrap(name: &Word) -> bool {
+    name.program() == "find" || WRAPPERS.iter().any(|wrapper| wrapper.name == name.program())
+}
+
 /// A duration, size or signal: what a harmless wrapper takes, and no program's name.
 fn is_quantity(text: &str) -> bool {
     text.starts_with(|first: char| first.is_ascii_digit())
@@ -119,6 +124,11 @@ fn stages(words: &[Word]) -> impl Iterator<Item = &[Word]> {
 /// The command that runs in the end.
 pub(crate) fn unwrap_all(words: &[Word]) -> &[Word] {
     stages(words).last().unwrap_or(words)
+}
+
+/// As [`unwrap_all`], but `find` itself if nothing follows its `-exec` yet.
+pub(super) fn last_begun(words: &[Word]) -> &[Word] {
+    stages(words).filter(|stage| !stage.is_empty()).last().unwrap_or(words)
 }
 
 /// The text that `sh -c` or `eval` would run.
@@ -142,30 +152,29 @@ pub(super) fn inner_script(words: &[Word]) -> Option<String> {
 }
 
 /// One program with its arguments: as given, without its folder, and without git's global options.
-fn program_forms(words: &[Word]) -> Vec<String> {
-    let Some((name, arguments)) = words.split_first() else { return Vec::new() };
-    let with = |name: &str, arguments: &[Word]| {
-        join([name].into_iter().chain(arguments.iter().map(|word| word.text.as_str())))
-    };
-    let mut forms = vec![with(&name.text, arguments)];
-    match name.program() {
-        "git" => forms.extend([
-            with("git", arguments),
-            with("git", skip_options(arguments, &GIT_VALUED_OPTIONS)),
-        ]),
-        // Each subcommand is also a program of its own, such as `git-push`.
-        program if program.starts_with("git-") => forms
-            .extend([with(program, arguments), with(&program.replacen('-', " ", 1), arguments)]),
-        program => forms.push(with(program, arguments)),
-    }
-    forms.dedup();
-    forms
+fn program_forms(words: &[Word]) -> impl Iterator<Item = String> {
+    let variants = words.split_first().into_iter().flat_map(|(name, arguments)| {
+        let program = name.program();
+        let after_options = skip_options(arguments, &GIT_VALUED_OPTIONS);
+        [
+            Some(("", name.text.as_str(), arguments)),
+            (program != name.text).then_some(("", program, arguments)),
+            (program == "git" && after_options.len() < arguments.len())
+                .then_some(("", program, after_options)),
+            // Each subcommand is also a program of its own, such as `git-push`.
+            program.strip_prefix("git-").map(|subcommand| ("git", subcommand, arguments)),
+        ]
+    });
+    variants.flatten().map(|(parent, name, arguments)| {
+        let start = [parent].into_iter().filter(|parent| !parent.is_empty()).chain([name]);
+        join(start.chain(arguments.iter().map(|word| word.text.as_str())))
+    })
 }
 
 /// The forms of a program that is being started. A wrapper starts its command in turn, so only those
 /// that run it within their own process are looked through.
 pub(crate) fn exec_forms(words: &[Word]) -> Vec<String> {
-    let mut forms = program_forms(words);
+    let mut forms: Vec<String> = program_forms(words).collect();
     if let Some((_, arguments)) = words
         .split_first()
         .filter(|(name, _)| name.program().starts_with("ld-") || name.program() == "busybox")
@@ -178,17 +187,15 @@ pub(crate) fn exec_forms(words: &[Word]) -> Vec<String> {
     forms
 }
 
-pub(crate) fn restriction_forms(command: &Simple) -> Vec<String> {
-    let mut forms = vec![as_written(&command.assignments, &command.words)];
-    for stage in stages(&command.words)
-        .take(MAX_STAGES)
-        .chain(stages(&command.words).skip(MAX_STAGES).last())
-    {
-        forms.push(as_written(&[], stage));
-        forms.extend(program_forms(stage));
-    }
-    forms.dedup();
-    forms
+/// One at a time, since each is as long as the command.
+pub(crate) fn restriction_forms(command: &Simple) -> impl Iterator<Item = String> {
+    let Simple { assignments, words, .. } = command;
+    let whole = (!assignments.is_empty()).then(|| as_written(assignments, words));
+    let stages = stages(words).take(MAX_STAGES).chain(stages(words).skip(MAX_STAGES).last());
+    whole.into_iter().chain(stages.flat_map(|stage| {
+        let has_quotes = stage.iter().any(|word| word.raw != word.text);
+        has_quotes.then(|| as_written(&[], stage)).into_iter().chain(program_forms(stage))
+    }))
 }
 
 /// The command as it was written, and then with each harmless wrapper taken off.

@@ -2,14 +2,14 @@
 //!
 //! The grammar is not bash's own: it can misread a here-document, and drop a command on an error.
 //! So only listed kinds of node count as understood, and where the tree cannot be trusted the text
-//! is also cut up roughly, which gives deny rules more to match and allow rules nothing.
+//! is also left for [`super::rough`] to cut up.
 
 use std::cell::RefCell;
 use std::ops::ControlFlow;
 
 use tree_sitter::{Node, ParseOptions, Parser, Tree};
 
-use super::{Dir, Redirect, Script, Simple, Word};
+use super::{Dir, Redirect, Script, Word};
 use crate::files::Access;
 
 const MAX_PARSED_BYTES: usize = 128 << 10;
@@ -35,9 +35,15 @@ thread_local! {
     });
 }
 
-pub(super) fn parse(text: &str, dir: Dir) -> Script {
-    let mut walk =
-        Walk { text, script: Script::default(), dir, substitutions: 0, is_unreliable: false };
+pub(super) struct Parsed<'a> {
+    pub script: Script,
+    /// The parts of the text that may run more than `script` lists.
+    pub unclear: Vec<&'a str>,
+}
+
+pub(super) fn parse(text: &str, dir: Dir) -> Parsed<'_> {
+    let (script, unclear) = (Script::default(), Vec::new());
+    let mut walk = Walk { text, script, unclear, dir, substitutions: 0, is_unreliable: false };
     match syntax_tree(text) {
         Some(tree) => {
             walk.visit(tree.root_node(), 0);
@@ -58,10 +64,10 @@ pub(super) fn parse(text: &str, dir: Dir) -> Script {
     {
         walk.distrust("it continues a line in the middle of a word");
     }
-    if walk.is_unreliable {
-        walk.cut_roughly(text);
+    Parsed {
+        script: walk.script,
+        unclear: if walk.is_unreliable { vec![text] } else { walk.unclear },
     }
-    walk.script
 }
 
 /// Gives up when the work outgrows the text, which error recovery can make it do.
@@ -92,6 +98,7 @@ fn children<'a>(node: Node<'a>) -> Vec<Node<'a>> {
 struct Walk<'a> {
     text: &'a str,
     script: Script,
+    unclear: Vec<&'a str>,
     dir: Dir,
     substitutions: usize,
     is_unreliable: bool,
@@ -224,13 +231,14 @@ impl<'a> Walk<'a> {
 
     fn command(&mut self, node: Node<'_>, strays: &[Node<'_>], depth: usize) {
         let mut assignments = Vec::new();
-        let mut words = Vec::<Word>::new();
+        let mut words = Vec::<String>::new();
         let mut previous_end = None;
-        for child in children(node).into_iter().chain(strays.iter().copied()) {
+        let own = children(node).into_iter().map(|child| (child, false));
+        for (child, is_stray) in own.chain(strays.iter().map(|&stray| (stray, true))) {
             let source = self.source(child);
             match child.kind() {
                 "variable_assignment" => self.visit_children(child, depth + 1),
-                _ if strays.contains(&child) => {}
+                _ if is_stray => {}
                 _ => self.visit(child, depth + 1),
             }
             let touches_previous = previous_end.take() == Some(child.start_byte());
@@ -238,26 +246,17 @@ impl<'a> Walk<'a> {
                 "file_redirect" | "herestring_redirect" | "comment" => {}
                 "variable_assignment" if words.is_empty() => assignments.push(Word::new(source)),
                 _ => {
-                    let start =
-                        words.pop_if(|_| touches_previous).map(|word| word.raw).unwrap_or_default();
-                    words.push(Word::new(&(start + source)));
+                    let start = words.pop_if(|_| touches_previous).unwrap_or_default();
+                    words.push(start + source);
                     previous_end = Some(child.end_byte());
                 }
             }
         }
-        self.add(assignments, words);
+        self.add(assignments, words.into_iter().map(|raw| Word::new(&raw)).collect());
     }
 
     fn add(&mut self, assignments: Vec<Word>, words: Vec<Word>) {
-        let dir = self.dir.clone();
-        if let [name, arguments @ ..] = super::unwrap_all(&words) {
-            match name.text.as_str() {
-                "cd" | "pushd" => self.dir = dir.after_cd(arguments),
-                "popd" => self.dir = Dir::Unknown,
-                _ => {}
-            }
-        }
-        self.script.commands.push(Simple { assignments, words, dir });
+        self.script.add(&mut self.dir, assignments, words);
     }
 
     fn add_phrase(&mut self, source: &str) {
@@ -285,6 +284,10 @@ impl<'a> Walk<'a> {
 
     /// Checks the grammar's reading against bash's: the body ends at the first line that is the delimiter.
     fn check_heredoc(&mut self, node: Node<'_>) {
+        // One that is not closed is searched to the end of the text, which must not happen for each.
+        if self.is_unreliable {
+            return;
+        }
         let parts = children(node);
         let part = |kind: &str| parts.iter().copied().find(|part| part.kind() == kind);
         let (Some(start), Some(end)) = (part("heredoc_start"), part("heredoc_end")) else {
@@ -314,27 +317,9 @@ impl<'a> Walk<'a> {
         {
             self.doubt("a here-document of it has substitutions");
             // The grammar does not see backquotes here.
-            for inner in body.split('`').skip(1).step_by(2) {
-                self.cut_roughly(inner);
-            }
-            body.split("$(")
-                .skip(1)
-                .for_each(|inner| self.cut_roughly(inner.split(')').next().unwrap_or_default()));
-        }
-    }
-
-    /// Takes everything between operators for a command, quoted or not.
-    fn cut_roughly(&mut self, text: &str) {
-        const KEYWORDS: [&str; 10] =
-            ["if", "then", "else", "elif", "while", "until", "do", "!", "{", "coproc"];
-        self.dir = Dir::Start;
-        for piece in text.replace("\\\n", "").split([';', '&', '|', '\n', '(', ')', '`']) {
-            let is_lead = |word: &&str| KEYWORDS.contains(word) || word.contains(['=', '<', '>']);
-            let words: Vec<Word> =
-                piece.split_whitespace().skip_while(is_lead).map(Word::new).collect();
-            if !words.is_empty() {
-                self.add(Vec::new(), words);
-            }
+            self.unclear.extend(body.split('`').skip(1).step_by(2));
+            self.unclear
+                .extend(body.split("$(").skip(1).filter_map(|inner| inner.split(')').next()));
         }
     }
 }

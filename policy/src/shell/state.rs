@@ -1,6 +1,6 @@
 //! Whether a command could change the shell that runs it.
 
-use super::{MAX_UNDERSTOOD_BYTES, Script, Simple};
+use super::{Script, Simple};
 
 /// Bash's builtins but `echo`, `pwd`, `true` and `false`, and the keywords that parse as a program.
 const RUN_BY_THE_SHELL: &str = ". : [ [[ alias bg bind break builtin caller cd command compgen \
@@ -13,11 +13,10 @@ const RUN_BY_THE_SHELL: &str = ". : [ [[ alias bg bind break builtin caller cd c
 /// must start with no function or alias.
 pub fn may_change_shell(text: &str) -> bool {
     // `{NAME}>file` assigns to NAME, and the grammar does not know it.
-    if text.len() > MAX_UNDERSTOOD_BYTES || text.contains("}>") || text.contains("}<") {
+    if text.contains("}>") || text.contains("}<") {
         return true;
     }
-    let script = Script::analyze(text);
-    script.doubt.is_some() || !script.commands.iter().all(only_starts_a_program)
+    Script::understood(text).is_none_or(|script| !script.commands.iter().all(only_starts_a_program))
 }
 
 /// With no program, assignments are the shell's own.

@@ -14,7 +14,8 @@ pub(crate) struct Word {
 
 impl Word {
     pub fn new(raw: &str) -> Self {
-        let mut word = Self { raw: raw.into(), ..Self::default() };
+        let mut word =
+            Self { raw: raw.into(), text: String::with_capacity(raw.len()), ..Self::default() };
         let mut characters = raw.chars().peekable();
         let mut quote = None;
         while let Some(character) = characters.next() {
@@ -59,6 +60,19 @@ impl Word {
     /// A word that no shell will look at again.
     pub fn exact(text: &str) -> Self {
         Self { raw: text.into(), text: text.into(), ..Self::default() }
+    }
+
+    /// Many words as one, which reads the same in a command's spellings and takes far less room.
+    pub(super) fn folded<'a>(raw_words: impl Iterator<Item = &'a str>) -> Self {
+        let mut all = Self::default();
+        for word in raw_words.map(Self::new) {
+            let space = if all.raw.is_empty() { "" } else { " " };
+            all.raw.extend([space, &word.raw]);
+            all.text.extend([space, &word.text]);
+            all.expands |= word.expands;
+            all.globs |= word.globs;
+        }
+        all
     }
 
     pub fn is_fixed(&self) -> bool {
