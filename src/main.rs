@@ -36,6 +36,7 @@ fn main() -> ExitCode {
     toolcell_executor::raise_descriptor_limit();
     let _delegation = cli.command.opens_cells().then(toolcell_executor::Delegation::adopt);
     // One thread: the work happens in the cells, and a hop between threads costs more than a call's share.
+    // Large requests leave it by way of a `Lane`.
     let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime,
         Err(error) => return fail(&error),

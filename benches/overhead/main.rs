@@ -7,6 +7,7 @@ mod client;
 mod decision;
 mod fleet;
 mod measure;
+mod neighbours;
 mod network;
 mod rules;
 
@@ -43,6 +44,7 @@ fn main() {
         ("start", start),
         ("grep", grep),
         ("memory", memory),
+        ("neighbours", neighbours::run),
     ];
     let known = groups.map(|(name, _)| name);
     for word in &asked {

@@ -20,6 +20,7 @@
 
 #![forbid(unsafe_code)]
 
+mod aside;
 mod audit;
 mod bash;
 mod call;
@@ -37,6 +38,7 @@ mod secrets;
 mod tools;
 mod view;
 
+pub use aside::Lane;
 pub use audit::{AUDIT_VERSION, AuditApproval, AuditEntry, AuditLog, AuditStatus};
 pub use call::report::Report;
 pub use call::result::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};

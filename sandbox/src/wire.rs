@@ -39,30 +39,35 @@ pub(crate) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
 
 /// A frame on its way out, which may take several writes.
 pub(crate) struct Outgoing<'a> {
-    bytes: Vec<u8>,
+    header: [u8; HEADER],
+    payload: &'a [u8],
     sent: usize,
     fds: &'a [BorrowedFd<'a>],
 }
 
 impl<'a> Outgoing<'a> {
-    pub fn new(payload: &[u8], fds: &'a [BorrowedFd<'a>]) -> io::Result<Self> {
+    pub fn new(payload: &'a [u8], fds: &'a [BorrowedFd<'a>]) -> io::Result<Self> {
         if payload.len() > MAX_FRAME || fds.len() > MAX_FDS {
             return Err(io::Error::other("message too large"));
         }
-        let length = (payload.len() as u32).to_le_bytes();
-        let bytes = [&length[..], &[fds.len() as u8], payload].concat();
-        Ok(Self { bytes, sent: 0, fds })
+        let mut header = [fds.len() as u8; HEADER];
+        header[..HEADER - 1].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+        Ok(Self { header, payload, sent: 0, fds })
     }
 
     /// Writes until the frame is out or the socket fails, which includes `WouldBlock`.
     pub fn write_to(&mut self, socket: BorrowedFd<'_>) -> io::Result<()> {
-        while self.sent < self.bytes.len() {
+        while self.sent < HEADER + self.payload.len() {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
             let mut control = SendAncillaryBuffer::new(&mut space);
             if self.sent == 0 && !self.fds.is_empty() {
                 control.push(SendAncillaryMessage::ScmRights(self.fds));
             }
-            let rest = [IoSlice::new(&self.bytes[self.sent..])];
+            let rest = [
+                &self.header[self.sent.min(HEADER)..],
+                &self.payload[self.sent.saturating_sub(HEADER)..],
+            ]
+            .map(IoSlice::new);
             self.sent += rustix::io::retry_on_intr(|| {
                 rustix::net::sendmsg(socket, &rest, &mut control, SendFlags::NOSIGNAL)
             })?;

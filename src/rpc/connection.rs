@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use toolcell_executor::Lane;
 
 use super::error::RpcError;
 use super::lines::{self, Line};
@@ -24,7 +25,7 @@ const OUTBOX_LINES: usize = 32;
 /// Beyond this many unanswered messages no more are read, which bounds what a client that has
 /// stopped reading can cost.
 const MAX_IN_FLIGHT: usize = 4096;
-const MAX_BATCH: usize = 1024;
+pub const MAX_BATCH: usize = 1024;
 /// How long the last answers may take to be produced and read.
 const LAST_WORDS: Duration = Duration::from_secs(3);
 
@@ -35,6 +36,7 @@ struct Connection {
     running: Mutex<HashMap<String, CancellationToken>>,
     leaving: CancellationToken,
     tasks: TaskTracker,
+    lane: Lane,
 }
 
 /// Serves until the client leaves or `stop` completes, and then closes the client's cells.
@@ -51,9 +53,10 @@ pub async fn serve(
         running: Mutex::default(),
         leaving: CancellationToken::new(),
         tasks: TaskTracker::new(),
+        lane: Lane::default(),
     });
     let finished = CancellationToken::new();
-    let writer = tokio::spawn(write_lines(queue, output, finished.clone()));
+    let writer = tokio::spawn(lines::write(queue, output, finished.clone()));
     let mut reader = tokio::spawn(Arc::clone(&connection).read_lines(input));
     connection.tasks.close();
 
@@ -73,51 +76,24 @@ pub async fn serve(
     drop(timeout(LAST_WORDS, last_words).await);
 }
 
-async fn write_lines(
-    mut queue: mpsc::Receiver<String>,
-    mut output: impl AsyncWrite + Unpin,
-    finished: CancellationToken,
-) -> std::io::Result<()> {
-    loop {
-        let line = tokio::select! { biased; line = queue.recv() => line, () = finished.cancelled() => None };
-        let Some(mut line) = line else { return Ok(()) };
-        line.push('\n');
-        output.write_all(line.as_bytes()).await?;
-        output.flush().await?;
-    }
-}
-
 impl Connection {
     async fn read_lines(self: Arc<Self>, input: impl AsyncRead + Unpin) {
         let mut input = BufReader::with_capacity(64 << 10, input);
         let slots = Arc::new(Semaphore::new(MAX_IN_FLIGHT));
         while let Ok(Some(line)) = lines::next(&mut input).await {
-            let parsed = match line {
-                Line::Complete(line) if line.trim_ascii().is_empty() => continue,
-                Line::Complete(line) => serde_json::from_slice(&line).map_err(RpcError::parse),
-                Line::TooLong => Err(RpcError::too_large()),
-            };
-            let refuse = |error| (vec![Incoming::Invalid(Value::Null, error)], false);
-            let (messages, is_batch) = match parsed {
-                Ok(Value::Array(batch)) if batch.is_empty() || batch.len() > MAX_BATCH => {
-                    refuse(RpcError::invalid_request("a batch must hold 1 to 1024 requests"))
-                }
-                Ok(Value::Array(batch)) => (batch.into_iter().map(Incoming::from).collect(), true),
-                Ok(message) => (vec![message.into()], false),
-                Err(error) => refuse(error),
-            };
-            let answers: Vec<_> =
-                messages.into_iter().filter_map(|message| self.start(message)).collect();
+            let (answers, is_batch) =
+                self.lane.clone().run(Arc::clone(&self).start_all(line)).await;
             let Ok(slot) = Arc::clone(&slots).acquire_many_owned(answers.len() as u32).await else {
                 return;
             };
             let outbox = self.outbox.clone();
-            self.tasks.spawn(async move {
+            self.tasks.spawn(self.lane.clone().run(async move {
                 let mut lines = Vec::new();
                 for answer in answers {
                     lines.extend(answer.await);
                 }
                 let line = if is_batch && !lines.is_empty() {
+                    Lane::step_aside_for(lines.iter().map(String::len).sum()).await;
                     Some(format!("[{}]", lines.join(",")))
                 } else {
                     lines.pop()
@@ -127,15 +103,38 @@ impl Connection {
                     let _ = outbox.send(line).await;
                 }
                 drop(slot);
-            });
+            }));
         }
     }
 
+    /// Starts on the messages of a line, and says whether they came as a batch.
+    async fn start_all(
+        self: Arc<Self>,
+        line: Line,
+    ) -> (Vec<impl Future<Output = Option<String>> + use<>>, bool) {
+        let bytes = line.len();
+        Lane::step_aside_for(bytes).await;
+        let refuse = |error| (vec![Incoming::Invalid(Value::Null, error)], false);
+        let (messages, is_batch) = match line.parse() {
+            Ok(None) => (Vec::new(), false),
+            Ok(Some(Value::Array(batch))) if batch.is_empty() || batch.len() > MAX_BATCH => {
+                refuse(RpcError::invalid_request("a batch must hold 1 to 1024 requests"))
+            }
+            Ok(Some(Value::Array(batch))) => {
+                (batch.into_iter().map(Incoming::from).collect(), true)
+            }
+            Ok(Some(message)) => (vec![message.into()], false),
+            Err(error) => refuse(error),
+        };
+        (messages.into_iter().filter_map(|message| self.start(message, bytes)).collect(), is_batch)
+    }
+
     /// Starts on a message at once, so that a cancellation on the very next line finds it.
-    /// The future gives the line to answer with, if any.
+    /// It came in a line of `bytes`. The future gives the line to answer with, if any.
     fn start(
         self: &Arc<Self>,
         message: Incoming,
+        bytes: usize,
     ) -> Option<impl Future<Output = Option<String>> + use<>> {
         let (id, work) = match message {
             Incoming::Response { id, result } => {
@@ -149,13 +148,19 @@ impl Connection {
                 }
                 (Some(request.id?), Ok(tokio::spawn(async { Ok(serde_json::json!({})) })))
             }
-            Incoming::Request(request) => (request.id.clone(), Ok(self.spawn_request(request))),
+            Incoming::Request(request) => {
+                (request.id.clone(), Ok(self.spawn_request(request, bytes)))
+            }
         };
         Some(async move {
             let outcome = match work {
                 Ok(task) => task.await.unwrap_or_else(|panic| Err(RpcError::internal(panic))),
                 Err(error) => Err(error),
             };
+            Lane::step_aside_for(bytes).await;
+            if let Ok(result) = &outcome {
+                Lane::step_aside_for_json(result).await;
+            }
             id.map(|id| message::response(&id, outcome))
         })
     }
@@ -163,16 +168,18 @@ impl Connection {
     fn spawn_request(
         self: &Arc<Self>,
         Request { id, method, params }: Request,
+        bytes: usize,
     ) -> tokio::task::JoinHandle<Result<Value, RpcError>> {
         let cancel = self.leaving.child_token();
         let key = id.as_ref().map(Value::to_string);
         lock(&self.running).extend(key.clone().map(|key| (key, cancel.clone())));
         let connection = Arc::clone(self);
-        tokio::spawn(async move {
+        tokio::spawn(self.lane.clone().run(async move {
+            Lane::step_aside_for(bytes).await;
             let context = RequestContext { id: id.unwrap_or_default(), cancel };
             let outcome = connection.methods.call(&method, params, context).await;
             key.and_then(|key| lock(&connection.running).remove(&key));
             outcome
-        })
+        }))
     }
 }

@@ -27,11 +27,11 @@ impl RpcError {
     }
 
     pub fn too_large() -> Self {
-        let cap = super::lines::MAX_LINE_BYTES >> 20;
+        let (cap, values) = (super::lines::MAX_LINE_BYTES >> 20, super::lines::MAX_VALUES);
         Self::new(
             INVALID_REQUEST,
             "message_too_large",
-            format!("a message may be at most {cap} MiB"),
+            format!("a message may be at most {cap} MiB, and hold at most {values} values"),
         )
     }
 

@@ -125,10 +125,6 @@ impl Methods {
             RemoteOfCell { cell_id: cell_id.clone(), remote: Arc::clone(&self.remote) },
         )
         .await?;
-        if self.has_left.load(Ordering::Relaxed) {
-            cell.close().await;
-            return Err(RpcError::shutting_down());
-        }
         let result = json!(Opened {
             cell_id: cell_id.clone(),
             workdir: cell.workdir().into(),
@@ -141,6 +137,11 @@ impl Methods {
             warnings: cell.warnings().into(),
         });
         lock(&self.cells).insert(cell_id, (Arc::new(cell), place));
+        // Only now, since this may run on another thread than `close_all`.
+        if self.has_left.load(Ordering::SeqCst) {
+            self.close_all().await;
+            return Err(RpcError::shutting_down());
+        }
         Ok(result)
     }
 
@@ -192,7 +193,7 @@ impl Methods {
     }
 
     pub async fn close_all(&self) {
-        self.has_left.store(true, Ordering::Relaxed);
+        self.has_left.store(true, Ordering::SeqCst);
         let cells = std::mem::take(&mut *lock(&self.cells));
         cells
             .into_values()

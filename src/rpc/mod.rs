@@ -3,7 +3,7 @@
 mod connection;
 mod descriptors;
 mod error;
-mod lines;
+pub mod lines;
 mod message;
 mod methods;
 mod operator;
@@ -20,7 +20,10 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::connection::MAX_BATCH;
 pub use self::descriptors::Descriptors;
+pub use self::error::RpcError;
+pub use self::message::response;
 pub use self::operator::{Cap, Operator};
 use self::socket::Socket;
 use crate::stdio::{self, StopSignals};

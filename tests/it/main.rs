@@ -20,6 +20,7 @@ mod grants;
 mod hidden;
 mod hooks;
 mod jobs;
+mod large;
 mod lifetime;
 mod limits;
 mod mcp;

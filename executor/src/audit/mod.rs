@@ -91,8 +91,10 @@ impl AuditLog {
 
     /// What cannot be written is kept, and no call runs until it has been.
     pub(crate) fn append(&self, line: &Value) -> Result<(), Error> {
+        // Before the lock, which every client's calls wait for.
+        let line = format!("{line}\n");
         let (file, unwritten) = &mut *lock(&self.state);
-        unwritten.extend(format!("{line}\n").bytes());
+        unwritten.extend_from_slice(line.as_bytes());
         flush(file, unwritten).map_err(|cause| Error::Audit {
             path: self.path.clone(),
             has_run: true,

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use toolcell_policy::{Access, Decision, HookEvent, Mode, Policy, Question, Resolved, Verdict};
 use toolcell_sandbox::Asker;
 
+use crate::aside::Lane;
 use crate::audit::AuditStatus;
 use crate::call::Call;
 use crate::call::questions::{Approved, NOBODY_TO_ASK, Running};
@@ -50,12 +51,28 @@ impl Cell {
             && lock(&self.approver.remembered).contains(&Approved::of(decision, input))
     }
 
+    /// Call it before `input` is judged or copied.
+    pub(crate) async fn step_aside_if_costly(&self, input: &Value) {
+        /// Beside copying a byte, what parsing it as shell costs.
+        const PARSING: usize = 32;
+        /// Each byte of a command meets every rule, and this many cost as much again as parsing.
+        const RULES_FOR_A_PARSE: usize = 500;
+        /// What a rule costs any call, in bytes copied.
+        const RULE: usize = 64;
+        let rules = self.rules.policy.rule_count();
+        let command = input["command"].as_str().map_or(0, str::len);
+        Lane::step_aside_for(command * PARSING * (1 + rules / RULES_FOR_A_PARSE) + rules * RULE)
+            .await;
+        Lane::step_aside_for_json(input).await;
+    }
+
     pub(crate) async fn consult<'a, T>(
         &'a self,
         tool: &str,
         input: &Value,
         question: impl FnOnce(&'a Policy, &Question<'_>) -> T,
     ) -> Result<T, Error> {
+        self.step_aside_if_costly(input).await;
         let mode = self.mode().await;
         let instance = self.instance().await?;
         Ok(self.rules.ask(
@@ -83,6 +100,7 @@ impl Cell {
         loop {
             notes.append(&mut heard.notes);
             if let Some(replacement) = heard.updated_input.take() {
+                self.step_aside_if_costly(&replacement).await;
                 tool = Tool::parse(&call.name, &replacement);
                 input = Cow::Owned(replacement);
             }

@@ -17,6 +17,7 @@ use crate::view::locate::Locator;
 impl Cell {
     /// Runs a tool call. A refusal or a failure of the tool is an `Ok` result with `is_error`.
     pub async fn call(&self, mut call: Call) -> Result<ToolResult, Error> {
+        self.step_aside_if_costly(&call.input).await;
         call.trail = self.begin_trail(&call).await?;
         let mut outcome = self.translate_and_run(&mut call).await;
         if let Ok(result) = &mut outcome {

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use toolcell_sandbox::{self as sandbox, Launch, Unenforced};
 
+use crate::aside::Lane;
 use crate::bash::{Shell, Spare};
 use crate::call::questions::Approver;
 use crate::cell::client::Client;
@@ -49,6 +50,8 @@ impl Cell {
     ) -> Result<Self, Error> {
         // First, so that the namespaces are made while the settings are read.
         let launch = Launch::begin(is_shared)?;
+        // The settings may hold any number of rules.
+        Lane::step_aside().await;
         leftovers::remove_leftovers();
         let mut rules = load_rules(options, is_shared)?;
         let bash = environment::find_bash();

@@ -9,6 +9,7 @@ use std::time::Duration;
 use toolcell_policy::{Access, Place, Resolved};
 use toolcell_sandbox::{self as sandbox, Asker, Limit, View, Worker};
 
+use crate::aside::Lane;
 use crate::call::Call;
 use crate::call::report::Report;
 use crate::call::result::ToolResult;
@@ -61,7 +62,8 @@ impl Cell {
                 .then(|| self.rules.policy.walls().for_search()),
             tool,
         };
-        let request = serde_json::to_vec(&request).map_err(std::io::Error::from)?;
+        // Moved in, so that its copy of the content is gone before the worker is waited for.
+        let request = serde_json::to_vec(&{ request }).map_err(std::io::Error::from)?;
         let access = if writes { Access::Write } else { Access::Read };
         let mut report = Report::default();
         let work = async {
@@ -147,6 +149,7 @@ impl Cell {
     ) -> Result<Reply, Error> {
         let ended =
             "The tool's process was killed before it answered. Check the file, then try again.";
+        Lane::step_aside_for(answer.as_ref().map_or(0, Vec::len)).await;
         Ok(match answer {
             Ok(bytes) => serde_json::from_slice(&bytes)
                 .unwrap_or_else(|_| Err(Failure::CutShort(ended.into()))),

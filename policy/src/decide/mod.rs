@@ -152,6 +152,15 @@ impl Policy {
         decision
     }
 
+    /// How many rules a decision may have to try.
+    pub fn rule_count(&self) -> usize {
+        let count = |rules: &rule::Rules| {
+            let paths = rules.paths(Access::Read).len() + rules.paths(Access::Write).len();
+            rules.commands.len() + rules.calls.len() + paths
+        };
+        count(&self.allow) + count(&self.walls.ask) + count(&self.walls.deny)
+    }
+
     fn decide_other(&self, &Question { tool, input, mode, .. }: &Question<'_>) -> Decision {
         let host = input["url"].as_str().and_then(rule::host_of).filter(|_| tool == "WebFetch");
         if tool == "WebFetch" && host.is_none() {
