@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
-use toolcell_executor::{Approval, Call, Cell, Error, OutputChunk, ToolResult, is_tool};
+use toolcell_executor::{Approval, Call, Cell, Error, Lane, OutputChunk, ToolResult, is_tool};
 
 use super::questions::{Question, Switchboard};
 use super::shapes::{self, from_wire};
@@ -50,11 +50,12 @@ struct Parked {
 pub struct Calls {
     switchboard: Switchboard,
     parked: Mutex<HashMap<String, Parked>>,
+    lane: Lane,
 }
 
 impl Calls {
     pub fn new(switchboard: Switchboard) -> Self {
-        Self { switchboard, parked: Mutex::default() }
+        Self { switchboard, parked: Mutex::default(), lane: Lane::default() }
     }
 
     pub async fn serve(
@@ -143,7 +144,7 @@ impl Calls {
             what,
             last_line,
             cancel,
-            result: tokio::spawn(async move { cell.call(call).await }),
+            result: tokio::spawn(self.lane.clone().run(async move { cell.call(call).await })),
         }
     }
 

@@ -1,8 +1,10 @@
 //! `toolcell mcp`: one cell's tools, served by the Model Context Protocol.
 
+mod batches;
 mod calls;
 mod questions;
 mod shapes;
+mod wire;
 
 use std::io;
 use std::sync::Arc;
@@ -17,6 +19,7 @@ use toolcell_executor::{Cell, CellOptions, Error, Mode, Rulebook};
 
 use self::calls::Calls;
 use self::questions::Switchboard;
+use self::wire::Wire;
 use crate::commands::warn_about;
 use crate::stdio::{self, StopSignals};
 
@@ -39,8 +42,9 @@ pub async fn serve(mut options: CellOptions) -> Result<(), Error> {
     warn_about(&cell, &accepted);
     let server = Server { cell: Arc::clone(&cell), calls: Calls::new(switchboard) };
     let (input, has_left) = stdio::watch_for_end(stdio::input()?);
+    let (wire, flush) = Wire::connect(input, stdio::output()?);
     let serving = async {
-        match server.serve((input, stdio::output()?)).await {
+        match server.serve(wire).await {
             Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
             Err(_) if has_left.is_cancelled() => Ok(()),
             Err(error) => Err(io::Error::other(error)),
@@ -55,6 +59,7 @@ pub async fn serve(mut options: CellOptions) -> Result<(), Error> {
     };
     let served = tokio::select! { served = serving => served, () = signals.next() => Ok(()), never = close_when_left => never };
     cell.close().await;
+    flush.await;
     Ok(served?)
 }
 

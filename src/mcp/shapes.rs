@@ -56,7 +56,8 @@ pub fn elicitation(question: &PermissionRequest) -> Result<ElicitRequest, ErrorD
     let message = [format!("{reason} ({rule}, {source})."), format!("{name}: {subject}")]
         .map(|line| printable(&line))
         .join("\n");
-    let allow = json!({ "type": "boolean", "title": "Allow", "default": true });
+    // Some clients fill an empty answer with the defaults.
+    let allow = json!({ "type": "boolean", "title": "Allow", "default": false });
     from_wire(json!({
         "method": "elicitation/create",
         "params": { "mode": "form", "message": message, "requestedSchema": { "type": "object", "properties": { "allow": allow }, "required": ["allow"] } },

@@ -8,13 +8,29 @@ struct Client {
     meta: Option<Value>,
 }
 
+fn after_handshake(server: Server, revision: &str, capabilities: &Value) -> Server {
+    let info = json!({"name": "test", "version": "1"});
+    let params =
+        json!({"protocolVersion": revision, "capabilities": capabilities, "clientInfo": info});
+    assert_eq!(server.request("initialize", params)["protocolVersion"], revision);
+    server.send_line(r#"{"jsonrpc": "2.0", "method": "notifications/initialized"}"#);
+    server
+}
+
+/// The id and the error code of each answer in the next batch, in the order of their ids.
+fn next_batch(server: &Server) -> Vec<String> {
+    let answers = server.receive(Value::is_array);
+    let outline = |answer: &Value| format!("{} {}", answer["id"], answer["error"]["code"]);
+    let mut outlines: Vec<String> = answers.as_array().unwrap().iter().map(outline).collect();
+    outlines.sort();
+    outlines
+}
+
 impl Client {
     fn both(world: &World, arguments: &[&str], capabilities: Value) -> [Self; 2] {
         let start = || Server::start(world.toolcell(&[&["mcp"], arguments].concat()), &world.work);
-        let (old, info) = (start(), json!({"name": "test", "version": "1"}));
-        let hello = old.request("initialize", json!({"protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": info}));
-        assert_eq!(hello["protocolVersion"], "2025-06-18");
-        old.send_line(r#"{"jsonrpc": "2.0", "method": "notifications/initialized"}"#);
+        let old = after_handshake(start(), "2025-06-18", &capabilities);
+        let info = json!({"name": "test", "version": "1"});
         let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": capabilities, "io.modelcontextprotocol/clientInfo": info});
         let new = Self { server: start(), meta: Some(meta) };
         assert_has(
@@ -152,5 +168,68 @@ as_both!(
             client.server.disconnect();
             eventually("all is gone", || client.server.has_exited() && !is_running(&name));
         }
+    }
+
+    fn a_form_that_is_accepted_with_its_defaults_is_a_no(world: &World) {
+        let [client, _] = Client::both(world, &["--ask", "Bash"], json!({"elicitation": {}}));
+        let id =
+            client.send("tools/call", json!({"name": "Bash", "arguments": {"command": ">ran"}}));
+        let question = client.server.receive(|message| message["method"] == "elicitation/create");
+        let default = &question["params"]["requestedSchema"]["properties"]["allow"]["default"];
+        let answer = json!({"action": "accept", "content": {"allow": default}});
+        client.server.send_line(
+            json!({"jsonrpc": "2.0", "id": question["id"], "result": answer}).to_string(),
+        );
+        assert_has(client.server.result(id).to_string(), "the user refused");
+        assert!(!world.exists("ran"));
+    }
+
+    fn a_line_that_is_no_request_gets_an_error_and_the_next_is_served(world: &World) {
+        for client in Client::both(world, &[], json!({})) {
+            let with_params = |params: &str| {
+                format!(r#"{{"jsonrpc": "2.0", "id": "a", "method": "ping", "params": {params}}}"#)
+            };
+            for (line, id, code) in [
+                (b"not json".to_vec(), json!(null), -32700),
+                (b"\"\xff\"".to_vec(), json!(null), -32700),
+                (br#"{"jsonrpc": "2.0", "id": 7, "meth"#.to_vec(), json!(null), -32700),
+                (with_params(r#"{"half": "\ud83d"}"#).into(), json!("a"), -32700),
+                (with_params(&"1".repeat(65 << 20)).into(), json!("a"), -32600),
+                (b"42".to_vec(), json!(null), -32600),
+                (br#"{"jsonrpc": "2.0", "id": "b"}"#.to_vec(), json!("b"), -32600),
+                (format!("[{}]", with_params("{}")).into(), json!(null), -32600),
+            ] {
+                client.server.send_line(line);
+                let answer = client.server.receive(|_| true);
+                assert_eq!((answer.get("id"), &answer["error"]["code"]), (Some(&id), &json!(code)));
+            }
+            let refusal = client.call("Bash", json!({"command": ":".repeat((4 << 20) + 1)}));
+            assert_has(refusal.to_string(), "at most 4 MiB");
+            assert_eq!(client.call("Bash", json!({"command": "true"}))["isError"], false);
+        }
+    }
+
+    fn a_batch_is_answered_as_one_in_the_revision_that_has_them(world: &World) {
+        let server = Server::start(world.toolcell(&["mcp"]), &world.work);
+        let server = after_handshake(server, "2025-03-26", &json!({}));
+        let bash = |id: &str, command: &str| {
+            let params = json!({"name": "Bash", "arguments": {"command": command}});
+            json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params})
+        };
+        let cancel = |id: &str| json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}});
+        let unknown = json!({"jsonrpc": "2.0", "id": "c", "method": "no/such"});
+        server.send_line(json!([cancel("nothing")]).to_string());
+        server.send_line(json!([bash("a", ">ran"), bash("a", ">twice"), unknown, 1]).to_string());
+        assert_eq!(
+            next_batch(&server),
+            [r#""a" -32600"#, r#""a" null"#, r#""c" -32601"#, "null -32600"]
+        );
+        assert_eq!(world.sh("ls"), "ran\n");
+
+        server.send_line(json!([bash("d", "true"), bash("e", "sleep 100")]).to_string());
+        server.send_line(cancel("e").to_string());
+        assert_eq!(next_batch(&server), [r#""d" null"#]);
+        server.send_line("[]");
+        assert_eq!(server.receive(|_| true)["error"]["code"], -32600);
     }
 );
