@@ -30,7 +30,7 @@ type Group = (&'static str, fn(&Path));
 fn main() {
     let asked: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let groups: [Group; 13] = [
+    let groups: [Group; 14] = [
         ("density", fleet::density),
         ("throughput", fleet::throughput),
         ("mcp", mcp),
