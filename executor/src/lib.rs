@@ -51,6 +51,9 @@ pub use cell::{Cell, ModeChange};
 pub use error::Error;
 pub use jobs::{JobOutput, JobStatus};
 pub use leftovers::remove_leftovers;
+/// Only for the fuzz target.
+#[doc(hidden)]
+pub use network::head as proxy_head;
 pub use rulebook::{Rulebook, locations};
 pub use secrets::{RedactingStream, Redactor};
 pub use toolcell_policy::{Decision, Given, Mode, Problem, SettingSource, Verdict, check_file};

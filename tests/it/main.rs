@@ -28,6 +28,7 @@ mod network;
 mod ordinary_work;
 mod plan;
 mod protocol;
+mod proxy_heads;
 mod races;
 mod read;
 mod run;

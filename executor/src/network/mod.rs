@@ -5,6 +5,7 @@
 
 mod clients;
 mod dial;
+pub mod head;
 mod permit;
 mod ports;
 mod proxy;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use http_body_util::{Either, Empty, Full};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1::SendRequest;
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{self, HeaderValue};
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::client::proxy::matcher::Intercept;
@@ -23,17 +23,14 @@ use toolcell_policy::Destination;
 use super::dial::{CONNECT_PATIENCE, Failure, within};
 use super::permit::Origin;
 use super::relay::relay;
-use super::{Link, MAX_CONNECTIONS, accept};
+use super::{Link, MAX_CONNECTIONS, accept, head};
 use crate::lock;
 
-const MAX_HEAD_BYTES: usize = 64 << 10;
 /// For the head of a request, and so also between two requests.
 const HEAD_PATIENCE: Duration = Duration::from_secs(10);
 /// Beyond this many connections that have yet to send a request, the oldest is dropped. So however
 /// many stall, there is room for others.
 const MAX_SILENT: usize = MAX_CONNECTIONS / 2;
-const HOP_BY_HOP: [&str; 6] =
-    ["connection", "proxy-connection", "proxy-authorization", "keep-alive", "te", "upgrade"];
 
 type Reply = Response<Either<Incoming, Full<Bytes>>>;
 
@@ -98,13 +95,9 @@ impl Visitor {
             async move { Ok::<_, Infallible>(visitor.answer(request).await) }
         });
         // hyper has answered a malformed or oversized request itself.
-        let _ = hyper::server::conn::http1::Builder::new()
+        let _ = head::server()
             .timer(TokioTimer::new())
             .header_read_timeout(HEAD_PATIENCE)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .preserve_header_case(true)
-            .auto_date_header(false)
-            .half_close(true)
             .serve_connection(TokioIo::new(stream), service)
             .with_upgrades()
             .await;
@@ -112,33 +105,11 @@ impl Visitor {
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Reply {
         self.has_spoken.cancel();
-        // hyper's own bound is on its buffer, which it may fill up to twice over.
-        let fields =
-            request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
-        if fields.sum::<usize>() + request.uri().to_string().len() > MAX_HEAD_BYTES {
-            return plain(
-                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-                "A request's head may have at most 64 KiB.",
-            );
-        }
-        let uri = request.uri();
-        let is_tunnel = request.method() == Method::CONNECT;
-        let port = match (uri.port_u16(), uri.scheme_str()) {
-            (port, None) if is_tunnel => port,
-            (None, Some("http")) if uri.authority().map(|all| all.as_str()) == uri.host() => {
-                Some(80)
-            }
-            (port, Some("http")) => port,
-            _ => None,
+        let to = match head::destination_of(&request) {
+            Ok(to) => to,
+            Err((status, why)) => return plain(status, why),
         };
-        let Some(to) = uri.host().zip(port).and_then(|(host, port)| Destination::new(host, port))
-        else {
-            return plain(
-                StatusCode::BAD_REQUEST,
-                "This is toolcell's proxy. Send CONNECT host:port, or a request for an http:// URL.",
-            );
-        };
-        let outcome = if is_tunnel {
+        let outcome = if request.method() == Method::CONNECT {
             self.tunnel(request, &to).await
         } else {
             self.forward(request, to).await
@@ -192,11 +163,7 @@ impl Visitor {
         B: Body<Data: Send, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Send + 'static,
     {
         stream.set_nodelay(true)?;
-        let mut builder = hyper::client::conn::http1::Builder::new();
-        let handshake = builder
-            .preserve_header_case(true)
-            .title_case_headers(true)
-            .handshake(TokioIo::new(stream));
+        let handshake = head::client().handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
         let cut = self.link.cut();
         self.link
@@ -245,19 +212,9 @@ impl Visitor {
                 }
             }
         };
-        // Both the URL and Host are written anew, so that nobody further on can read another host from them.
-        let authority = if to.port == 80 { to.host().to_owned() } else { to.to_string() };
-        let start =
-            if onward.upstream.is_some() { format!("http://{authority}") } else { String::new() };
-        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-        *request.uri_mut() = format!("{start}{}{query}", request.uri().path())
-            .parse()
+        head::readdress(&mut request, &to, onward.upstream.is_some())
             .map_err(|error| failed(&error))?;
-        let headers = request.headers_mut();
-        // An upgrade through another proxy would leave the cell talking to that proxy.
-        keep_end_to_end(headers, onward.upstream.is_none());
-        headers.insert(header::HOST, authority.parse().map_err(|error| failed(&error))?);
-        headers.extend(
+        request.headers_mut().extend(
             onward
                 .upstream
                 .as_ref()
@@ -269,7 +226,7 @@ impl Visitor {
             onward.sender.send_request(request).await.map_err(|error| failed(&error))?;
         let is_upgrade =
             response.status() == StatusCode::SWITCHING_PROTOCOLS && onward.upstream.is_none();
-        keep_end_to_end(response.headers_mut(), is_upgrade);
+        head::keep_end_to_end(response.headers_mut(), is_upgrade);
         if is_upgrade {
             self.join_after_upgrade(cut, ours, take_stream(hyper::upgrade::on(&mut response)));
         } else {
@@ -285,24 +242,6 @@ async fn take_stream(upgrade: OnUpgrade) -> io::Result<(TcpStream, Bytes)> {
     parts
         .map(|parts| (parts.io.into_inner(), parts.read_buf))
         .map_err(|_| io::ErrorKind::Unsupported.into())
-}
-
-fn keep_end_to_end(headers: &mut HeaderMap, may_upgrade: bool) {
-    let upgrade = headers.get(header::UPGRADE).filter(|_| may_upgrade).cloned();
-    let listed = headers
-        .get_all(header::CONNECTION)
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|names| names.split(','));
-    let names: Vec<HeaderName> =
-        listed.chain(HOP_BY_HOP).filter_map(|name| name.trim().parse().ok()).collect();
-    for name in names {
-        headers.remove(name);
-    }
-    if let Some(protocol) = upgrade {
-        headers.insert(header::UPGRADE, protocol);
-        headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
-    }
 }
 
 fn plain(status: StatusCode, text: impl std::fmt::Display) -> Reply {
