@@ -1,6 +1,8 @@
 //! What a cell asks of the program that embeds it. These run inside the cell's own processes.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -55,6 +57,33 @@ pub enum Ruling {
     Install(Vec<u8>),
 }
 
+/// A regular file that a program is opening with `O_RDONLY` and no other flag.
+#[non_exhaustive]
+pub struct Reading<'a> {
+    /// Its path, with every link before the last name resolved.
+    pub path: &'a Path,
+    /// The file itself.
+    pub file: &'a File,
+    /// The program's own file.
+    pub program: &'a Path,
+    /// The program's current folder.
+    pub cwd: &'a Path,
+}
+
+/// What a program gets in place of a file.
+#[non_exhaustive]
+pub enum Substitute {
+    /// A file in memory.
+    Content {
+        /// What it holds.
+        bytes: Vec<u8>,
+        /// Its modification time.
+        modified: SystemTime,
+    },
+    /// The program waits a moment, and then the judge is asked again.
+    NotYet,
+}
+
 /// Rules on what processes do. No process of the cell can add, move or remove an entry while one of
 /// these methods runs.
 pub trait Judge {
@@ -65,8 +94,54 @@ pub trait Judge {
         Ruling::Refuse(Vec::new())
     }
 
+    /// Runs after a change has been allowed, just before it is made. An error fails the change.
+    fn prepare(&mut self, _write: Write<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Hears of a change that has been made.
     fn done(&mut self, write: Write<'_>);
+
+    /// Whether a file that is opened for this write is judged by what is written, in place of
+    /// [`Judge::write`]. The process gets a private copy; a new file is created empty meanwhile.
+    fn stages(&self, _write: Write<'_>) -> bool {
+        false
+    }
+
+    /// Rules on such a copy, once it is closed. Nobody can be asked any more, so a question is a refusal.
+    fn staged_content(&self, _path: &Path, _content: &[u8]) -> Ruling {
+        Ruling::Refuse(Vec::new())
+    }
+
+    /// The note that tells the host of a staged write that was lost to an error.
+    fn note_on_dropped(&self, _path: &Path, _error: &io::Error) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Whether [`Judge::substitute`] can ever give anything. If so, each such open passes the broker.
+    fn has_substitutes(&self) -> bool {
+        false
+    }
+
+    /// A quick look at the last name of a path, before [`Judge::substitute`] is asked.
+    fn may_substitute(&self, _name: &[u8]) -> bool {
+        false
+    }
+
+    /// What a program reads in place of a file in a grant or a private folder; `None` for the file itself.
+    fn substitute(&mut self, _reading: Reading<'_>) -> Option<Substitute> {
+        None
+    }
+
+    /// Whether a file that is created with `O_EXCL` is a lock, to be removed if its call is ended.
+    fn is_lock(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// Whether a change to this path is among the first to be left out of a list that is too long.
+    fn is_generated(&self, _path: &Path) -> bool {
+        false
+    }
     /// Whether a change to this path belongs in [`crate::Record::changes`].
     fn is_worth_listing(&self, path: &Path) -> bool;
     /// Rules on a program that is known by any of `names`.
@@ -99,7 +174,7 @@ pub trait Covers {
     fn cover_for(&self, path: &Path, is_dir: bool) -> Option<Cover>;
     /// Whether anything inside this folder could need a cover.
     fn may_cover_inside(&self, dir: &Path) -> bool;
-    /// A line about a hidden path, for the file [`crate::HIDDEN_LIST`].
+    /// An entry about a hidden path, or the target of a hidden link, for the file [`crate::HIDDEN_LIST`].
     fn list_entry(&self, path: &Path) -> Vec<u8>;
 
     /// What that file starts with.

@@ -22,6 +22,7 @@ mod error;
 mod host;
 mod inside;
 mod judge;
+mod long_path;
 mod message;
 mod spec;
 #[allow(unsafe_code)]
@@ -34,10 +35,11 @@ pub use host::{
     Asker, Cell, Launch, Process, Stream, Streams, Worker, descriptor_limit, raise_descriptor_limit,
 };
 pub use inside::{become_cell_if_asked, check_private, remove_tree, sweep_abandoned};
-pub use judge::{Cover, Covers, Judge, Kind, Look, Plugins, Ruling, Write};
+pub use judge::{Cover, Covers, Judge, Kind, Look, Plugins, Reading, Ruling, Substitute, Write};
+pub use long_path::open_long_path;
 pub use message::{
-    CallId, Change, Command, Exit, Freeze, Limit, Record, Refusal, SpawnError, Status, StoppedCall,
-    Unenforced, Usage,
+    CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Record, Refusal, SpawnError,
+    Status, StoppedCall, Unenforced, Usage,
 };
 pub use spec::{
     Cache, Grant, HIDDEN_LIST, Home, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES, OWN_DIR, REPORT_DIR,

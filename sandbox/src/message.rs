@@ -129,14 +129,17 @@ pub struct StoppedCall {
     pub programs: Vec<String>,
 }
 
+/// How many refusals of each sort a [`Record`] holds.
+pub const MAX_REFUSALS: usize = 100;
+
 /// What the broker saw of a call.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Record {
-    /// The first hundred or so, without repeats.
+    /// The first [`MAX_REFUSALS`] of each sort, without repeats.
     pub refusals: Vec<Refusal>,
     /// The net change to each path, for up to a thousand.
     pub changes: Vec<(OsString, Change)>,
-    /// Whether there were more changes.
+    /// Whether there were more changes, or may have been, since the cell died with its record.
     pub is_truncated: bool,
 }
 
@@ -204,6 +207,8 @@ pub(crate) struct Order<S> {
 pub(crate) struct Shortfalls {
     pub unenforced: Vec<Unenforced>,
     pub warnings: Vec<String>,
+    pub lacks_second_look: bool,
+    pub lacks_substitutes: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -32,7 +32,7 @@ pub const SHARE_DIR: &str = "/run/toolcell/share";
 
 pub(crate) const STAND_IN_DIR: &str = "/run/toolcell/hidden";
 
-/// A file with a line about each hidden path; see [`crate::Covers::list_entry`].
+/// A file with an entry about each hidden path; see [`crate::Covers::list_entry`].
 pub const HIDDEN_LIST: &str = "/run/toolcell/hidden/list";
 
 /// Pairs of a [`crate::Covers::record_of`] and a path that it is for, each ended by a NUL.

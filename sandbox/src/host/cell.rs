@@ -151,6 +151,17 @@ impl Cell {
         &self.shortfalls.unenforced
     }
 
+    /// Whether the host forbids ptrace, so that the exec gate cannot look at a program again once it is
+    /// loaded. A second thread could then change the arguments after they were judged.
+    pub fn lacks_second_look(&self) -> bool {
+        self.shortfalls.lacks_second_look
+    }
+
+    /// Whether the judge has [substitutes](crate::Judge::substitute), but the host no seccomp listener.
+    pub fn lacks_substitutes(&self) -> bool {
+        self.shortfalls.lacks_substitutes
+    }
+
     /// The conveniences that could not be set up.
     pub fn warnings(&self) -> &[String] {
         &self.shortfalls.warnings

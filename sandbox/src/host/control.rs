@@ -205,11 +205,15 @@ impl Control {
         !state.dead && state.in_use.is_empty() && !state.may_have_leftovers
     }
 
-    /// A cell that has died has nothing to tell.
+    /// A cell that has died cannot tell what was changed.
     pub fn collect(&self, call: CallId, reset: bool) -> impl Future<Output = Record> + use<> {
         let answer = self.ask(Request::Collect { call, reset }, None);
         async move {
-            if let Ok(Reply::Collected(record)) = answer.await { record } else { Record::default() }
+            if let Ok(Reply::Collected(record)) = answer.await {
+                record
+            } else {
+                Record { is_truncated: true, ..Record::default() }
+            }
         }
     }
 

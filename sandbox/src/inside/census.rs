@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::PathBuf;
 
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 use crate::message::CallId;
@@ -50,6 +51,13 @@ impl Task {
         matches!(self.state, 'Z' | 'X')
     }
 
+    /// Whether it has a handler for `signal`.
+    pub fn catches(&self, signal: Signal) -> bool {
+        let status = fs::read(format!("/proc/{}/status", self.live_thread)).unwrap_or_default();
+        status_field(&String::from_utf8_lossy(&status), "SigCgt", 16)
+            .is_some_and(|signals| signals >> (signal as u32 - 1) & 1 == 1)
+    }
+
     /// Memory that cannot be paged back to a file, with shared pages counted once across the cell.
     /// Slow for a large process, so ask only when resident sizes give cause.
     pub fn memory_bytes(&self) -> u64 {
@@ -78,6 +86,12 @@ impl Task {
         }
         self
     }
+}
+
+/// A number in `/proc/PID/status`, or in another file of its form.
+pub(crate) fn status_field(status: &str, name: &str, radix: u32) -> Option<u64> {
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    u64::from_str_radix(value.trim(), radix).ok()
 }
 
 fn ids_in(dir: &str) -> impl Iterator<Item = Pid> + use<> {

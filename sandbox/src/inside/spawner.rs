@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 
 use crate::cgroup;
 use crate::error::{During, SetupError, Step};
+use crate::inside::broker::Traps;
 use crate::inside::view::mounts::Views;
 use crate::inside::{landlock, privileges, reaper, seccomp};
 use crate::message::Role;
@@ -26,6 +27,7 @@ type WorkerFn = fn(&[u8]) -> Vec<u8>;
 /// What every spawner of a cell is made from.
 pub(crate) struct Blueprint<'a> {
     pub spec: &'a Spec,
+    pub traps: Traps<'a>,
     pub views: Views,
     pub cpus: Option<CpuSet>,
     pub cgroup: Option<cgroup::Inside>,
@@ -98,7 +100,7 @@ fn confine(blueprint: &Blueprint<'_>, view: View) -> Result<(), SetupError> {
         privileges::pin_to(cpus)?;
     }
     landlock::restrict_view(spec, &blueprint.views, view)?;
-    seccomp::install(spec, blueprint.cpus.is_some())?;
+    seccomp::install_for_view(blueprint.traps, blueprint.cpus.is_some())?;
     sys::set_auto_reap(true).during(Step::Launch, "ignore SIGCHLD")
 }
 
@@ -120,10 +122,10 @@ fn become_helper(
     role: Role,
     host: Channel,
     lifeline: &Channel,
-    Blueprint { spec, worker, .. }: &Blueprint<'_>,
+    Blueprint { spec, traps, worker, .. }: &Blueprint<'_>,
 ) -> io::Result<()> {
     // The listener goes to init, and no copy may stay here.
-    match spec.needs_broker().then(|| seccomp::install_for_broker(spec, role)).transpose() {
+    match traps.any().then(|| seccomp::install_for_broker(*traps, role)).transpose() {
         Ok(listener) => lifeline
             .send(&Ok::<(), SetupError>(()), listener.as_ref().map(AsFd::as_fd).as_slice())?,
         Err(error) => return lifeline.send(&Err::<(), _>(error), &[]),

@@ -78,11 +78,11 @@ pub(crate) fn is_waiting(listener: BorrowedFd<'_>, notification: &Notification) 
     }
 }
 
-/// Moves `file` into the caller, and returns its number there.
+/// Copies `file` into the caller, and returns its number there.
 pub(crate) fn install_fd(
     listener: BorrowedFd<'_>,
     notification: &Notification,
-    file: OwnedFd,
+    file: BorrowedFd<'_>,
     close_on_exec: bool,
 ) -> io::Result<i64> {
     let newfd_flags = if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 };

@@ -14,6 +14,8 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+use crate::inside::census::status_field;
+
 /// No page is smaller, so a read that ends at a multiple of this cannot run into an unmapped one.
 const PAGE: u64 = 4096;
 const MAX_PATH: usize = libc::PATH_MAX as usize;
@@ -28,12 +30,8 @@ pub(super) struct Caller {
     process: OnceCell<Pid>,
     proc_dir: OnceCell<OwnedFd>,
     status: OnceCell<File>,
-    pidfd: OnceCell<OwnedFd>,
-}
-
-pub(crate) fn status_field(status: &str, name: &str, radix: u32) -> Option<u64> {
-    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
-    u64::from_str_radix(value.trim(), radix).ok()
+    /// With whether it is the thread's own, and not that of its process's first thread.
+    pidfd: OnceCell<(OwnedFd, bool)>,
 }
 
 fn get_or_try<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
@@ -101,6 +99,10 @@ impl Caller {
             .is_ok_and(|sets| !sets.permitted.is_empty())
     }
 
+    pub fn is_traced_by_us(&self) -> bool {
+        self.status(["TracerPid"], 10) == Ok([std::process::id().into()])
+    }
+
     /// A signal for the process as a whole counts only if no other thread could take it.
     pub fn has_signal_pending(&self) -> bool {
         let signals = self.status(["SigPnd", "ShdPnd", "SigBlk", "Threads"], 16);
@@ -114,13 +116,48 @@ impl Caller {
         self.open_in_proc(name, OFlags::PATH)
     }
 
-    /// A copy of one of its descriptors.
+    /// A copy of one of its descriptors, or failing that an `O_PATH` handle on the same file.
     pub fn fd(&self, number: i32) -> Result<OwnedFd> {
-        let open = || pidfd_open(to_rustix(self.process()?)?, PidfdFlags::empty());
-        get_or_try(&self.pidfd, open)
-            .and_then(|pidfd| pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty()))
-            // The process's first thread may have exited.
-            .or_else(|_| self.proc_link(&format!("fd/{number}")).map_err(|_| Errno::BADF))
+        self.copy_of_fd(number).or_else(|_| self.handle_on_fd(number))
+    }
+
+    /// As [`Caller::fd`], for a call that refuses an `O_PATH` descriptor.
+    pub fn opened_fd(&self, number: i32) -> Result<OwnedFd> {
+        let (fd, flags) = match self.copy_of_fd(number) {
+            Ok(copy) => rustix::fs::fcntl_getfl(&copy).map(|flags| (copy, flags.bits().into()))?,
+            Err(_) => (self.handle_on_fd(number)?, self.flags_of_fd(number).ok_or(Errno::BADF)?),
+        };
+        if flags & libc::O_PATH as u64 == 0 { Ok(fd) } else { Err(Errno::BADF) }
+    }
+
+    fn copy_of_fd(&self, number: i32) -> Result<OwnedFd> {
+        const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
+        let open = || match pidfd_open(to_rustix(self.thread)?, PIDFD_THREAD) {
+            Ok(pidfd) => Ok((pidfd, true)),
+            // Before Linux 6.9, only a process's first thread has one.
+            Err(_) => {
+                let process = self.process()?;
+                Ok((pidfd_open(to_rustix(process)?, PidfdFlags::empty())?, process == self.thread))
+            }
+        };
+        let (pidfd, is_its_own) = get_or_try(&self.pidfd, open)?;
+        let copy = pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty())?;
+        // A thread can have a table of descriptors to itself.
+        let id = |fd: &OwnedFd| rustix::fs::fstat(fd).map(|file| (file.st_dev, file.st_ino));
+        if *is_its_own || id(&copy)? == id(&self.handle_on_fd(number)?)? {
+            Ok(copy)
+        } else {
+            Err(Errno::BADF)
+        }
+    }
+
+    fn handle_on_fd(&self, number: i32) -> Result<OwnedFd> {
+        self.proc_link(&format!("fd/{number}")).map_err(|_| Errno::BADF)
+    }
+
+    fn flags_of_fd(&self, number: i32) -> Option<u64> {
+        let info = self.open_in_proc(&format!("fdinfo/{number}"), OFlags::RDONLY).ok()?;
+        status_field(&std::io::read_to_string(File::from(info)).ok()?, "flags", 8)
     }
 
     pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {

@@ -8,6 +8,11 @@ use crate::spec::Spec;
 /// An open with any of these may change something.
 pub(crate) const WRITE_FLAGS: [i32; 4] =
     [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC];
+/// What some C libraries add to every open.
+#[cfg(target_arch = "x86_64")]
+pub(crate) const LARGE_FILE: i32 = 0o100_000;
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) const LARGE_FILE: i32 = 0o400_000;
 pub(crate) const ATTACH_REQUESTS: [u32; 3] =
     [libc::PTRACE_TRACEME, libc::PTRACE_ATTACH, libc::PTRACE_SEIZE];
 const SYS_FCHMODAT2: c_long = 452;
@@ -41,6 +46,7 @@ pub(crate) enum Call {
     Unlink { at: At, flags: i32 },
     Truncate { at: At, length: i64 },
     Chmod { subject: Subject, mode: u32 },
+    Chown { subject: Subject, user: u32, group: u32 },
     SetXattr { subject: Subject, name: u64, value: u64, size: u64, flags: u32 },
     RemoveXattr { subject: Subject, name: u64 },
     Bind { socket: i32, address: u64, length: u32 },
@@ -73,6 +79,8 @@ impl Call {
             SYS_FCHMODAT2 => {
                 Self::Chmod { subject: Subject::Path(at(a, b), d as i32), mode: c as u32 }
             }
+            libc::SYS_fchown => Self::chown(Subject::Fd(a as i32), b, c),
+            libc::SYS_fchownat => Self::chown(Subject::Path(at(a, b), e as i32), c, d),
             libc::SYS_setxattr => set_xattr(Subject::Path(here(a), 0)),
             libc::SYS_lsetxattr => set_xattr(Subject::Path(here(a), AT_SYMLINK_NOFOLLOW)),
             libc::SYS_fsetxattr => set_xattr(Subject::Fd(a as i32)),
@@ -89,6 +97,10 @@ impl Call {
             libc::SYS_ptrace => Self::Ptrace { request: a, thread: b as i32 },
             _ => return Self::decode_legacy(number, [a, b, c]),
         })
+    }
+
+    fn chown(subject: Subject, user: u64, group: u64) -> Self {
+        Self::Chown { subject, user: user as u32, group: group as u32 }
     }
 
     #[cfg(target_arch = "x86_64")]
@@ -109,6 +121,8 @@ impl Call {
             libc::SYS_unlink => Self::Unlink { at: here(a), flags: 0 },
             libc::SYS_rmdir => Self::Unlink { at: here(a), flags: libc::AT_REMOVEDIR },
             libc::SYS_chmod => Self::Chmod { subject: Subject::Path(here(a), 0), mode: b as u32 },
+            libc::SYS_chown => Self::chown(Subject::Path(here(a), 0), b, c),
+            libc::SYS_lchown => Self::chown(Subject::Path(here(a), AT_SYMLINK_NOFOLLOW), b, c),
             _ => return None,
         })
     }
@@ -123,12 +137,50 @@ pub(crate) fn may_write(open_flags: i32) -> bool {
     WRITE_FLAGS.iter().any(|flag| open_flags & flag != 0)
 }
 
-/// Whether a call with these arguments waits for the broker, and for nothing else.
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
-pub(crate) fn is_trapped(spec: &Spec, number: c_long, arguments: [u64; 6]) -> bool {
-    match Call::decode(number, arguments) {
-        Some(Call::Open { flags, .. }) => may_write(flags) || spec.brokers_reads(),
-        Some(_) => true,
-        None => spec.shared.is_some() && SharedCall::decode(number, arguments).is_some(),
+/// `O_RDONLY` and nothing else. Most programs add `O_CLOEXEC` or `O_NOCTTY`, so these are few enough to trap.
+pub(crate) fn is_plain_read(open_flags: i32) -> bool {
+    open_flags & !LARGE_FILE == libc::O_RDONLY
+}
+
+/// Which calls a cell traps.
+#[derive(Clone, Copy)]
+pub(crate) struct Traps<'a> {
+    pub spec: &'a Spec,
+    /// For [`crate::Judge::substitute`].
+    pub plain_reads: bool,
+}
+
+impl Traps<'_> {
+    pub fn any(self) -> bool {
+        self.spec.needs_broker() || self.plain_reads
     }
+
+    /// Whether a call with these arguments waits for the broker before it does anything.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    pub fn include(self, number: c_long, arguments: [u64; 6]) -> bool {
+        let Self { spec, plain_reads } = self;
+        match Call::decode(number, arguments) {
+            Some(Call::Open { flags, .. }) if is_plain_read(flags) && plain_reads => true,
+            Some(Call::Open { flags, .. }) if may_write(flags) => spec.brokers_writes,
+            Some(Call::Open { .. }) => spec.brokers_reads(),
+            Some(_) => true,
+            None => spec.shared.is_some() && SharedCall::decode(number, arguments).is_some(),
+        }
+    }
+}
+
+/// Whether a call is an open that was passed on to the kernel, and may be waiting there for a FIFO's writer.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn may_wait_for_fifo(
+    thread: nix::unistd::Pid,
+    number: c_long,
+    arguments: [u64; 6],
+) -> bool {
+    let Some(Call::Open { at, flags, .. }) = Call::decode(number, arguments) else { return false };
+    let caller = super::caller::Caller::new(thread);
+    let look = || {
+        let dir = if at.dir == AT_FDCWD { caller.proc_link("cwd") } else { caller.fd(at.dir) }?;
+        rustix::fs::statat(dir, &caller.path(at.path)?[..], rustix::fs::AtFlags::empty())
+    };
+    is_plain_read(flags) && look().is_ok_and(|file| file.st_mode & libc::S_IFMT == libc::S_IFIFO)
 }

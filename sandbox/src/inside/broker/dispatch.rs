@@ -7,10 +7,10 @@ use nix::unistd::Pid;
 use rustix::io::Errno;
 
 use super::caller::Caller;
-use super::calls::{At, Call};
+use super::calls::{At, Call, is_plain_read};
 use super::resolve::Resolver;
 use super::shared::{self, SharedCall};
-use super::{Answer, Broker, Halt, Listener, Outcome, Parked, Trap, Wait};
+use super::{Answer, Broker, Halt, Listener, Outcome, Parked, Recipient, Trap, Wait};
 use crate::inside::tracer::{ERESTARTNOINTR, ERESTARTSYS, Tracer};
 use crate::message::CallId;
 use crate::sys::notify::{self, Notification, Response};
@@ -21,6 +21,7 @@ const MAX_KEPT_CALLERS: usize = 32;
 impl Broker<'_> {
     pub(super) fn handle(&mut self, call: CallId, notification: Notification, tracer: &mut Tracer) {
         let thread = notification.thread;
+        self.finish_staged_writes(|_| false);
         let outcome = self.perform(call, &notification, tracer);
         self.belongings.shared_memory.settle(outcome.is_ok());
         self.announce(call);
@@ -29,13 +30,7 @@ impl Broker<'_> {
         };
         let response = match outcome {
             Ok(Answer::Done) => Response::Value(0),
-            Ok(Answer::File(file, close_on_exec)) => {
-                // Ours is closed before the caller runs on, or it could find the file busy or locked.
-                match notify::install_fd(listener, &notification, file, close_on_exec) {
-                    Ok(number) => Response::Value(number),
-                    Err(error) => Response::Error(error.raw_os_error().unwrap_or(libc::EMFILE)),
-                }
-            }
+            Ok(Answer::Value(value)) => Response::Value(value),
             Err(Halt::Fail(errno)) => Response::Error(errno),
             Err(Halt::PassOn) => Response::PassOn,
             // Until we answer, a traced thread cannot take a signal, not even one that would end it.
@@ -79,26 +74,55 @@ impl Broker<'_> {
                 Err(make_room_for_debugger(thread, target, tracer))
             }
             Some(Call::Exec { at, argv, flags }) => {
-                self.exec(call, thread, (at, argv, flags), tracer)
+                self.exec(call, notification, (at, argv, flags), tracer)
             }
             // Its flags lie in memory, so one that was passed on could turn into any open.
             Some(Call::Open2 { .. }) if self.spec.brokers_reads() || !self.governed.truncation => {
                 Err(Errno::NOSYS.into())
             }
-            Some(write) => self.trap(call, thread)?.write(write),
+            Some(open @ Call::Open { at, flags, .. }) if is_plain_read(flags) => {
+                self.plain_read(call, notification, at, open)
+            }
+            Some(write) => self.trap(call, notification)?.write(write),
             None => self
-                .trap(call, thread)?
+                .trap(call, notification)?
                 .shared(SharedCall::decode(number, arguments).ok_or(Errno::NOSYS)?),
+        }
+    }
+
+    /// Nearly all of these are of no interest, so that is found out with the least work.
+    fn plain_read(
+        &mut self,
+        call: CallId,
+        notification: &Notification,
+        at: At,
+        open: Call,
+    ) -> Outcome {
+        let path = self.traps.plain_reads.then(|| Caller::new(notification.thread).path(at.path));
+        if let Some(Ok(path)) = path
+            && path
+                .rsplit(|&byte| byte == b'/')
+                .next()
+                .is_some_and(|name| self.judge.may_substitute(name))
+            && let Some(outcome) = self.trap(call, notification)?.substitute(at, &path)
+        {
+            return outcome;
+        }
+        if self.spec.brokers_reads() {
+            self.trap(call, notification)?.write(open)
+        } else {
+            Err(Halt::PassOn)
         }
     }
 
     fn exec(
         &mut self,
         call: CallId,
-        thread: Pid,
+        notification: &Notification,
         (at, argv, flags): (At, u64, i32),
         tracer: &Tracer,
     ) -> Outcome {
+        let thread = notification.thread;
         // A helper never starts a program itself. This is its sign that its child is about to.
         if self.listeners.get(&call).is_some_and(|listener| listener.helper == thread) {
             self.belongings.starting.insert(call);
@@ -107,20 +131,21 @@ impl Broker<'_> {
         // It fails if the thread is traced already, by us or by a debugger.
         let _ = tracer.attach(thread);
         if self.spec.brokers_reads() {
-            self.trap(call, thread)?.refuse_hidden_program(at, flags)?;
+            self.trap(call, notification)?.refuse_hidden_program(at, flags)?;
         }
         if !self.spec.gates_exec {
             return Err(Halt::PassOn);
         }
         let mut expected = None;
-        let outcome = self.trap(call, thread)?.first_look(at, argv, flags, &mut expected);
+        let outcome = self.trap(call, notification)?.first_look(at, argv, flags, &mut expected);
         self.expected.remove(&thread);
         self.expected.extend(expected.map(|expected| (thread, expected)));
         outcome
     }
 
-    fn trap(&mut self, call: CallId, thread: Pid) -> Outcome<Trap<'_>> {
-        let Listener { view, .. } = *self.listeners.get(&call).ok_or(Errno::NOSYS)?;
+    fn trap<'a>(&'a mut self, call: CallId, notification: &'a Notification) -> Outcome<Trap<'a>> {
+        let thread = notification.thread;
+        let Listener { view, ref fd, .. } = *self.listeners.get(&call).ok_or(Errno::NOSYS)?;
         // A thread under a debugger ends unseen, so its entry may be another's by now.
         if self.callers.get(&thread).is_none_or(Caller::is_stale) {
             if self.callers.len() >= MAX_KEPT_CALLERS {
@@ -136,8 +161,10 @@ impl Broker<'_> {
                 caller: &self.callers[&thread],
                 root: self.roots[&view].as_fd(),
                 own_fds: self.own_fds.as_fd(),
+                deep_files: &mut self.deep_files,
                 links_followed: 0,
             },
+            recipient: Recipient { listener: fd.as_fd(), notification },
             judge: &mut *self.judge,
             ledger: self.ledgers.entry(call).or_default(),
             belongings: &mut self.belongings,

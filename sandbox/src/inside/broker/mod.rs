@@ -5,11 +5,14 @@
 
 mod caller;
 mod calls;
+mod changes;
 mod dispatch;
 mod gate;
 mod ledger;
+mod locks;
 mod resolve;
 mod shared;
+mod substitutes;
 mod trap;
 mod writes;
 
@@ -22,14 +25,15 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use self::caller::Caller;
-pub(super) use self::calls::{ATTACH_REQUESTS, Call, LAST_NUMBER, WRITE_FLAGS};
+#[cfg(target_arch = "x86_64")]
+pub(super) use self::calls::may_wait_for_fifo;
+pub(super) use self::calls::{ATTACH_REQUESTS, Call, LARGE_FILE, LAST_NUMBER, Traps, WRITE_FLAGS};
 use self::gate::Expected;
 use self::ledger::Ledger;
+use self::resolve::DeepFiles;
 use self::shared::Belongings;
 pub(super) use self::shared::{TRAPPED, TRAPPED_LEGACY, When};
-use self::trap::{Answer, Halt, Outcome, Trap, Wait};
-#[cfg(target_arch = "x86_64")]
-pub(super) use self::{caller::status_field, calls::is_trapped};
+use self::trap::{Answer, Halt, Outcome, Recipient, Trap, Wait};
 use super::census::Task;
 use super::helpers::Started;
 use super::landlock::Governed;
@@ -59,8 +63,10 @@ struct Parked {
 
 pub(super) struct Broker<'a> {
     spec: &'a Spec,
+    traps: Traps<'a>,
     roots: HashMap<View, OwnedFd>,
     own_fds: OwnedFd,
+    deep_files: DeepFiles,
     judge: Box<dyn Judge>,
     governed: Governed,
     belongings: Belongings,
@@ -77,14 +83,16 @@ pub(super) struct Broker<'a> {
 
 impl<'a> Broker<'a> {
     pub fn new(
-        spec: &'a Spec,
+        traps: Traps<'a>,
         roots: HashMap<View, OwnedFd>,
         judge: Box<dyn Judge>,
         governed: Governed,
     ) -> io::Result<Self> {
         Ok(Self {
-            spec,
+            spec: traps.spec,
+            traps,
             roots,
+            deep_files: DeepFiles::default(),
             own_fds: rustix::fs::open(
                 "/proc/self/fd",
                 rustix::fs::OFlags::PATH,
@@ -156,8 +164,43 @@ impl<'a> Broker<'a> {
         self.announce(call);
     }
 
+    /// From now on the call can change nothing, except by removing what it has made.
+    pub fn wind_up(&mut self, call: CallId) {
+        self.belongings.winding_up.insert(call);
+    }
+
+    /// Removes the lock files of calls that were ended. Every process of theirs must be gone.
+    pub fn remove_locks(&mut self, is_gone: impl Fn(CallId) -> bool) {
+        for (_, ledger) in self.ledgers.iter_mut().filter(|(call, _)| is_gone(**call)) {
+            ledger.locks.remove_all();
+        }
+    }
+
+    pub fn has_staged_writes(&self) -> bool {
+        !self.belongings.staged.is_empty()
+    }
+
+    pub fn holds_locks(&self) -> bool {
+        self.ledgers.values().any(|ledger| !ledger.locks.is_empty())
+    }
+
+    /// Judges the staged writes that have been closed, and those of calls that are over.
+    pub fn finish_staged_writes(&mut self, is_over: impl Fn(CallId) -> bool) {
+        let staged = &mut self.belongings.staged;
+        for write in staged.extract_if(.., |write| is_over(write.call) || write.is_closed()) {
+            let call = write.call;
+            if let Err(note) = write.finish(&*self.judge) {
+                self.ledgers.entry(call).or_default().refuse(Refusal::Ruled(note));
+            }
+        }
+    }
+
     /// Whatever is left of the call gets ENOSYS from now on.
     pub fn forget(&mut self, call: CallId) {
+        self.finish_staged_writes(|other| other == call);
+        if let Some(ledger) = self.ledgers.get_mut(&call) {
+            ledger.locks = Default::default();
+        }
         self.listeners.remove(&call);
         self.announcements.remove(&call);
         self.belongings.starting.remove(&call);
@@ -182,7 +225,9 @@ impl<'a> Broker<'a> {
 
     /// With `reset`, the call's next record starts afresh, and so do its approvals.
     pub fn collect(&mut self, call: CallId, reset: bool) -> Record {
-        let record = self.ledgers.get(&call).map(Ledger::record).unwrap_or_default();
+        self.finish_staged_writes(|_| false);
+        let record =
+            self.ledgers.get(&call).map(|ledger| ledger.record(&*self.judge)).unwrap_or_default();
         if reset {
             self.ledgers.remove(&call);
         }
@@ -251,7 +296,8 @@ impl<'a> Broker<'a> {
     }
 
     fn announce(&mut self, call: CallId) {
-        if self.ledgers.get_mut(&call).is_some_and(Ledger::needs_announcing)
+        let has_staged = self.belongings.staged.iter().any(|write| write.call == call);
+        if self.ledgers.get_mut(&call).is_some_and(|ledger| ledger.needs_announcing(has_staged))
             && let Some(lifeline) = self.announcements.get(&call)
         {
             // If the call is being ended, the closed lifeline says as much.

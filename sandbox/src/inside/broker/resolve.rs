@@ -1,6 +1,7 @@
 //! Resolves a caller's path once, to a handle. The policy is asked about that handle's real path,
 //! and the operation is done through the handle, so nothing that the caller changes meanwhile counts.
 
+use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -11,8 +12,10 @@ use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
 use crate::judge::Kind;
+use crate::long_path;
 
 const MAX_LINKS: u32 = 40;
+const MAX_DEEP_FILES: usize = 64;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// A name in a folder. It need not exist.
@@ -21,7 +24,8 @@ pub(super) struct Entry {
     /// As it was typed, with any slashes after it, so that the kernel gives the usual errors.
     pub name: Vec<u8>,
     pub path: PathBuf,
-    pub stat: Option<Stat>,
+    /// `ENOENT` if there is no such name, and `ENAMETOOLONG` if there can be none.
+    pub stat: Result<Stat>,
 }
 
 /// Something that exists.
@@ -50,12 +54,28 @@ pub(super) fn own_link(fd: impl AsFd) -> String {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
 }
 
+/// The latest files that the broker has opened at a path beyond `PATH_MAX`, by device and inode. The
+/// kernel cannot name such a file, and unlike a folder it has no `..` to climb by.
+#[derive(Default)]
+pub(super) struct DeepFiles(VecDeque<((u64, u64), PathBuf)>);
+
+impl DeepFiles {
+    fn path_of(&self, file: &Stat) -> Option<PathBuf> {
+        let id = |stat: &Stat| (stat.st_dev, stat.st_ino);
+        let (_, path) = self.0.iter().rfind(|(known, _)| *known == id(file))?;
+        let there = long_path::open(path, OFlags::NOFOLLOW).and_then(rustix::fs::fstat);
+        (file.st_nlink == 0 || there.is_ok_and(|there| id(&there) == id(file)))
+            .then(|| path.clone())
+    }
+}
+
 pub(super) struct Resolver<'a> {
     pub caller: &'a Caller,
     /// The root of the caller's view.
     pub root: BorrowedFd<'a>,
     /// The broker's `/proc/self/fd`.
     pub own_fds: BorrowedFd<'a>,
+    pub deep_files: &'a mut DeepFiles,
     pub links_followed: u32,
 }
 
@@ -64,7 +84,31 @@ impl Resolver<'_> {
         Ok(Object { path: self.path_of(&fd)?, stat: rustix::fs::fstat(&fd)?, fd })
     }
 
+    /// Call it for each file that the broker opens for the caller.
+    pub fn note_opened(&mut self, file: &OwnedFd, path: &Path) {
+        // The kernel's name for a file that has lost its own is a little longer than its path was.
+        if path.as_os_str().len() + 64 > long_path::LONGEST_WHOLE
+            && let Ok(stat) = rustix::fs::fstat(file)
+        {
+            let known = &mut self.deep_files.0;
+            known.push_back(((stat.st_dev, stat.st_ino), path.into()));
+            known.drain(..known.len().saturating_sub(MAX_DEEP_FILES));
+        }
+    }
+
     fn path_of(&self, fd: &OwnedFd) -> Result<PathBuf> {
+        match self.short_path_of(fd) {
+            Err(Errno::NAMETOOLONG) => match rustix::fs::fstat(fd)? {
+                stat if kind_of(&stat) == Kind::Dir => {
+                    long_path::path_of_dir(fd, |dir| self.short_path_of(dir))
+                }
+                stat => self.deep_files.path_of(&stat).ok_or(Errno::NAMETOOLONG),
+            },
+            path => path,
+        }
+    }
+
+    fn short_path_of(&self, fd: &OwnedFd) -> Result<PathBuf> {
         let text = rustix::fs::readlinkat(self.own_fds, fd.as_raw_fd().to_string(), Vec::new())?;
         Ok(OsString::from_vec(text.into_bytes()).into())
     }
@@ -99,15 +143,16 @@ impl Resolver<'_> {
             _ => path.push(OsStr::from_bytes(bare_name)),
         }
         let stat = match rustix::fs::statat(&dir, bare_name, AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT) => None,
-            stat => Some(stat?),
+            // A call may have another error to give first.
+            missing @ Err(Errno::NOENT | Errno::NAMETOOLONG) => missing,
+            stat => Ok(stat?),
         };
         Ok(Entry { dir, name: name.into(), path, stat })
     }
 
     /// Follows links at the last name until it is something else, or missing.
     pub fn follow(&mut self, mut entry: Entry) -> Result<Found> {
-        while entry.stat.as_ref().map(kind_of) == Some(Kind::Link) {
+        while entry.kind() == Some(Kind::Link) {
             let name_end =
                 entry.name.iter().position(|&byte| byte == b'/').unwrap_or(entry.name.len());
             let (name, slashes) = entry.name.split_at(name_end);
@@ -147,10 +192,11 @@ impl Resolver<'_> {
             return self.object_of(self.start(dir)?);
         }
         let entry = self.entry(dir, path)?;
-        let follows = flags & libc::AT_SYMLINK_NOFOLLOW == 0 || entry.name.ends_with(b"/");
+        let follows = flags & libc::AT_SYMLINK_NOFOLLOW == 0 || entry.has_final_slash();
         match if follows { self.follow(entry)? } else { Found::Entry(entry) } {
             Found::Entry(entry) => {
-                self.object_of(entry.open(HANDLE | OFlags::NOFOLLOW, Mode::empty())?)
+                let fd = entry.open(HANDLE | OFlags::NOFOLLOW, Mode::empty())?;
+                Ok(Object { path: entry.path, stat: rustix::fs::fstat(&fd)?, fd })
             }
             Found::Object(object) => Ok(object),
         }
@@ -196,16 +242,40 @@ impl Entry {
         rustix::fs::openat2(&self.dir, &self.name[..], flags, mode, ResolveFlags::NO_SYMLINKS)
     }
 
-    /// Opens what exists, with flags as a caller gave them, which `openat2` would be strict about.
-    pub fn open_as_is(&self, flags: OFlags) -> Result<OwnedFd> {
-        // A final slash would make the kernel follow a link.
-        let name = self.name.split(|&byte| byte == b'/').next().unwrap_or_default();
-        let slash = if name.len() < self.name.len() { OFlags::DIRECTORY } else { OFlags::empty() };
-        rustix::fs::openat(&self.dir, name, flags | slash | OFlags::NOFOLLOW, Mode::empty())
+    pub fn kind(&self) -> Option<Kind> {
+        self.stat.as_ref().ok().map(kind_of)
     }
 
-    pub fn kind(&self) -> Option<Kind> {
-        self.stat.as_ref().map(kind_of)
+    pub fn has_final_slash(&self) -> bool {
+        self.name.ends_with(b"/")
+    }
+
+    pub fn is_dot_or_dot_dot(&self) -> bool {
+        matches!(self.name.split(|&byte| byte == b'/').next(), Some(b"." | b".."))
+    }
+}
+
+impl Found {
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Entry(Entry { path, .. }) | Self::Object(Object { path, .. }) => path,
+        }
+    }
+
+    pub fn stat(&self) -> Result<Stat> {
+        match self {
+            Self::Entry(entry) => entry.stat,
+            Self::Object(object) => Ok(object.stat),
+        }
+    }
+
+    /// Adds no flag that would show in the descriptor. `mode` must be empty unless this creates a file.
+    pub fn open(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
+        let flags = flags | OFlags::CLOEXEC | OFlags::NOCTTY;
+        match self {
+            Self::Entry(entry) => entry.open(flags, mode),
+            Self::Object(object) => rustix::fs::open(own_link(&object.fd), flags, mode),
+        }
     }
 }
 

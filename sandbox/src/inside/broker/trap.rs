@@ -1,6 +1,6 @@
 //! One trapped call, and how it can end.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::BorrowedFd;
 
 use rustix::io::Errno;
 
@@ -10,6 +10,7 @@ use super::shared::Belongings;
 use crate::judge::{Judge, Ruling};
 use crate::message::{CallId, Refusal};
 use crate::spec::{Spec, View};
+use crate::sys::notify::{self, Notification};
 
 /// For one call. Further ones are refusals.
 const MAX_QUESTIONS: usize = 10_000;
@@ -18,8 +19,8 @@ pub(super) type Outcome<T = Answer> = Result<T, Halt>;
 
 pub(super) enum Answer {
     Done,
-    /// To be installed in the caller, with or without close-on-exec.
-    File(OwnedFd, bool),
+    /// The call's result, such as the number of a descriptor.
+    Value(i64),
 }
 
 /// Why a call was not performed.
@@ -32,9 +33,9 @@ pub(super) enum Halt {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wait {
-    /// For the host's answer.
-    Answer,
-    /// For something that only trying again can tell of.
+    /// For the host's answer, or another delay of our own, which a signal must not show as `EINTR`.
+    Unseen,
+    /// As the kernel would, for something that only trying again can tell of.
     Retry,
 }
 
@@ -44,12 +45,27 @@ impl From<Errno> for Halt {
     }
 }
 
+/// The way to give the caller a descriptor.
+pub(super) struct Recipient<'a> {
+    pub listener: BorrowedFd<'a>,
+    pub notification: &'a Notification,
+}
+
+impl Recipient<'_> {
+    /// Returns its number in the caller.
+    pub fn install(&self, file: BorrowedFd<'_>, close_on_exec: bool) -> Outcome<i64> {
+        notify::install_fd(self.listener, self.notification, file, close_on_exec)
+            .map_err(|error| Halt::Fail(error.raw_os_error().unwrap_or(libc::EMFILE)))
+    }
+}
+
 /// All that is needed to serve it.
 pub(super) struct Trap<'a> {
     pub call: CallId,
     pub view: View,
     pub spec: &'a Spec,
     pub resolver: Resolver<'a>,
+    pub recipient: Recipient<'a>,
     pub judge: &'a mut dyn Judge,
     pub ledger: &'a mut Ledger,
     pub belongings: &'a mut Belongings,
@@ -67,12 +83,12 @@ impl Trap<'_> {
                 None => return Ok(None),
                 Some(note) => match self.ledger.answers.get(&note) {
                     Some(Some(_refused)) => note,
-                    Some(None) => return Err(Halt::Wait(Wait::Answer)),
+                    Some(None) => return Err(Halt::Wait(Wait::Unseen)),
                     None if self.ledger.answers.len() >= MAX_QUESTIONS => note,
                     None => {
                         self.ledger.answers.insert(note.clone(), None);
                         self.questions.push((self.call, note));
-                        return Err(Halt::Wait(Wait::Answer));
+                        return Err(Halt::Wait(Wait::Unseen));
                     }
                 },
             },

@@ -21,6 +21,7 @@ const FREEZE_PATIENCE: Duration = Duration::from_secs(2);
 impl Init<'_> {
     /// Returns once no process of the writable view can run. What will not freeze is killed.
     pub(super) fn freeze(&mut self) -> io::Result<Freeze> {
+        self.is_frozen = true;
         let deadline = Instant::now() + FREEZE_PATIENCE;
         let mut ended = BTreeMap::new();
         let mut quiet_at = None;
@@ -66,7 +67,22 @@ impl Init<'_> {
         }
     }
 
+    /// Lets the frozen processes that handle SIGTERM do so, and kills the others where they stand.
+    pub(super) fn thaw_to_wind_up(&mut self) {
+        for (&call, tasks) in &self.helpers.census().calls {
+            if self.helpers.is_in(call, View::Writable) {
+                self.broker.wind_up(call);
+                signal_all(
+                    tasks.iter().filter(|task| !task.catches(Signal::SIGTERM)),
+                    Signal::SIGKILL,
+                );
+            }
+        }
+        self.thaw();
+    }
+
     pub(super) fn thaw(&mut self) {
+        self.is_frozen = false;
         self.tracer.thaw();
         if let Some(cgroup) = self.helpers.cgroup().filter(|_| self.has_frozen_cgroup) {
             for pid in census::members() {
@@ -99,7 +115,7 @@ impl Init<'_> {
     }
 
     /// A killed process can still be finishing a write, so this waits until none is left.
-    fn kill_everything(&mut self) -> io::Result<()> {
+    pub(super) fn kill_everything(&mut self) -> io::Result<()> {
         self.broker.cut_off(|_| true);
         let deadline = Instant::now() + FREEZE_PATIENCE;
         // With no child left, there can be no other descendant.

@@ -3,6 +3,7 @@
 
 mod freeze;
 mod peers;
+mod probes;
 mod requests;
 mod setup;
 mod watcher;
@@ -14,8 +15,9 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::signalfd::SignalFd;
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
-use rustix::process::WaitOptions;
+use rustix::process::{WaitOptions, WaitStatus};
 
 pub(super) use self::setup::Materials;
 use self::setup::{Parts, set_up};
@@ -38,6 +40,7 @@ struct Init<'a> {
     broker: Broker<'a>,
     watcher: Watcher,
     child_events: SignalFd,
+    is_frozen: bool,
     has_frozen_cgroup: bool,
     has_lost_keeper: bool,
 }
@@ -49,7 +52,7 @@ pub(crate) fn run(
     materials: Materials,
     plugins: Plugins,
 ) {
-    let Parts { helpers, broker, child_events, shortfalls } =
+    let Parts { helpers, tracer, broker, child_events, shortfalls } =
         match set_up(spec, &mut keeper, materials, plugins) {
             Ok(parts) => parts,
             Err(error) => return drop(host.send(&Opened::Err(error), &[])),
@@ -63,16 +66,17 @@ pub(crate) fn run(
     let mut init = Init {
         host,
         helpers,
-        tracer: Tracer::new(spec),
+        tracer,
         broker,
         watcher: Watcher::new(Limits { memory_bytes, ..spec.limits }),
         child_events,
+        is_frozen: false,
         has_frozen_cgroup: false,
         has_lost_keeper: false,
     };
     // Whatever the error, the host has gone or cannot be served, and the cell must go too.
     while init.turn().is_ok() && !init.has_lost_keeper {}
-    init.shut_down();
+    init.shut_down(spec);
     if spec.shared.is_some() {
         init.broker.cut_off(|_| true);
         kill_descendants();
@@ -157,11 +161,7 @@ impl Init<'_> {
         });
         // Bounded, so that a storm of signals cannot keep init from its other work.
         for _ in 0..256 {
-            let Ok(Some((pid, status))) = rustix::process::wait(ALL_CHILDREN | WaitOptions::NOHANG)
-            else {
-                return;
-            };
-            let pid = Pid::from_raw(pid.as_raw_pid());
+            let Some((pid, status)) = self.next_child_event() else { return };
             if !status.stopped() {
                 self.helpers.note_exit(pid);
                 self.broker.note_exit(pid);
@@ -176,7 +176,29 @@ impl Init<'_> {
         let _ = nix::sys::signal::raise(Signal::SIGCHLD);
     }
 
+    fn next_child_event(&mut self) -> Option<(Pid, WaitStatus)> {
+        let options = ALL_CHILDREN | WaitOptions::NOHANG;
+        let mut chosen = None;
+        if self.broker.has_staged_writes() {
+            // A parent hears of an exit as soon as it is collected here, and may then read what the child wrote.
+            let only_look = WaitPidFlag::WNOWAIT | WaitPidFlag::WNOHANG | WaitPidFlag::__WALL;
+            if let Ok(event) = waitid(Id::All, WaitPidFlag::WEXITED | only_look) {
+                chosen = rustix::process::Pid::from_raw(event.pid()?.as_raw());
+            }
+            self.broker.finish_staged_writes(|_| false);
+        }
+        let (pid, status) = match chosen {
+            Some(pid) => rustix::process::waitpid(Some(pid), options),
+            None => rustix::process::wait(options),
+        }
+        .ok()??;
+        Some((Pid::from_raw(pid.as_raw_pid()), status))
+    }
+
     fn forget(&mut self, call: CallId) -> io::Result<()> {
+        if self.helpers.is_ending(call) {
+            self.broker.remove_locks(|other| other == call);
+        }
         self.broker.forget(call);
         // If the helper was killed, its tree is now stray.
         self.watcher.look_soon();
@@ -208,10 +230,17 @@ impl Init<'_> {
         }
     }
 
-    /// Gives commands the chance to run their traps. Frozen ones stay frozen until they are killed.
-    fn shut_down(&mut self) {
+    /// Gives commands the chance to clean up.
+    fn shut_down(&mut self, spec: &Spec) {
         signal_cell(Signal::SIGTERM);
         signal_cell(Signal::SIGCONT);
+        // Without the broker, nothing would keep them to cleaning up.
+        if self.is_frozen && spec.brokers_writes {
+            self.thaw_to_wind_up();
+        }
         self.wait_for_commands_to_end();
+        if self.broker.holds_locks() && self.kill_everything().is_ok() {
+            self.broker.remove_locks(|_| true);
+        }
     }
 }

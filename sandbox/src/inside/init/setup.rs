@@ -7,14 +7,16 @@ use std::os::unix::net::UnixDatagram;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
+use super::probes;
 use crate::cgroup;
 use crate::error::{During, SetupError, Step};
-use crate::inside::broker::Broker;
+use crate::inside::broker::{Broker, Traps};
 use crate::inside::helpers::Helpers;
 use crate::inside::spawner::Blueprint;
+use crate::inside::tracer::Tracer;
 use crate::inside::view::mounts::{self, HostTrees};
 use crate::inside::view::own_dir;
-use crate::inside::{landlock, privileges};
+use crate::inside::{landlock, privileges, seccomp};
 use crate::judge::Plugins;
 use crate::message::{Shortfalls, Unenforced};
 use crate::spec::{Spec, View};
@@ -29,6 +31,7 @@ pub(crate) struct Materials {
 
 pub(super) struct Parts<'a> {
     pub helpers: Helpers<'a>,
+    pub tracer: Tracer<'a>,
     pub broker: Broker<'a>,
     pub child_events: SignalFd,
     pub shortfalls: Shortfalls,
@@ -63,8 +66,11 @@ pub(super) fn set_up<'a>(
         keeper.receive_outcome("hear from the keeper")?;
     }
     sys::ask_for_prompt_wakeups();
+    // Before init refuses tracers, which a child of it would then do too.
+    let lacks_second_look = spec.gates_exec && !probes::can_trace();
     privileges::keep_what_init_needs(has_namespaces)?;
     let governed = landlock::restrict_cell(spec, &views)?;
+    seccomp::install_for_cell()?;
     let child_events = SignalFd::with_flags(
         &SigSet::from_iter([Signal::SIGCHLD, last_word]),
         SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
@@ -77,6 +83,9 @@ pub(super) fn set_up<'a>(
     ];
     let judge =
         (plugins.judge)(spec).ok_or("they are malformed").during(Step::Broker, "read the rules")?;
+    let lacks_substitutes =
+        judge.has_substitutes() && !spec.needs_broker() && !probes::can_listen();
+    let traps = Traps { spec, plain_reads: judge.has_substitutes() && !lacks_substitutes };
     let roots = || {
         io::Result::Ok([
             (View::Writable, views.root.try_clone()?),
@@ -84,12 +93,15 @@ pub(super) fn set_up<'a>(
         ])
     };
     let broker = roots()
-        .and_then(|roots| Broker::new(spec, roots.into(), judge, governed))
+        .and_then(|roots| Broker::new(traps, roots.into(), judge, governed))
         .during(Step::Broker, "open the views")?;
     let shortfalls = Shortfalls {
         unenforced: gaps.into_iter().flatten().collect(),
         warnings: std::mem::take(&mut views.warnings),
+        lacks_second_look,
+        lacks_substitutes,
     };
-    let helpers = Helpers::new(Blueprint { spec, views, cpus, cgroup, worker: plugins.worker })?;
-    Ok(Parts { helpers, broker, child_events, shortfalls })
+    let helpers =
+        Helpers::new(Blueprint { spec, traps, views, cpus, cgroup, worker: plugins.worker })?;
+    Ok(Parts { helpers, tracer: Tracer::new(traps), broker, child_events, shortfalls })
 }

@@ -28,7 +28,7 @@ pub(super) fn replace_action(program: &mut BpfProgram, stand_in: u32, action: u3
 pub(super) fn compile(tables: Vec<(Rules, SeccompAction)>) -> Result<BpfProgram, BackendError> {
     // The kernel charges for each filter, and seccompiler gives a filter one action. No call is in
     // two tables, so they can be chained by dropping the final "allow" of all but the last.
-    let mut program = x32_guard();
+    let mut program = BpfProgram::new();
     let mut allow = None;
     for (rules, action) in tables {
         let filter = SeccompFilter::new(
@@ -66,14 +66,34 @@ pub(super) fn equals(index: u8, value: u64) -> Result<SeccompRule, BackendError>
     SeccompRule::new(vec![argument(index, SeccompCmpOp::Eq, value)?])
 }
 
-/// seccompiler ends a process that uses a foreign ABI, but x32 passes its check as x86-64 and
-/// would then miss every rule.
-fn x32_guard() -> BpfProgram {
-    const X32_BIT: u32 = 0x4000_0000;
-    let op = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
-    vec![
-        op(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        op(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, X32_BIT, 1),
-        op(libc::BPF_RET | libc::BPF_K, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32, 0),
-    ]
+/// An argument that names a user or group, and neither `own` nor -1, which means no change.
+pub(super) fn is_other_id(index: u8, own: u32) -> Result<SeccompRule, BackendError> {
+    let conditions = [own, u32::MAX].map(|id| argument(index, SeccompCmpOp::Ne, id.into()));
+    SeccompRule::new(conditions.into_iter().collect::<Result<_, _>>()?)
+}
+
+fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { code: code as u16, jt, jf, k }
+}
+
+pub(super) fn returning(action: u32) -> sock_filter {
+    instruction(libc::BPF_RET | libc::BPF_K, action, 0, 0)
+}
+
+/// The start of a filter: it gives ENOSYS unless a call's number is one of `known`, and otherwise goes on.
+/// That also closes x32, which passes seccompiler's check of the architecture as x86-64 but has other
+/// numbers, and so would miss every rule.
+pub(super) fn only_known(known: impl Iterator<Item = c_long>) -> BpfProgram {
+    let mut numbers: Vec<u32> = known.map(|number| number as u32).collect();
+    numbers.sort_unstable();
+    let runs: Vec<&[u32]> = numbers.chunk_by(|one, next| next - one <= 1).collect();
+    let at_least = |k, jt, jf| instruction(libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K, k, jt, jf);
+    let mut program = vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0, 0)];
+    for (index, run) in runs.iter().enumerate() {
+        // Below a run lies a gap, and so the refusal; inside it, the instruction after that.
+        let after = u8::try_from(2 * (runs.len() - index) - 1).expect("the list has few gaps");
+        program.extend([at_least(run[0], 0, after), at_least(run[run.len() - 1] + 1, 0, after)]);
+    }
+    program.push(returning(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32));
+    program
 }

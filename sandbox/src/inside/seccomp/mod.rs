@@ -1,34 +1,22 @@
-//! The system calls that commands may not make.
+//! The seccomp filters: one for the whole cell, one for each view, and one for each helper's broker.
 
+mod allowed;
 mod bpf;
 mod shared;
 mod trapped;
 
 use libc::c_long;
-use seccompiler::{BackendError, SeccompAction, SeccompCmpOp, SeccompRule};
+use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCmpOp, SeccompRule};
 
-use self::bpf::{Rules, always, argument, compile, equals, errno, has_bit, replace_action};
-pub(crate) use self::trapped::install_for_broker;
+use self::bpf::{
+    Rules, always, argument, compile, equals, errno, has_bit, is_other_id, only_known,
+    replace_action,
+};
+pub(crate) use self::trapped::{install_for_broker, try_listener};
 use crate::error::{During, SetupError, Step};
-use crate::spec::Spec;
+use crate::inside::broker::Traps;
 
-/// Refused with ENOSYS, which makes programs fall back to an older call.
-const ABSENT: &[c_long] = &[
-    // Its flags lie in memory, where a filter cannot see them.
-    libc::SYS_clone3,
-    // Performs operations that no filter sees.
-    libc::SYS_io_uring_setup,
-    libc::SYS_io_uring_enter,
-    libc::SYS_io_uring_register,
-    // Keyrings are shared with the host.
-    libc::SYS_keyctl,
-    libc::SYS_add_key,
-    libc::SYS_request_key,
-    // Lets a process stall the kernel at a chosen moment, which exploits rely on.
-    libc::SYS_userfaultfd,
-];
-
-/// Refused with EPERM.
+/// Refused with EPERM, as they are for any process without privilege.
 const FORBIDDEN: &[c_long] = &[
     // Changing the file view, or stepping out of it.
     libc::SYS_mount,
@@ -41,7 +29,7 @@ const FORBIDDEN: &[c_long] = &[
     libc::SYS_fsmount,
     libc::SYS_fspick,
     libc::SYS_mount_setattr,
-    libc::SYS_setns,
+    libc::SYS_chroot,
     libc::SYS_open_by_handle_at,
     // Loading code into the kernel, or watching the host through it.
     libc::SYS_bpf,
@@ -59,6 +47,12 @@ const FORBIDDEN: &[c_long] = &[
     libc::SYS_swapoff,
     libc::SYS_acct,
     libc::SYS_quotactl,
+    libc::SYS_quotactl_fd,
+    libc::SYS_settimeofday,
+    libc::SYS_clock_settime,
+    libc::SYS_sethostname,
+    libc::SYS_setdomainname,
+    libc::SYS_vhangup,
 ];
 
 /// All other families are either kernel surface that no build needs or, like vsock, a way out
@@ -66,35 +60,74 @@ const FORBIDDEN: &[c_long] = &[
 const SOCKET_FAMILIES: [libc::c_int; 4] =
     [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
 
-/// `setxattrat`, `removexattrat` and `file_setattr`, which would change metadata behind the broker's back.
-const NEW_METADATA_CALLS: [c_long; 3] = [463, 466, 469];
+/// The kernel skips the filters for a call that all of them always allow. The broker's looks at each
+/// `openat`, so the others are run too, and should be done with it at once.
+fn allowing_opens_first(
+    mut tables: Vec<(Rules, SeccompAction)>,
+) -> Result<BpfProgram, BackendError> {
+    tables.retain(|(rules, _)| !rules.is_empty());
+    tables.insert(0, (always(&[libc::SYS_openat]), SeccompAction::Trace(0)));
+    let mut program = compile(tables)?;
+    replace_action(&mut program, libc::SECCOMP_RET_TRACE, libc::SECCOMP_RET_ALLOW);
+    Ok(program)
+}
 
-/// Installs a view's filter. With `pin_cpus`, a request for other CPUs succeeds and does nothing.
-pub(crate) fn install(spec: &Spec, pin_cpus: bool) -> Result<(), SetupError> {
+/// Installs init's filter, which every other process of the cell inherits.
+pub(crate) fn install_for_cell() -> Result<(), SetupError> {
     let compiled = || {
         let mut forbidden = always(FORBIDDEN);
         forbidden.extend(forbidden_arguments()?);
+        let known = allowed::calls().chain(FORBIDDEN.iter().copied()).chain([libc::SYS_setns]);
+        let rest = allowing_opens_first(vec![(forbidden, errno(libc::EPERM))])?;
+        Ok([only_known(known), rest].concat())
+    };
+    install(compiled())
+}
+
+/// Installs what a view adds. With `pin_cpus`, a request for other CPUs succeeds and does nothing.
+pub(crate) fn install_for_view(traps: Traps<'_>, pin_cpus: bool) -> Result<(), SetupError> {
+    let compiled = || {
+        // Only a new spawner needs it, to enter its view.
+        let mut forbidden = always(&[libc::SYS_setns]);
         // With a broker, each helper needs one listener, and forbids more itself.
-        forbidden.extend((!spec.needs_broker()).then(new_listeners).transpose()?);
-        let mut absent = always(ABSENT);
-        absent.extend(always(&NEW_METADATA_CALLS));
+        forbidden.extend((!traps.any()).then(new_listeners).transpose()?);
+        let mut absent = Rules::new();
         let mut ignored = always(if pin_cpus { &[libc::SYS_sched_setaffinity] } else { &[] });
-        if spec.shared.is_some() {
+        if traps.spec.shared.is_some() {
             ignored.extend(shared::extend(&mut absent, &mut forbidden)?);
+        } else {
+            forbidden.extend(other_identities()?);
         }
-        // The kernel skips the filters for a call that all of them always allow. The broker's looks at
-        // each `openat`, so this one is run too, and should be done with it at once.
-        let mut tables = vec![
-            (always(&[libc::SYS_openat]), SeccompAction::Trace(0)),
+        allowing_opens_first(vec![
             (absent, errno(libc::ENOSYS)),
             (forbidden, errno(libc::EPERM)),
-        ];
-        tables.extend((!ignored.is_empty()).then(|| (ignored, errno(0))));
-        compile(tables)
+            (ignored, errno(0)),
+        ])
     };
-    let mut program = compiled().during(Step::Seccomp, "compile the filter")?;
-    replace_action(&mut program, libc::SECCOMP_RET_TRACE, libc::SECCOMP_RET_ALLOW);
+    install(compiled())
+}
+
+fn install(program: Result<BpfProgram, BackendError>) -> Result<(), SetupError> {
+    let program = program.during(Step::Seccomp, "compile the filter")?;
     seccompiler::apply_filter(&program).during(Step::Seccomp, "install the filter")
+}
+
+/// A user namespace refuses an id that it lacks with EINVAL. Programs expect what any user would get.
+fn other_identities() -> Result<Rules, BackendError> {
+    let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    [
+        (libc::SYS_setuid, 1, user),
+        (libc::SYS_setreuid, 2, user),
+        (libc::SYS_setresuid, 3, user),
+        (libc::SYS_setgid, 1, group),
+        (libc::SYS_setregid, 2, group),
+        (libc::SYS_setresgid, 3, group),
+    ]
+    .into_iter()
+    .map(|(call, ids, own)| {
+        Ok((call, (0..ids).map(|index| is_other_id(index, own)).collect::<Result<_, _>>()?))
+    })
+    .collect()
 }
 
 /// A newer listener is asked before older filters are.

@@ -5,28 +5,34 @@ use std::os::fd::OwnedFd;
 use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCmpOp, SeccompRule};
 
 use super::bpf::{
-    Rules, always, argument, compile, equals, errno, has_bit, lacks_bits, replace_action,
+    Rules, always, argument, compile, equals, errno, has_bit, is_other_id, lacks_bits,
+    replace_action, returning,
 };
 use super::new_listeners;
 use crate::error::{During, SetupError, Step};
 use crate::inside::broker::{
-    ATTACH_REQUESTS, Call, LAST_NUMBER, TRAPPED, TRAPPED_LEGACY, WRITE_FLAGS, When,
+    ATTACH_REQUESTS, Call, LARGE_FILE, LAST_NUMBER, TRAPPED, TRAPPED_LEGACY, Traps, WRITE_FLAGS,
+    When,
 };
 use crate::message::Role;
-use crate::spec::Spec;
 use crate::sys::notify;
 
 /// Sends a helper's write-like calls and program starts to the listener that this returns.
-pub(crate) fn install_for_broker(spec: &Spec, role: Role) -> Result<OwnedFd, SetupError> {
-    let program = filter(spec, role).during(Step::Broker, "compile the filter")?;
+pub(crate) fn install_for_broker(traps: Traps<'_>, role: Role) -> Result<OwnedFd, SetupError> {
+    let program = filter(traps, role).during(Step::Broker, "compile the filter")?;
     notify::install_filter(&program).during(Step::Broker, "create a seccomp listener")
 }
 
-fn filter(spec: &Spec, role: Role) -> Result<BpfProgram, BackendError> {
+/// Fails if this process can have no listener.
+pub(crate) fn try_listener() -> std::io::Result<OwnedFd> {
+    notify::install_filter(&[returning(libc::SECCOMP_RET_ALLOW)])
+}
+
+fn filter(traps: Traps<'_>, role: Role) -> Result<BpfProgram, BackendError> {
     // seccompiler has no action for notification, so another stands in for it.
     const NOTIFY: SeccompAction = SeccompAction::Trace(0);
-    let mut trapped = in_every_cell(spec, role)?;
-    if spec.shared.is_some() {
+    let mut trapped = in_every_cell(traps, role)?;
+    if traps.spec.shared.is_some() {
         trapped.extend(without_namespaces()?);
     }
     // The commonest by far comes first.
@@ -38,7 +44,8 @@ fn filter(spec: &Spec, role: Role) -> Result<BpfProgram, BackendError> {
     Ok(program)
 }
 
-fn in_every_cell(spec: &Spec, role: Role) -> Result<Rules, BackendError> {
+fn in_every_cell(traps: Traps<'_>, role: Role) -> Result<Rules, BackendError> {
+    let spec = traps.spec;
     let mut trapped = Rules::new();
     for number in 0..=LAST_NUMBER {
         // Each argument is given its own index, to learn which one holds an open's flags.
@@ -49,21 +56,36 @@ fn in_every_cell(spec: &Spec, role: Role) -> Result<Rules, BackendError> {
                 .map(|&request| equals(0, request.into()))
                 .collect::<Result<_, _>>()?,
             None => continue,
+            Some(Call::Open { flags: index @ 1..=2, .. }) => match opens(traps, index as u8)? {
+                conditions if conditions.is_empty() => continue,
+                conditions => conditions,
+            },
             _ if !spec.brokers_writes => continue,
             // A worker only reads with it, and does so for each file of a search.
             Some(Call::Open2 { .. }) if role == Role::Worker => continue,
-            Some(Call::Open { flags: index @ 1..=2, .. }) => {
-                let writes = WRITE_FLAGS.iter().map(|&flag| has_bit(index as u8, flag as u64));
-                // With either of these flags, no file's content can be read.
-                let no_content = (libc::O_DIRECTORY | libc::O_PATH) as u64;
-                let reads = spec.brokers_reads().then(|| lacks_bits(index as u8, no_content));
-                writes.chain(reads).collect::<Result<_, _>>()?
-            }
+            // The mounts hold the rest. These would fail there, but with another error than outside.
+            Some(Call::Chown { user, group, .. }) if spec.shared.is_none() => vec![
+                is_other_id(user as u8, rustix::process::geteuid().as_raw())?,
+                is_other_id(group as u8, rustix::process::getegid().as_raw())?,
+            ],
             Some(_) => vec![],
         };
         trapped.insert(number, conditions);
     }
     Ok(trapped)
+}
+
+/// The opens to trap, by their flags in the argument `index`.
+fn opens(traps: Traps<'_>, index: u8) -> Result<Vec<SeccompRule>, BackendError> {
+    let writes = WRITE_FLAGS.iter().filter(|_| traps.spec.brokers_writes);
+    // With either of these flags, no file's content can be read.
+    let no_content = libc::O_DIRECTORY | libc::O_PATH;
+    let reads = [(traps.spec.brokers_reads(), no_content), (traps.plain_reads, !LARGE_FILE)];
+    let reads = reads.into_iter().filter(|(is_trapped, _)| *is_trapped);
+    writes
+        .map(|&flag| has_bit(index, flag as u64))
+        .chain(reads.map(|(_, flags)| lacks_bits(index, (flags as u32).into())))
+        .collect()
 }
 
 fn without_namespaces() -> Result<Rules, BackendError> {

@@ -12,8 +12,8 @@ use nix::unistd::Pid;
 use rustix::process::WaitStatus;
 
 pub(crate) use self::restart::{ERESTARTNOINTR, ERESTARTSYS};
+use crate::inside::broker::Traps;
 use crate::inside::census::{Task, threads_of};
-use crate::spec::Spec;
 use crate::sys::{self, Resume};
 
 enum Hold {
@@ -33,7 +33,7 @@ pub(crate) enum Progress {
 }
 
 pub(crate) struct Tracer<'a> {
-    spec: &'a Spec,
+    traps: Traps<'a>,
     /// Whether threads stay traced when they are not frozen.
     stays_attached: bool,
     stops_at_exec: bool,
@@ -45,11 +45,11 @@ pub(crate) struct Tracer<'a> {
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(spec: &'a Spec) -> Self {
+    pub fn new(traps: Traps<'a>) -> Self {
         Self {
-            stays_attached: spec.needs_broker(),
-            stops_at_exec: spec.gates_exec,
-            spec,
+            stays_attached: traps.any(),
+            stops_at_exec: traps.spec.gates_exec,
+            traps,
             frozen: HashMap::new(),
             leaving: HashSet::new(),
             interrupted: HashSet::new(),
@@ -132,7 +132,7 @@ impl<'a> Tracer<'a> {
         let resume = match status.as_raw() >> 16 {
             0 => {
                 if self.stays_attached && !is_interrupted {
-                    restart::hide_interruption(self.spec, thread, signal);
+                    restart::hide_interruption(self.traps, thread, signal);
                 }
                 Resume::Run(signal)
             }

@@ -2,7 +2,7 @@
 
 use nix::unistd::Pid;
 
-use crate::spec::Spec;
+use crate::inside::broker::Traps;
 
 /// The kernel's own codes for "restart this call unless a handler says otherwise", and "restart it".
 pub(crate) const ERESTARTSYS: i32 = 512;
@@ -10,8 +10,9 @@ pub(crate) const ERESTARTNOINTR: i32 = 513;
 
 /// Call it when `thread` has stopped to take `signal`.
 #[cfg(target_arch = "x86_64")]
-pub(crate) fn hide_interruption(spec: &Spec, thread: Pid, signal: i32) {
-    use crate::inside::broker::{is_trapped, status_field};
+pub(crate) fn hide_interruption(traps: Traps<'_>, thread: Pid, signal: i32) {
+    use crate::inside::broker::may_wait_for_fifo;
+    use crate::inside::census::status_field;
     use nix::sys::ptrace;
 
     /// Restart, unless a handler runs after all.
@@ -40,7 +41,12 @@ pub(crate) fn hide_interruption(spec: &Spec, thread: Pid, signal: i32) {
         [registers.rdi, registers.rsi, registers.rdx, registers.r10, registers.r8, registers.r9];
     let code = match (registers.rax as i64).wrapping_neg().try_into() {
         // The signal came before the broker had taken the call up, so nothing of it has happened.
-        Ok(ERESTARTSYS) if is_trapped(spec, number, arguments) => ERESTARTNOINTR,
+        Ok(ERESTARTSYS)
+            if traps.include(number, arguments)
+                && !may_wait_for_fifo(thread, number, arguments) =>
+        {
+            ERESTARTNOINTR
+        }
         Ok(libc::EINTR) if NEVER_RESTARTED.contains(&number) && is_ignored() => ERESTARTNOHAND,
         _ => return,
     };
@@ -51,4 +57,4 @@ pub(crate) fn hide_interruption(spec: &Spec, thread: Pid, signal: i32) {
 
 /// On aarch64 the kernel has settled the restart before the tracer sees the signal.
 #[cfg(not(target_arch = "x86_64"))]
-pub(crate) fn hide_interruption(_: &Spec, _: Pid, _: i32) {}
+pub(crate) fn hide_interruption(_: Traps<'_>, _: Pid, _: i32) {}

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -17,10 +17,14 @@ use nix::errno::Errno;
 use rustix::fs::inotify::{self, WatchFlags};
 use rustix::fs::{Mode, OFlags};
 
-use super::mounts::COVER_DIR;
+use super::entries::{
+    close, holds_more_than, if_permitted, in_dir, is_closed_dir, is_the_hosts, metadata_of,
+    unless_gone,
+};
 use super::trees::{cover_with, private_clone};
 use crate::error::{During, SetupError, Step};
 use crate::judge::{Cover, Covers, Look};
+use crate::long_path;
 use crate::message::Notice;
 use crate::spec::{HIDDEN_LIST, RECORD_LIST, STAND_IN_DIR, SYSTEM_DIRS, Spec};
 
@@ -52,23 +56,6 @@ pub(crate) struct Coverer {
     seals: bool,
     /// Without mounts the broker hides the files, and only their list is kept here.
     has_mounts: bool,
-}
-
-/// Whatever is looked at may be removed or replaced at any moment, and then has its own event.
-fn unless_gone(result: io::Result<()>) -> io::Result<()> {
-    match result.as_ref().map_err(io::Error::raw_os_error) {
-        Err(Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP)) => Ok(()),
-        _ => result,
-    }
-}
-
-/// For looking only. What not even the keeper may look at belongs to another user, and is passed over
-/// as if it were gone. A cover that is refused must never be.
-fn if_permitted<T>(looked: Result<T, impl Into<io::Error>>) -> io::Result<T> {
-    looked.map_err(|error| match error.into() {
-        error if error.kind() == io::ErrorKind::PermissionDenied => Errno::ENOENT.into(),
-        error => error,
-    })
 }
 
 impl Coverer {
@@ -177,11 +164,9 @@ impl Coverer {
 
     fn watch(&mut self, dir: &Path) -> io::Result<i32> {
         let events = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::CLOSE_WRITE;
-        let watch = if_permitted(inotify::add_watch(
-            &self.inotify,
-            dir,
-            events | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW,
-        ))?;
+        let flags = events | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW;
+        let watch =
+            if_permitted(in_dir(dir, |dir| Ok(inotify::add_watch(&self.inotify, dir, flags)?)))?;
         self.new_watches.push(watch);
         Ok(watch)
     }
@@ -200,35 +185,47 @@ impl Coverer {
 
     fn scan(&mut self, start: PathBuf, is_dir: bool, in_hidden: bool) -> io::Result<()> {
         let mut pending = Vec::new();
-        unless_gone(self.visit(&start, is_dir, in_hidden, &mut pending))?;
+        let visited = self.visit(&start, is_dir, in_hidden, &mut pending);
+        self.or_close(visited, &start)?;
         self.scan_below(pending)
     }
 
     fn scan_below(&mut self, mut pending: Vec<(PathBuf, bool)>) -> io::Result<()> {
         while let Some((dir, hidden)) = pending.pop() {
-            unless_gone(self.scan_dir(dir, hidden, &mut pending))?;
+            let scanned = self.scan_dir(&dir, hidden, &mut pending);
+            self.or_close(scanned, &dir)?;
         }
         Ok(())
     }
 
+    /// An entry that cannot be looked into may hold anything. It is closed, and the cell lives on.
+    fn or_close(&self, looked: io::Result<()>, path: &Path) -> io::Result<()> {
+        match unless_gone(looked) {
+            Err(error) if is_the_hosts(&error) || self.roots.iter().any(|root| root == path) => {
+                Err(error)
+            }
+            Err(_) if self.has_mounts => unless_gone(close(path)),
+            _ => Ok(()),
+        }
+    }
+
     fn scan_dir(
         &mut self,
-        dir: PathBuf,
+        dir: &Path,
         hidden: bool,
         pending: &mut Vec<(PathBuf, bool)>,
     ) -> io::Result<()> {
         // Watched before it is listed, so that nothing falls in between.
-        let watch = self.watch(&dir)?;
-        self.watched.insert(watch, (dir.clone(), hidden));
-        let mut path = dir.clone();
-        for entry in if_permitted(fs::read_dir(dir))? {
+        let watch = self.watch(dir)?;
+        self.watched.insert(watch, (dir.into(), hidden));
+        let mut path = dir.to_owned();
+        for entry in if_permitted(in_dir(dir, |dir| fs::read_dir(dir)))? {
             let entry = entry?;
             path.push(entry.file_name());
-            unless_gone(
-                entry
-                    .file_type()
-                    .and_then(|kind| self.visit(&path, kind.is_dir(), hidden, pending)),
-            )?;
+            let visited = entry
+                .file_type()
+                .and_then(|kind| self.visit(&path, kind.is_dir(), hidden, pending));
+            self.or_close(visited, &path)?;
             path.pop();
         }
         Ok(())
@@ -243,8 +240,8 @@ impl Coverer {
     ) -> io::Result<()> {
         let cover = if in_hidden { Some(Cover::Hide) } else { self.covers.cover_for(path, is_dir) };
         let hidden = cover == Some(Cover::Hide);
-        if hidden && !in_hidden && self.listed.insert(path.into()) {
-            self.list.write_all(&self.covers.list_entry(path))?;
+        if hidden && !in_hidden {
+            self.add_to_list(path)?;
         }
         match cover {
             Some(_) if !self.has_mounts => {
@@ -254,9 +251,9 @@ impl Coverer {
                     .map_or(Ok(()), |record| self.announce(record, path).map(drop));
             }
             Some(Cover::Hide) if !is_dir => return self.hide_file(path),
-            Some(Cover::Hide) if is_covered_dir(path) => return Ok(()),
-            Some(Cover::Hide) if !in_hidden && is_large(path) => {
-                return cover_with(Path::new(COVER_DIR), path);
+            Some(Cover::Hide) if is_closed_dir(path) => return Ok(()),
+            Some(Cover::Hide) if !in_hidden && holds_more_than(path, MAX_STAND_INS_IN_FOLDER) => {
+                return close(path);
             }
             Some(Cover::Seal) if self.seals && !path.is_symlink() => cover_with(path, path)?,
             _ => {}
@@ -267,12 +264,26 @@ impl Coverer {
         Ok(())
     }
 
+    fn add_to_list(&mut self, path: &Path) -> io::Result<()> {
+        if self.listed.insert(path.into()) {
+            self.list.write_all(&self.covers.list_entry(path))?;
+        }
+        Ok(())
+    }
+
     fn hide_file(&mut self, name: &Path) -> io::Result<()> {
         // A link is left as it is, for git's sake, and what it leads to is hidden.
-        let path = if name.is_symlink() { if_permitted(name.canonicalize())? } else { name.into() };
-        let seen = if_permitted(path.symlink_metadata())?;
+        let mut seen = if_permitted(metadata_of(name))?;
+        let mut path = name.to_owned();
+        if seen.is_symlink() {
+            path = if_permitted(name.canonicalize())?;
+            seen = if_permitted(metadata_of(&path))?;
+        }
         if seen.is_dir() || !self.roots.iter().any(|root| path.starts_with(root)) {
             return Ok(());
+        }
+        if path != name {
+            self.add_to_list(&path)?;
         }
         let known = self.stand_ins.get(&seen.ino()).filter(|_| seen.dev() == self.stand_in_device);
         let (stand_in, is_new) = match known {
@@ -319,10 +330,8 @@ impl Coverer {
             .iter()
             .find_map(|(root, fd)| Some((fd, path.strip_prefix(root).ok()?)))
             .ok_or(Errno::ENOENT)?;
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        Ok(look_of(
-            &File::from(rustix::fs::openat(root, relative, flags, Mode::empty())?).metadata()?,
-        ))
+        let file = long_path::open_at(root.as_fd(), relative, OFlags::NOFOLLOW)?;
+        Ok(look_of(&File::from(file).metadata()?))
     }
 }
 
@@ -331,27 +340,17 @@ fn look_of(file: &Metadata) -> Look {
     Look { size: file.len(), modified, is_executable: file.mode() & 0o100 != 0 }
 }
 
-/// git takes a file of the same size, time and executable bit for unchanged, without reading it.
+/// A stand-in that looks right is left alone, or its change time would move under a program that has noted it.
 fn imitate(stand_in: &Path, look: Look) -> io::Result<()> {
+    if look_of(&fs::metadata(stand_in)?) == look {
+        return Ok(());
+    }
     let stand_in = File::options().write(true).open(stand_in)?;
-    stand_in.set_len(look.size)?;
+    // Above a limit on the size of files, it hides as well with another size.
+    stand_in.set_len(look.size).or_else(|error| match error.kind() {
+        io::ErrorKind::FileTooLarge => Ok(()),
+        _ => Err(error),
+    })?;
     rustix::fs::fchmod(&stand_in, if look.is_executable { Mode::XUSR } else { Mode::empty() })?;
     stand_in.set_modified(look.modified)
-}
-
-fn is_covered_dir(path: &Path) -> bool {
-    let identity =
-        |path: &Path| path.symlink_metadata().map(|metadata| (metadata.dev(), metadata.ino())).ok();
-    identity(path) == identity(Path::new(COVER_DIR))
-}
-
-fn is_large(dir: &Path) -> bool {
-    let (mut pending, mut count) = (vec![dir.to_owned()], 0);
-    while let Some(dir) = pending.pop().filter(|_| count <= MAX_STAND_INS_IN_FOLDER) {
-        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
-            count += 1;
-            pending.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then(|| entry.path()));
-        }
-    }
-    count > MAX_STAND_INS_IN_FOLDER
 }

@@ -35,7 +35,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/stderr", "/proc/self/fd/2"),
     ("/dev/ptmx", "pts/ptmx"),
 ];
-const COVER_FILE: &str = "/run/toolcell/.covered-file";
+pub(crate) const COVER_FILE: &str = "/run/toolcell/.covered-file";
 pub(crate) const COVER_DIR: &str = "/run/toolcell/.covered-dir";
 
 /// Where the new root waits while the host's is still in use. Any folder that surely exists would do.

@@ -6,12 +6,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY, MS_PRIVATE};
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
 use crate::error::{During, SetupError, Step};
-use crate::sys;
+use crate::{long_path, sys};
 
 pub(crate) const WRITABLE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 pub(crate) const READ_ONLY: u64 = WRITABLE | MOUNT_ATTR_RDONLY;
@@ -26,8 +26,7 @@ pub(crate) struct Tree {
 
 /// Refuses links: a path that was checked must not have become one since.
 pub(crate) fn open_path(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+    Ok(long_path::open(path, OFlags::empty())?)
 }
 
 pub(crate) fn clone_tree(path: &Path) -> io::Result<OwnedFd> {

@@ -1,6 +1,6 @@
 //! The further system calls that reach the broker when a cell has no namespaces, and their arguments.
 
-use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW, c_long};
+use libc::{AT_FDCWD, c_long};
 
 use crate::inside::broker::calls::{At, Subject};
 
@@ -15,11 +15,6 @@ pub(crate) enum Clock {
 
 #[derive(Clone, Copy)]
 pub(crate) enum SharedCall {
-    Chown {
-        subject: Subject,
-        user: u32,
-        group: u32,
-    },
     Times {
         subject: Subject,
         times: u64,
@@ -62,8 +57,6 @@ pub(crate) enum When {
 
 /// What the filter is built from. A call that is listed here and not decoded below fails.
 pub(crate) const TRAPPED: &[(c_long, When)] = &[
-    (libc::SYS_fchown, When::Always),
-    (libc::SYS_fchownat, When::Always),
     (libc::SYS_utimensat, When::Always),
     (libc::SYS_socket, When::Always),
     (libc::SYS_listen, When::Always),
@@ -86,29 +79,17 @@ pub(crate) const TRAPPED: &[(c_long, When)] = &[
 ];
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) const TRAPPED_LEGACY: &[c_long] = &[
-    libc::SYS_chown,
-    libc::SYS_lchown,
-    libc::SYS_utime,
-    libc::SYS_utimes,
-    libc::SYS_futimesat,
-    libc::SYS_fork,
-    libc::SYS_vfork,
-];
+pub(crate) const TRAPPED_LEGACY: &[c_long] =
+    &[libc::SYS_utime, libc::SYS_utimes, libc::SYS_futimesat, libc::SYS_fork, libc::SYS_vfork];
 #[cfg(not(target_arch = "x86_64"))]
 pub(crate) const TRAPPED_LEGACY: &[c_long] = &[];
 
 impl SharedCall {
-    pub fn decode(number: c_long, [a, b, c, d, e, _]: [u64; 6]) -> Option<Self> {
+    pub fn decode(number: c_long, [a, b, c, d, ..]: [u64; 6]) -> Option<Self> {
         let path =
             |dir: u64, path, flags: u64| Subject::Path(At { dir: dir as i32, path }, flags as i32);
         // A null path means the descriptor itself.
         let path_or_fd = |flags| if b == 0 { Subject::Fd(a as i32) } else { path(a, b, flags) };
-        let chown = |subject, user: u64, group: u64| Self::Chown {
-            subject,
-            user: user as u32,
-            group: group as u32,
-        };
         // These two calls number their kinds of target alike, from different starts.
         let by_kind = |kind: i32| match kind {
             0 => Self::Reach { target: (b as i32).saturating_abs() },
@@ -116,10 +97,8 @@ impl SharedCall {
             _ => Self::ReachUser,
         };
         #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-        let (here, no_follow) = (AT_FDCWD as u64, AT_SYMLINK_NOFOLLOW as u64);
+        let here = AT_FDCWD as u64;
         Some(match number {
-            libc::SYS_fchown => chown(Subject::Fd(a as i32), b, c),
-            libc::SYS_fchownat => chown(path(a, b, e), c, d),
             libc::SYS_utimensat => {
                 Self::Times { subject: path_or_fd(d), times: c, clock: Clock::Nanoseconds }
             }
@@ -145,10 +124,6 @@ impl SharedCall {
             libc::SYS_clone => Self::Fork,
             #[cfg(target_arch = "x86_64")]
             libc::SYS_fork | libc::SYS_vfork => Self::Fork,
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_chown => chown(path(here, a, 0), b, c),
-            #[cfg(target_arch = "x86_64")]
-            libc::SYS_lchown => chown(path(here, a, no_follow), b, c),
             #[cfg(target_arch = "x86_64")]
             libc::SYS_utime => {
                 Self::Times { subject: path(here, a, 0), times: b, clock: Clock::Seconds }

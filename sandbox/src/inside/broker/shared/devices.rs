@@ -46,8 +46,9 @@ impl Drop for SharedMemory {
 }
 
 impl Trap<'_> {
-    /// `None` for a path in neither folder.
+    /// `None` for a path in neither folder, and in a cell that has its own of both.
     pub(in crate::inside::broker) fn owns_device(&mut self, path: &Path) -> Option<bool> {
+        self.spec.shared.as_ref()?;
         if path.starts_with(SHARED_MEMORY_DIR) {
             let memory = &mut self.belongings.shared_memory;
             let is_ours = path.parent() == Some(Path::new(SHARED_MEMORY_DIR))

@@ -1,6 +1,6 @@
-//! Owners and times, which Landlock does not govern.
+//! Times, which Landlock does not govern.
 
-use rustix::fs::{AtFlags, CWD, Gid, Timespec, Timestamps, UTIME_NOW, Uid};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use rustix::io::Errno;
 
 use super::calls::Clock;
@@ -9,13 +9,6 @@ use crate::inside::broker::resolve::own_link;
 use crate::inside::broker::{Outcome, Trap};
 
 impl Trap<'_> {
-    pub(super) fn chown(&mut self, subject: Subject, user: u32, group: u32) -> Outcome<()> {
-        let file = self.metadata_of(subject)?;
-        let user = (user != u32::MAX).then(|| Uid::from_raw(user));
-        let group = (group != u32::MAX).then(|| Gid::from_raw(group));
-        Ok(rustix::fs::chownat(&file.fd, "", user, group, AtFlags::EMPTY_PATH)?)
-    }
-
     pub(super) fn set_times(&mut self, subject: Subject, times: u64, clock: Clock) -> Outcome<()> {
         let (words, unit) = match clock {
             Clock::Seconds => (1, 0),

@@ -20,6 +20,7 @@ pub(crate) use self::calls::{SharedCall, TRAPPED, TRAPPED_LEGACY, When};
 use self::devices::SharedMemory;
 pub(super) use self::processes::may_debug;
 use self::sockets::Sockets;
+use super::writes::Staged;
 use super::{Answer, Halt, Outcome, Trap};
 use crate::message::CallId;
 
@@ -33,12 +34,15 @@ pub(super) struct Belongings {
     /// The calls whose reaper has said that the next program is its own to start.
     pub starting: HashSet<CallId>,
     pub forks: u64,
+    /// The staged writes whose files are still open.
+    pub staged: Vec<Staged>,
+    /// The calls that may do nothing but remove what they have made.
+    pub winding_up: HashSet<CallId>,
 }
 
 impl Trap<'_> {
     pub(super) fn shared(&mut self, call: SharedCall) -> Outcome {
         match call {
-            SharedCall::Chown { subject, user, group } => self.chown(subject, user, group)?,
             SharedCall::Times { subject, times, clock } => self.set_times(subject, times, clock)?,
             SharedCall::Socket { family, kind, protocol } => {
                 return self.new_socket(family, kind, protocol);

@@ -12,8 +12,8 @@ use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags};
 
 use crate::inside::broker::calls::At;
-use crate::inside::broker::resolve::{Found, kind_of, own_link};
-use crate::inside::broker::{Answer, Halt, Outcome, Trap, Wait};
+use crate::inside::broker::resolve::{Found, kind_of};
+use crate::inside::broker::{Halt, Outcome, Trap, Wait};
 use crate::judge::Kind;
 
 impl Trap<'_> {
@@ -30,38 +30,32 @@ impl Trap<'_> {
             }
             rustix::fs::fcntl_setfl(&file, flags)?;
         }
-        Ok(Answer::File(file, flags.contains(OFlags::CLOEXEC)))
+        self.hand_over(file.as_fd(), flags)
     }
 
     fn open_checked(&mut self, at: At, flags: OFlags) -> Outcome<(OwnedFd, bool)> {
         let path = self.resolver.caller.path(at.path)?;
         let entry = self.resolver.entry(at.dir, &path)?;
-        let follows = !flags.contains(OFlags::NOFOLLOW) || entry.name.ends_with(b"/");
-        if entry.kind() == Some(Kind::Link) {
+        let follows = !flags.contains(OFlags::NOFOLLOW) || entry.has_final_slash();
+        let checks = self.spec.brokers_reads();
+        if checks && entry.kind() == Some(Kind::Link) {
             self.permit_read(&entry.path)?;
         }
         let found = if follows { self.resolver.follow(entry)? } else { Found::Entry(entry) };
-        let (path, stat) = match &found {
-            Found::Entry(entry) => (&entry.path, entry.stat.ok_or(Errno::NOENT)?),
-            Found::Object(object) => (&object.path, object.stat),
-        };
+        let (path, stat) = (found.path(), found.stat()?);
         // As with stand-ins, names stay visible.
-        if kind_of(&stat) != Kind::Dir {
+        if checks && kind_of(&stat) != Kind::Dir {
             self.permit_read(path)?;
         }
         // It exists, and must not be created if the host removes it now.
-        let own_flags =
-            (flags - OFlags::CREATE) | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
-        let opened = match &found {
-            _ if path == Path::new("/dev/tty") => rustix::fs::open(
-                self.controlling_terminal().ok_or(Errno::NXIO)?,
-                own_flags,
-                Mode::empty(),
-            ),
-            Found::Entry(entry) => entry.open_as_is(own_flags),
-            Found::Object(object) => {
-                rustix::fs::open(own_link(&object.fd), own_flags, Mode::empty())
-            }
+        let own_flags = (flags - OFlags::CREATE) | OFlags::NONBLOCK;
+        let opened = if path == Path::new("/dev/tty") {
+            let terminal = self.controlling_terminal().ok_or(Errno::NXIO)?;
+            rustix::fs::open(terminal, own_flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty())
+        } else {
+            found
+                .open(own_flags, Mode::empty())
+                .inspect(|file| self.resolver.note_opened(file, path))
         };
         match opened {
             Err(Errno::AGAIN) if !flags.contains(OFlags::NONBLOCK) => Err(Halt::Wait(Wait::Retry)),

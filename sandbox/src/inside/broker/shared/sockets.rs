@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::{setsockopt, sockopt::BindToDevice};
@@ -153,7 +153,9 @@ impl Trap<'_> {
                 rustix::io::fcntl_dupfd_cloexec(&socket, 0)?,
             );
         }
-        Ok(Answer::File(socket, flags.contains(SocketFlags::CLOEXEC)))
+        self.recipient
+            .install(socket.as_fd(), flags.contains(SocketFlags::CLOEXEC))
+            .map(Answer::Value)
     }
 
     /// The caller's socket and its inode. Without a copy to be had, it is connected or listens already.

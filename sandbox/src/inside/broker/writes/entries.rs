@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use rustix::fs::{AtFlags, CWD, FileType};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 
@@ -12,16 +12,32 @@ use crate::inside::broker::{Halt, Outcome, Trap};
 use crate::judge::{Kind, Ruling, Write};
 use crate::message::Change;
 
-use super::mode_of;
+use super::{halt_for_lookup, mode_of};
+
+/// `mkdir -p` meets what exists all the time, and that is no refusal.
+fn check_free(entry: &Entry) -> Result<(), Errno> {
+    match entry.stat {
+        Ok(_) => Err(Errno::EXIST),
+        Err(Errno::NOENT) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+fn is_full(dir: &Entry) -> bool {
+    let listing = dir.open(OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).and_then(Dir::new);
+    // The first two are `.` and `..`.
+    listing.is_ok_and(|mut entries| entries.nth(2).is_some())
+}
 
 impl Trap<'_> {
     pub(super) fn mknod(&mut self, at: At, mode: u32, device: u64) -> Outcome<()> {
+        let kind = match FileType::from_raw_mode(mode) {
+            FileType::Unknown if mode & libc::S_IFMT == 0 => FileType::RegularFile,
+            FileType::Unknown | FileType::Symlink => return Err(Errno::INVAL.into()),
+            FileType::Directory => return Err(Errno::PERM.into()),
+            kind => kind,
+        };
         self.create(at, Kind::File, |new| {
-            let kind = match FileType::from_raw_mode(mode) {
-                FileType::Unknown if mode & libc::S_IFMT != 0 => return Err(Errno::INVAL),
-                FileType::Unknown => FileType::RegularFile,
-                kind => kind,
-            };
             rustix::fs::mknodat(&new.dir, &new.name[..], kind, mode_of(mode), device)
         })
     }
@@ -42,10 +58,7 @@ impl Trap<'_> {
         kind: Kind,
         make: impl FnOnce(&Entry) -> rustix::io::Result<()>,
     ) -> Outcome<()> {
-        // `mkdir -p` meets what exists all the time, and that is no refusal.
-        if entry.stat.is_some() {
-            return Err(Halt::PassOn);
-        }
+        check_free(entry)?;
         let write = Write::Create(&entry.path, kind);
         self.permit(&entry.path, write)?;
         if kind != Kind::Link {
@@ -54,7 +67,7 @@ impl Trap<'_> {
         make(entry)?;
         self.judge.done(write);
         match kind {
-            Kind::Dir if self.is_listed(&entry.path) => self.ledger.made_dir(&entry.path),
+            Kind::Dir if self.is_listed(&entry.path) => self.ledger.changes.made_dir(&entry.path),
             _ => self.list(&entry.path, Change::Created),
         }
         Ok(())
@@ -70,9 +83,10 @@ impl Trap<'_> {
         let source =
             self.resolver.object(from.dir, &path, flags & libc::AT_EMPTY_PATH | no_follow)?;
         let entry = self.entry(to)?;
+        check_free(&entry)?;
         self.stay_on_one_mount(&source.path, &entry.path)?;
         // A second name would be a way to change the file. One that has no name yet is the caller's own.
-        if source.stat.st_nlink > 0 && entry.stat.is_none() {
+        if source.stat.st_nlink > 0 {
             self.obey(self.judge.write(Write::Modify(&source.path)))?;
         }
         self.create_entry(&entry, kind_of(&source.stat), |new| {
@@ -87,26 +101,36 @@ impl Trap<'_> {
     }
 
     pub(super) fn unlink(&mut self, at: At, flags: i32) -> Outcome<()> {
+        if flags & !libc::AT_REMOVEDIR != 0 {
+            return Err(Errno::INVAL.into());
+        }
         let path = self.resolver.caller.path(at.path)?;
-        let entry = self.resolver.entry(at.dir, &path).map_err(|_| Halt::PassOn)?;
-        let kind = entry.kind().ok_or(Halt::PassOn)?;
+        let entry = self.resolver.entry(at.dir, &path).map_err(halt_for_lookup)?;
+        let file = entry.stat?;
+        let kind = kind_of(&file);
         let write = Write::Remove(&entry.path, kind);
         // git tries to remove the folders above a file in case they are empty, and that is no refusal.
-        let is_full =
-            || std::fs::read_dir(&entry.path).is_ok_and(|mut entries| entries.next().is_some());
-        if kind == Kind::Dir && !matches!(self.judge.write(write), Ruling::Allow) && is_full() {
+        if kind == Kind::Dir && !matches!(self.judge.write(write), Ruling::Allow) && is_full(&entry)
+        {
             return Err(
                 if flags == libc::AT_REMOVEDIR { Errno::NOTEMPTY } else { Errno::ISDIR }.into()
             );
         }
-        self.permit(&entry.path, write)?;
+        let cleans_up = self.is_winding_up()
+            && (self.ledger.changes.has_made(&entry.path) || self.ledger.locks.holds(&entry.path));
+        if cleans_up {
+            self.obey(self.judge.write(write))?;
+        } else {
+            self.permit(&entry.path, write)?;
+        }
         rustix::fs::unlinkat(&entry.dir, &entry.name[..], AtFlags::from_bits_retain(flags as u32))?;
         self.judge.done(write);
-        if let Some(file) = entry.stat.as_ref().filter(|file| file.st_nlink == 1) {
-            self.belongings.sockets.note_removed(file);
+        self.ledger.locks.release(&entry.path);
+        if file.st_nlink == 1 {
+            self.belongings.sockets.note_removed(&file);
         }
         match kind {
-            Kind::Dir => self.ledger.removed_dir(&entry.path),
+            Kind::Dir => self.ledger.changes.removed_dir(&entry.path),
             _ => self.list(&entry.path, Change::Deleted),
         }
         Ok(())
@@ -135,7 +159,10 @@ impl Trap<'_> {
         let entry = self
             .resolver
             .entry_from(Some(rustix::io::fcntl_dupfd_cloexec(&cwd, 0)?), path)
-            .map_err(|_| Halt::PassOn)?;
+            .map_err(halt_for_lookup)?;
+        if entry.stat.is_ok() {
+            return Err(Errno::ADDRINUSE.into());
+        }
         // A socket remembers its path as typed. Without links, that leads to the same place again.
         let (start, path): (&OwnedFd, &[u8]) = if self.resolver.links_followed == 0 {
             (&cwd, path)

@@ -1,11 +1,11 @@
-//! Changes of mode, attributes and length, which Landlock may not govern and so are never passed on.
+//! Changes of mode, owner, attributes and length, which Landlock may not govern and so are never passed on.
 
-use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
+use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 use rustix::io::Errno;
 
 use crate::inside::broker::calls::{At, Subject};
 use crate::inside::broker::resolve::{Object, kind_of, own_link};
-use crate::inside::broker::{Halt, Outcome, Trap};
+use crate::inside::broker::{Outcome, Trap};
 use crate::judge::{Kind, Write};
 use crate::message::Change;
 
@@ -17,16 +17,29 @@ impl Trap<'_> {
     pub(super) fn chmod(&mut self, subject: Subject, mode: Mode) -> Outcome<()> {
         let file = self.metadata_of(subject)?;
         let kind = kind_of(&file.stat);
-        match subject {
-            // Without `pidfd_getfd`, all that we have is a handle on its path.
-            Subject::Fd(_) if self.spec.shared.is_none() => rustix::fs::fchmod(&file.fd, mode)?,
-            _ if kind == Kind::Link => return Err(Errno::OPNOTSUPP.into()),
-            _ => rustix::fs::chmod(own_link(&file.fd), mode)?,
+        if kind == Kind::Link {
+            return Err(Errno::OPNOTSUPP.into());
         }
+        // Without `pidfd_getfd`, all that we have of a descriptor is a handle on its path.
+        rustix::fs::fchmod(&file.fd, mode).or_else(|error| match error {
+            Errno::BADF => rustix::fs::chmod(own_link(&file.fd), mode),
+            error => Err(error),
+        })?;
         if kind == Kind::File && mode != mode_of(file.stat.st_mode) && file.stat.st_nlink > 0 {
             self.list(&file.path, Change::Modified);
         }
         Ok(())
+    }
+
+    pub(super) fn chown(&mut self, subject: Subject, user: u32, group: u32) -> Outcome<()> {
+        let file = self.metadata_of(subject)?;
+        let user = (user != u32::MAX).then(|| Uid::from_raw(user));
+        let group = (group != u32::MAX).then(|| Gid::from_raw(group));
+        match rustix::fs::chownat(&file.fd, "", user, group, AtFlags::EMPTY_PATH) {
+            // So a user namespace refuses an id that it lacks. Programs expect what any user would get.
+            Err(Errno::INVAL) => Err(Errno::PERM.into()),
+            changed => Ok(changed?),
+        }
     }
 
     pub(super) fn set_xattr(
@@ -52,10 +65,15 @@ impl Trap<'_> {
     }
 
     pub(super) fn truncate(&mut self, at: At, length: i64) -> Outcome<()> {
+        if length < 0 {
+            return Err(Errno::INVAL.into());
+        }
         let path = self.resolver.caller.path(at.path)?;
         let file = self.resolver.object(at.dir, &path, 0)?;
-        if length < 0 || FileType::from_raw_mode(file.stat.st_mode) != FileType::RegularFile {
-            return Err(Halt::PassOn);
+        match FileType::from_raw_mode(file.stat.st_mode) {
+            FileType::RegularFile => {}
+            FileType::Directory => return Err(Errno::ISDIR.into()),
+            _ => return Err(Errno::INVAL.into()),
         }
         // Never passed on: before ABI 3, Landlock does not govern it.
         if !self.is_ours(&file.path)? {
@@ -78,7 +96,7 @@ impl Trap<'_> {
     /// The file whose metadata may be changed. Outside the writable roots, the mount decides if there is one.
     pub(in crate::inside::broker) fn metadata_of(&mut self, subject: Subject) -> Outcome<Object> {
         let file = match subject {
-            Subject::Fd(fd) => self.resolver.object_of(self.resolver.caller.fd(fd)?)?,
+            Subject::Fd(fd) => self.resolver.object_of(self.resolver.caller.opened_fd(fd)?)?,
             Subject::Path(_, flags)
                 if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 =>
             {

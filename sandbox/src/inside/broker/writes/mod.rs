@@ -1,18 +1,22 @@
 //! Performs write-like calls for a command, which Landlock forbids to do them itself.
 //!
 //! Passing a call on to the kernel is always safe, except for changes of metadata, which Landlock
-//! does not govern: those are performed here or refused.
+//! does not govern: those are performed here or refused. But it is right only for a path that no command
+//! can change. For any other, a call that would fail now may be one that Landlock refuses a moment
+//! later, so the broker gives the error itself.
 
 mod entries;
 mod metadata;
 mod open;
 mod rename;
+mod staged;
 
 use std::path::Path;
 
 use rustix::fs::{Mode, RenameFlags, XattrFlags};
 use rustix::io::Errno;
 
+pub(super) use self::staged::Staged;
 use super::calls::{At, Call, may_write};
 use super::resolve::{Entry, as_written};
 use super::{Answer, Halt, Outcome, Trap};
@@ -25,6 +29,11 @@ const DIRECT_DIRS: [&str; 3] = ["/dev", "/proc", OWN_DIR];
 
 fn mode_of(mode: u32) -> Mode {
     Mode::from_raw_mode(mode & 0o7777)
+}
+
+/// The kernel may get further than the broker only through another process's links in `/proc`.
+fn halt_for_lookup(error: Errno) -> Halt {
+    if error == Errno::ACCESS { Halt::PassOn } else { error.into() }
 }
 
 impl Trap<'_> {
@@ -43,6 +52,9 @@ impl Trap<'_> {
             Call::Mknod { at, mode, device } => self.mknod(at, mode, device)?,
             Call::Symlink { target, at } => {
                 let target = self.resolver.caller.path(target)?;
+                if target.is_empty() {
+                    return Err(Errno::NOENT.into());
+                }
                 self.create(at, Kind::Link, |new| {
                     rustix::fs::symlinkat(&target[..], &new.dir, &new.name[..])
                 })?;
@@ -54,6 +66,7 @@ impl Trap<'_> {
             Call::Unlink { at, flags } => self.unlink(at, flags)?,
             Call::Truncate { at, length } => self.truncate(at, length)?,
             Call::Chmod { subject, mode } => self.chmod(subject, mode_of(mode))?,
+            Call::Chown { subject, user, group } => self.chown(subject, user, group)?,
             Call::SetXattr { subject, name, value, size, flags } => {
                 self.set_xattr(subject, name, (value, size), XattrFlags::from_bits_retain(flags))?;
             }
@@ -64,7 +77,6 @@ impl Trap<'_> {
         Ok(Answer::Done)
     }
 
-    /// What cannot be resolved is left to the kernel, which gives the usual error or else refuses.
     fn entry(&mut self, at: At) -> Outcome<Entry> {
         let path = self.resolver.caller.path(at.path)?;
         self.resolver.entry(at.dir, &path).map_err(|error| self.unresolved(error, at.dir, &path))
@@ -77,15 +89,23 @@ impl Trap<'_> {
         {
             self.ledger.refuse(Refusal::Missing(path.into()));
         }
-        Halt::PassOn
+        halt_for_lookup(error)
+    }
+
+    /// Whether the caller's view may change a path, rules apart.
+    fn is_changeable(&mut self, path: &Path) -> bool {
+        match self.spec.grant_of(path) {
+            Some(grant) => grant.writable && self.view == View::Writable && !self.is_winding_up(),
+            None => self.spec.is_private(path) || self.owns_device(path) == Some(true),
+        }
     }
 
     /// Whether a path is the broker's to change. If nobody may change it, that is noted.
     fn is_ours(&mut self, path: &Path) -> Outcome<bool> {
+        if self.is_changeable(path) {
+            return Ok(true);
+        }
         match self.spec.grant_of(path) {
-            None if self.spec.is_private(path) => Ok(true),
-            None if self.spec.shared.is_some() && self.owns_device(path) == Some(true) => Ok(true),
-            Some(grant) if grant.writable && self.view == View::Writable => Ok(true),
             Some(grant) if grant.writable => {
                 self.ledger.refuse(Refusal::ReadOnlyView(path.into()));
                 Err(Errno::ROFS.into())
@@ -105,7 +125,19 @@ impl Trap<'_> {
         if !self.is_ours(path)? {
             return Err(Halt::PassOn);
         }
-        self.obey(self.judge.write(write)).map(drop)
+        self.obey(self.judge.write(write))?;
+        self.prepare(write)
+    }
+
+    fn prepare(&mut self, write: Write<'_>) -> Outcome<()> {
+        self.judge
+            .prepare(write)
+            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO).into())
+    }
+
+    /// Whether the call was frozen for the read-only view, and runs again only to clean up and exit.
+    fn is_winding_up(&self) -> bool {
+        self.belongings.winding_up.contains(&self.call)
     }
 
     fn is_listed(&self, path: &Path) -> bool {
@@ -114,7 +146,7 @@ impl Trap<'_> {
 
     fn list(&mut self, path: &Path, change: Change) {
         if self.is_listed(path) {
-            self.ledger.changed(path, change);
+            self.ledger.changes.changed(path, change, &*self.judge);
         }
     }
 

@@ -1,6 +1,9 @@
 //! Opens a file that may be changed by that, and hands it to the command.
 
-use rustix::fs::{FileType, Mode, OFlags};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 use crate::inside::broker::calls::{At, may_write};
@@ -9,113 +12,232 @@ use crate::inside::broker::{Answer, Halt, Outcome, Trap, Wait};
 use crate::judge::{Kind, Write};
 use crate::message::Change;
 
+/// `open` passes over any other flag, but `openat2` refuses it.
+const KNOWN_FLAGS: i32 = libc::O_ACCMODE
+    | libc::O_APPEND
+    | libc::O_ASYNC
+    | libc::O_CLOEXEC
+    | libc::O_CREAT
+    | libc::O_DIRECT
+    | libc::O_EXCL
+    | libc::O_NOATIME
+    | libc::O_NOCTTY
+    | libc::O_NOFOLLOW
+    | libc::O_NONBLOCK
+    | libc::O_PATH
+    | libc::O_SYNC
+    | libc::O_TMPFILE
+    | libc::O_TRUNC;
+
+/// What an open that can succeed would do.
+enum Effect {
+    /// It has `O_CREAT`, but only reads a file that is there.
+    Read,
+    Modify(Stat),
+    Create,
+    /// `O_TMPFILE`. Such a file is judged when it gets a name.
+    CreateNameless,
+}
+
 impl Trap<'_> {
     pub(super) fn open(&mut self, at: At, raw_flags: i32, mode: Mode) -> Outcome {
-        let flags = OFlags::from_bits_retain(raw_flags as u32);
+        let flags = OFlags::from_bits_retain((raw_flags & KNOWN_FLAGS) as u32);
         let access = raw_flags & libc::O_ACCMODE;
         if flags.contains(OFlags::PATH) {
             return Err(Halt::PassOn);
-        }
-        // This mode asks for neither right, so Landlock would let it open any device for its ioctls.
-        if access == libc::O_ACCMODE
-            && (self.spec.shared.is_some() || flags.contains(OFlags::TRUNC))
-        {
-            return Err(Errno::ACCESS.into());
         }
         let outcome = if may_write(raw_flags) {
             self.open_to_write(at, flags, mode)
         } else {
             Err(Halt::PassOn)
         };
+        if !matches!(outcome, Err(Halt::PassOn)) {
+            return outcome;
+        }
+        // This mode asks for neither right, so Landlock would let it open any device for its ioctls.
+        let has_no_access = access == libc::O_ACCMODE;
         let reads_a_file = access == libc::O_RDONLY
             && !flags.contains(OFlags::DIRECTORY)
             && !flags.contains(OFlags::CREATE | OFlags::EXCL);
-        match outcome {
-            // Before ABI 3, Landlock would take it for a plain read.
-            Err(Halt::PassOn) if reads_a_file && flags.contains(OFlags::TRUNC) => {
-                Err(Errno::ACCESS.into())
-            }
-            Err(Halt::PassOn) if reads_a_file && self.spec.brokers_reads() => {
-                self.open_to_read(at, flags)
-            }
-            outcome => outcome,
+        // Before ABI 3, Landlock would not see the truncation of a file that is not opened to write.
+        let truncates_unseen = flags.contains(OFlags::TRUNC) && (has_no_access || reads_a_file);
+        if truncates_unseen || (has_no_access && self.spec.shared.is_some()) {
+            Err(Errno::ACCESS.into())
+        } else if reads_a_file && self.spec.brokers_reads() {
+            self.open_to_read(at, flags)
+        } else {
+            outcome
         }
     }
 
     fn open_to_write(&mut self, at: At, flags: OFlags, mode: Mode) -> Outcome {
-        let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
-        let entry = self.entry(at)?;
-        let found =
-            if is_exclusive || (flags.contains(OFlags::NOFOLLOW) && !entry.name.ends_with(b"/")) {
-                Found::Entry(entry)
-            } else {
-                let link = entry.path.clone().into_os_string().into_encoded_bytes();
-                self.resolver
-                    .follow(entry)
-                    .map_err(|error| self.unresolved(error, libc::AT_FDCWD, &link))?
-            };
-        let (path, stat) = match &found {
-            Found::Entry(entry) => (&entry.path, entry.stat),
-            Found::Object(object) => (&object.path, Some(object.stat)),
-        };
-        let only_reads = !flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
-        let write = match stat.as_ref().map(kind_of) {
-            // A nameless file is judged when it gets a name.
-            Some(Kind::Dir) if flags.contains(OFlags::TMPFILE) && self.is_ours(path)? => None,
-            Some(Kind::File) if !is_exclusive && !only_reads => Some(Write::Modify(path)),
-            None if flags.contains(OFlags::CREATE) => Some(Write::Create(path, Kind::File)),
-            // This cannot change anything.
-            _ => return Err(Halt::PassOn),
-        };
-        if let Some(write) = write {
-            self.permit(path, write)?;
+        check_combination(flags)?;
+        let found = self.find_to_open(at, flags)?;
+        let path = found.path();
+        match effect_of(&found, flags)? {
+            // The file could be gone by the time that the kernel looked, and Landlock forbids creating it.
+            Effect::Read if self.is_changeable(path) => self.open_to_read(at, flags),
+            Effect::Read => Err(Halt::PassOn),
+            Effect::CreateNameless if self.is_ours(path)? => {
+                self.resolver.caller.adopt_umask()?;
+                let file = found.open(flags, mode)?;
+                self.resolver.note_opened(&file, path);
+                self.hand_over(file.as_fd(), flags)
+            }
+            Effect::CreateNameless => Err(Halt::PassOn),
+            Effect::Create => self.create_and_open(&found, flags, mode),
+            Effect::Modify(stat) => self.open_existing(&found, &stat, flags),
         }
+    }
 
-        let creates = stat.is_none() || write.is_none();
-        if !creates && self.spec.brokers_reads() {
-            self.permit_read(path)?;
+    fn find_to_open(&mut self, at: At, flags: OFlags) -> Outcome<Found> {
+        let entry = self.entry(at)?;
+        let has_slash = entry.has_final_slash();
+        let stops_at_link = flags.contains(OFlags::CREATE | OFlags::EXCL)
+            || flags.contains(if has_slash { OFlags::CREATE } else { OFlags::NOFOLLOW });
+        if stops_at_link {
+            return Ok(Found::Entry(entry));
         }
-        if creates {
-            self.resolver.caller.adopt_umask()?;
-        }
-        // The broker must not wait, be it for a FIFO's reader or for a lease to be broken.
-        let own_flags = flags
-            | OFlags::CLOEXEC
-            | OFlags::NOCTTY
-            | if creates { OFlags::empty() } else { OFlags::NONBLOCK };
-        let opened = match &found {
-            Found::Entry(entry) if entry.name.ends_with(b"/") && write.is_some() => {
-                return Err(Halt::PassOn);
-            }
-            Found::Entry(entry) => {
-                rustix::fs::openat(&entry.dir, &entry.name[..], own_flags | OFlags::NOFOLLOW, mode)
-            }
-            Found::Object(object) => rustix::fs::open(own_link(&object.fd), own_flags, mode),
-        };
-        let is_fifo =
-            stat.is_some_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo);
-        let file = match opened {
-            Err(error)
-                if !flags.contains(OFlags::NONBLOCK)
-                    && (error == Errno::AGAIN || (error == Errno::NXIO && is_fifo)) =>
-            {
-                return Err(Halt::Wait(Wait::Retry));
-            }
+        let link = entry.path.clone().into_os_string().into_encoded_bytes();
+        self.resolver.follow(entry).map_err(|error| self.unresolved(error, libc::AT_FDCWD, &link))
+    }
+
+    fn create_and_open(&mut self, found: &Found, flags: OFlags, mode: Mode) -> Outcome {
+        let Found::Entry(entry) = found else { return Err(Errno::NOENT.into()) };
+        let write = Write::Create(&entry.path, Kind::File);
+        let is_staged = self.permit_or_stage(&entry.path, write)?;
+        self.resolver.caller.adopt_umask()?;
+        // Exclusive in any case, so that what is removed below is surely ours.
+        let file = match found.open(flags | OFlags::EXCL, mode) {
+            Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => return Err(raced_by_the_host()),
             file => file?,
         };
-        if !creates && !flags.contains(OFlags::NONBLOCK) {
-            rustix::fs::fcntl_setfl(&file, flags)?;
+        let handed = if is_staged {
+            self.hand_over_staged(found, flags)
+        } else {
+            self.hand_over(file.as_fd(), flags)
+        };
+        // A caller that is out of descriptors must find nothing made.
+        let answer = handed.inspect_err(|_| {
+            let _ = rustix::fs::unlinkat(&entry.dir, &entry.name[..], AtFlags::empty());
+        })?;
+        self.resolver.note_opened(&file, &entry.path);
+        self.judge.done(write);
+        self.list(&entry.path, Change::Created);
+        if flags.contains(OFlags::EXCL) && self.judge.is_lock(&entry.path) {
+            self.ledger.locks.note(&entry.path, &file);
         }
-
-        if let Some(write) = write {
-            self.judge.done(write);
-        }
-        match stat {
-            None => self.list(path, Change::Created),
-            Some(stat) if creates || is_fifo || stat.st_nlink == 0 || !self.is_listed(path) => {}
-            Some(_) if flags.contains(OFlags::TRUNC) => self.list(path, Change::Modified),
-            Some(stat) => self.ledger.opened(path, &stat),
-        }
-        Ok(Answer::File(file, flags.contains(OFlags::CLOEXEC)))
+        Ok(answer)
     }
+
+    fn open_existing(&mut self, found: &Found, stat: &Stat, flags: OFlags) -> Outcome {
+        let (path, kind) = (found.path(), FileType::from_raw_mode(stat.st_mode));
+        let write = Write::Modify(path);
+        let is_staged = self.permit_or_stage(path, write)?;
+        if self.spec.brokers_reads() {
+            self.permit_read(path)?;
+        }
+        let truncates = flags.contains(OFlags::TRUNC) && kind == FileType::RegularFile;
+        let answer = if is_staged {
+            self.hand_over_staged(found, flags)?
+        } else {
+            let file = open_without_waiting(found, flags - OFlags::TRUNC, kind)?;
+            let emptier = truncates.then(|| writer_of(&file, flags)).transpose()?;
+            // Emptied only once the caller is known to have room for the descriptor.
+            let answer = self.hand_over(file.as_fd(), flags)?;
+            if let Some(other) = &emptier {
+                rustix::fs::ftruncate(other.as_ref().unwrap_or(&file), 0)?;
+            }
+            self.resolver.note_opened(&file, path);
+            answer
+        };
+        self.judge.done(write);
+        if kind != FileType::Fifo && stat.st_nlink > 0 {
+            self.list_opened(path, stat, truncates);
+        }
+        Ok(answer)
+    }
+
+    fn list_opened(&mut self, path: &Path, before: &Stat, is_emptied: bool) {
+        if is_emptied {
+            self.list(path, Change::Modified);
+        } else if self.is_listed(path) {
+            self.ledger.changes.opened(path, before, &*self.judge);
+        }
+    }
+
+    /// Puts a copy of `file` into the caller. Drop `file` before the caller is answered, or it could
+    /// find the file busy or locked.
+    pub(in crate::inside::broker) fn hand_over(
+        &self,
+        file: std::os::fd::BorrowedFd<'_>,
+        flags: OFlags,
+    ) -> Outcome {
+        self.recipient.install(file, flags.contains(OFlags::CLOEXEC)).map(Answer::Value)
+    }
+}
+
+/// The kernel refuses some mixtures of flags before it looks at the path, and which depends on its version.
+fn check_combination(flags: OFlags) -> Result<(), Errno> {
+    let is_suspect = flags.intersects(OFlags::TMPFILE);
+    match is_suspect.then(|| rustix::fs::open("", flags, Mode::empty())) {
+        Some(Err(Errno::INVAL)) => Err(Errno::INVAL),
+        _ => Ok(()),
+    }
+}
+
+/// The errors are the kernel's, in its order. It cannot be left to give them: by the time that it
+/// looked, the open might be one that succeeds, and Landlock would then refuse it.
+fn effect_of(found: &Found, flags: OFlags) -> Result<Effect, Errno> {
+    let (stat, has_slash) = match found {
+        Found::Entry(entry) => (entry.stat, entry.has_final_slash() && !entry.is_dot_or_dot_dot()),
+        Found::Object(object) => (Ok(object.stat), false),
+    };
+    let creates = flags.contains(OFlags::CREATE);
+    let stat = match stat {
+        _ if creates && has_slash => return Err(Errno::ISDIR),
+        Err(Errno::NOENT) if creates => return Ok(Effect::Create),
+        stat => stat?,
+    };
+    let only_reads = !flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
+    match kind_of(&stat) {
+        _ if creates && flags.contains(OFlags::EXCL) => Err(Errno::EXIST),
+        Kind::Dir if flags.contains(OFlags::TMPFILE) => Ok(Effect::CreateNameless),
+        Kind::Dir => Err(Errno::ISDIR),
+        _ if has_slash || flags.contains(OFlags::DIRECTORY) => Err(Errno::NOTDIR),
+        Kind::Link => Err(Errno::LOOP),
+        Kind::File if only_reads => Ok(Effect::Read),
+        Kind::File => Ok(Effect::Modify(stat)),
+    }
+}
+
+/// The host has changed the entry since the broker looked, so the call is judged afresh.
+fn raced_by_the_host() -> Halt {
+    Halt::Wait(Wait::Unseen)
+}
+
+/// The broker must not wait, be it for a FIFO's reader or for a lease to be broken.
+fn open_without_waiting(found: &Found, flags: OFlags, kind: FileType) -> Outcome<OwnedFd> {
+    let may_wait = !flags.contains(OFlags::NONBLOCK);
+    let file = match found.open((flags - OFlags::CREATE) | OFlags::NONBLOCK, Mode::empty()) {
+        Err(Errno::AGAIN) if may_wait => return Err(Halt::Wait(Wait::Retry)),
+        Err(Errno::NXIO) if may_wait && kind == FileType::Fifo => {
+            return Err(Halt::Wait(Wait::Retry));
+        }
+        Err(Errno::NOENT | Errno::LOOP) if matches!(found, Found::Entry(_)) => {
+            return Err(raced_by_the_host());
+        }
+        file => file?,
+    };
+    if may_wait {
+        rustix::fs::fcntl_setfl(&file, flags)?;
+    }
+    Ok(file)
+}
+
+/// `O_TRUNC` also empties a file that is not opened for writing, which then takes a second descriptor.
+fn writer_of(file: &OwnedFd, flags: OFlags) -> Result<Option<OwnedFd>, Errno> {
+    let can_write = flags.contains(OFlags::WRONLY) != flags.contains(OFlags::RDWR);
+    let for_writing = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    (!can_write).then(|| rustix::fs::open(own_link(file), for_writing, Mode::empty())).transpose()
 }

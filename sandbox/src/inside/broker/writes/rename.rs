@@ -6,7 +6,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use crate::inside::broker::calls::At;
-use crate::inside::broker::resolve::Entry;
+use crate::inside::broker::resolve::{Entry, kind_of};
 use crate::inside::broker::{Halt, Outcome, Trap};
 use crate::judge::{Kind, Write};
 use crate::message::Change;
@@ -14,8 +14,16 @@ use crate::spec::Cache;
 
 impl Trap<'_> {
     pub(super) fn rename(&mut self, from: At, to: At, flags: RenameFlags) -> Outcome<()> {
+        let alternatives = RenameFlags::NOREPLACE | RenameFlags::WHITEOUT;
+        if flags != RenameFlags::EXCHANGE && !alternatives.contains(flags) {
+            return Err(Errno::INVAL.into());
+        }
         let (from, to) = (self.entry(from)?, self.entry(to)?);
-        let kind = from.kind().ok_or(Halt::PassOn)?;
+        if from.is_dot_or_dot_dot() || to.is_dot_or_dot_dot() {
+            let is_taken = !from.is_dot_or_dot_dot() && flags.contains(RenameFlags::NOREPLACE);
+            return Err(if is_taken { Errno::EXIST } else { Errno::BUSY }.into());
+        }
+        let kind = kind_of(&from.stat?);
         if !(self.is_ours(&from.path)? && self.is_ours(&to.path)?) {
             return Err(Halt::PassOn);
         }
@@ -37,6 +45,7 @@ impl Trap<'_> {
         let checked = self.obey(self.judge.write(forth))?;
         let checked_back =
             back.map(|back| self.obey(self.judge.write(back))).transpose()?.flatten();
+        self.prepare(forth)?;
         match (checked, checked_back) {
             (None, None) => {
                 match rustix::fs::renameat_with(
@@ -63,10 +72,11 @@ impl Trap<'_> {
         for write in [forth].into_iter().chain(back) {
             self.judge.done(write);
         }
-        let is_new_dir = kind == Kind::Dir && self.ledger.moved_dir(&from.path, &to.path);
+        self.ledger.locks.release(&from.path);
+        let is_new_dir = kind == Kind::Dir && self.ledger.changes.moved_dir(&from.path, &to.path);
         if from.path != to.path && !is_new_dir {
             self.list(&from.path, if back.is_some() { Change::Modified } else { Change::Deleted });
-            self.list(&to.path, if to.stat.is_some() { Change::Modified } else { Change::Created });
+            self.list(&to.path, if to.stat.is_ok() { Change::Modified } else { Change::Created });
         }
         Ok(())
     }
