@@ -14,7 +14,7 @@ use crate::cell::environment::Environment;
 use crate::cell::options::{ALL_SOURCES, Caches, CellOptions, NEED_NAMESPACES, Writes};
 use crate::error::Error;
 use crate::git::repository::Repository;
-use crate::judge::CoverRules;
+use crate::judge::{CoverRules, USER_EXCLUDES};
 use crate::leftovers::{user_dir_beyond, user_dirs};
 use crate::tools;
 use crate::tools::dialects;
@@ -125,6 +125,10 @@ impl Rulebook {
         layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
         layout.spec.rules = serde_json::to_vec(policy.walls()).map_err(std::io::Error::from)?;
         layout.spec.covers = CoverRules::encode(policy.walls(), &layout.spec);
+        if layout.spec.covers.is_some() {
+            // Unless there is one already. git must open it, to be told of hidden files there.
+            layout.spec.files.push((layout.spec.home.join(USER_EXCLUDES), Vec::new()));
+        }
         let user_dir = user_dir_beyond(&layout.spec);
         let rulebook = Self { policy, layout, first_mode, toolchain_env, user_dir };
         rulebook.check_mode(first_mode)?;

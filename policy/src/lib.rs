@@ -21,7 +21,7 @@
 mod check;
 mod decide;
 mod files;
-mod git_config;
+mod git;
 mod guard;
 mod mode;
 mod network;
@@ -37,7 +37,10 @@ mod walls;
 pub use check::check_file;
 pub use decide::{Decision, Question, Verdict};
 pub use files::{Access, Files, Literal, Place, Resolved, normalize};
-pub use git_config::{GitSetting, is_harmless_git_change, parse_git_config};
+pub use git::{
+    GitEntry, GitSetting, IN_CELL_VARIABLE, is_harmless_git_change, is_harmless_git_strategy,
+    is_harmless_sequencer_options, parse_git_config, parse_git_entries, rebase_todo_for_host,
+};
 pub use mode::{Mode, UnknownMode};
 pub use network::{Destination, NetworkRules, Reach};
 pub use obstacle::Obstacle;

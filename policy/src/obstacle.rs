@@ -140,6 +140,13 @@ impl Obstacle {
         .about(path)
     }
 
+    /// A write that was judged only once its file was closed, and did not reach it.
+    pub fn dropped_write(path: &Path, why: impl std::fmt::Display) -> Self {
+        let reason = format!("what was written has been dropped: {why}");
+        let hint = "The file is as it was. Only the user can make this change.";
+        Self::built_in(Verdict::Deny, "guarded path", reason, hint).about(path)
+    }
+
     /// A folder that is being moved, and whose content cannot be checked.
     pub fn unreadable_folder(path: &Path) -> Self {
         Self::built_in(

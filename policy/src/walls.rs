@@ -96,6 +96,17 @@ impl Walls {
         })
     }
 
+    /// Whether each name meets the same rules and guards inside both folders, git's own files apart.
+    pub fn is_alike_inside(&self, one: &Path, other: &Path) -> bool {
+        let lists = [&self.deny.reads, &self.deny.writes, &self.ask.reads, &self.ask.writes];
+        let guarded = || self.guard.in_use.iter().chain(&self.guard.roots);
+        lists
+            .into_iter()
+            .flat_map(|rules| rules.iter())
+            .all(|rule| rule.pattern.is_alike_inside(one, other))
+            && !guarded().any(|path| path.starts_with(one) || path.starts_with(other))
+    }
+
     /// Whether a deny rule matches a path whose folder no deny rule matches, and so all inside it.
     pub fn denies_from_here(&self, access: Access, path: &Path, is_dir: bool) -> bool {
         let denies = |pattern: &PathPattern| {

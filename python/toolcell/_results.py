@@ -125,6 +125,7 @@ class JobOutput(JobStatus):
     dropped_bytes: int
     denials: list[Denial]
     changes: list[Change]
+    changes_truncated: bool = False
 
 
 _LISTS_OF_RECORDS: dict[str, type] = {"denials": Denial, "changes": Change}
@@ -138,7 +139,7 @@ def _field_names(record: Any) -> tuple[str, ...]:
 def parse(record: type[Record], message: Mapping[str, Any]) -> Record:
     """Ignores the fields that a newer server has added."""
     key: Any = record  # mypy does not see that a class is hashable.
-    values: Json = {name: message[name] for name in _field_names(key)}
+    values: Json = {name: message[name] for name in _field_names(key) if name in message}
     for name in _LISTS_OF_RECORDS.keys() & values.keys():
         values[name] = [parse(_LISTS_OF_RECORDS[name], item) for item in values[name]]
     return record(**values)

@@ -49,7 +49,7 @@ as_both!(
     fn a_config_that_cannot_be_parsed_is_warned_of(world: &World) {
         world.git_init();
         assert_eq!(world.cell().opened["warnings"], json!([]));
-        world.sh("echo '[core.old] hooksPath = x' >>.git/config");
+        world.sh("echo '[core hooksPath = x' >>.git/config");
         assert_has(world.cell().opened["warnings"].to_string(), "is not guarded");
     }
 

@@ -225,7 +225,8 @@ impl Cell {
             ));
         }
         let cwds = [before.cwd.as_path(), &self.shell.state().cwd];
-        let report = self.rules.report(&instance, record, &[&result.text()], &cwds, &self.redactor);
+        let report =
+            self.rules.report(Some(&instance), record, &[&result.text()], &cwds, &self.redactor);
         report.add_to(&mut result);
         self.start_spare(instance).await;
         Ok(result)

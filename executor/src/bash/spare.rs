@@ -116,13 +116,10 @@ impl Cell {
         manner: Manner,
         asker: &Asker,
     ) -> Option<Started> {
-        let mode = self.mode.read().await;
+        let _mode = self.mode.read().await;
         let mut waiting = self.take_spare().await?;
         let (Started { instance, process, before, stdout, stderr }, current) =
             (&mut waiting.bash, self.instance().await.ok()?);
-        if *mode != Mode::Plan {
-            self.prepare_indexes(&current).await;
-        }
         let input = input_ahead(script, manner);
         let is_fit = input.len() <= MAX_SCRIPT_BYTES
             && Arc::ptr_eq(instance, &current)

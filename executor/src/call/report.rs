@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use toolcell_policy::{Access, Files, Obstacle, Place};
-use toolcell_sandbox::{self as sandbox, Record, Refusal, View};
+use toolcell_sandbox::{self as sandbox, MAX_REFUSALS, Record, Refusal, View};
 
 use crate::call::result::{Action, Change, ChangeKind, Denial, ToolResult};
 use crate::cell::instance::Instance;
@@ -36,10 +36,9 @@ impl Report {
             result.add_note(&denial.to_string());
         }
         if self.denials.len() > SHOWN_DENIALS {
-            result.add_note(&format!(
-                "{} more things were refused.",
-                self.denials.len() - SHOWN_DENIALS
-            ));
+            let bound = if self.denials.len() >= MAX_REFUSALS { "At least " } else { "" };
+            let more = self.denials.len() - SHOWN_DENIALS;
+            result.add_note(&format!("{bound}{more} more things were refused."));
         }
         result.denials.extend(self.denials);
         result.changes.extend(self.changes);
@@ -54,17 +53,24 @@ fn is_optional(path: &OsString) -> bool {
 }
 
 impl Rulebook {
+    fn locator<'a>(&'a self, instance: Option<&'a Instance>) -> Locator<'a> {
+        Locator {
+            layout: &self.layout,
+            cell_root: instance.map(|instance| instance.sandbox.root()),
+        }
+    }
+
     /// `output` is searched for reads that failed, which do not pass the broker. Relative paths
     /// in it are tried from each of `cwds`.
     pub(crate) fn report(
         &self,
-        instance: &Instance,
+        instance: Option<&Instance>,
         record: Record,
         output: &[&str],
         cwds: &[&Path],
         redactor: &Redactor,
     ) -> Report {
-        let files = Locator { layout: &self.layout, cell_root: Some(instance.sandbox.root()) };
+        let files = self.locator(instance);
         let refused = record.refusals.into_iter().filter_map(|refusal| match refusal {
             Refusal::Ruled(note) => serde_json::from_slice(&note)
                 .ok()
@@ -117,12 +123,12 @@ impl Rulebook {
 
     pub(crate) fn infer_reads(
         &self,
-        instance: &Instance,
+        instance: Option<&Instance>,
         output: &[&str],
         cwds: &[&Path],
         denials: &mut Vec<Denial>,
     ) {
-        let files = Locator { layout: &self.layout, cell_root: Some(instance.sandbox.root()) };
+        let files = self.locator(instance);
         for path in named_in_errors(output)
             .take(MAX_GUESSES)
             .flat_map(|path| cwds.iter().map(move |cwd| cwd.join(&path)))

@@ -58,13 +58,13 @@ impl Cell {
     /// What a command of [`Cell::spawn`] was refused, and what it changed.
     pub async fn report_on(&self, process: &Process) -> Report {
         let instance = Arc::clone(&*self.instance.lock().await);
-        self.rules.report(&instance, process.take_record().await, &[], &[], &self.redactor)
+        self.rules.report(Some(&instance), process.take_record().await, &[], &[], &self.redactor)
     }
 
     /// Adds the reads that `output`, from a command of [`Cell::spawn`], says have failed.
     pub async fn infer_refused_reads(&self, output: &str, report: &mut Report) {
         let instance = Arc::clone(&*self.instance.lock().await);
-        self.rules.infer_reads(&instance, &[output], &[self.workdir()], &mut report.denials);
+        self.rules.infer_reads(Some(&instance), &[output], &[self.workdir()], &mut report.denials);
         self.redactor.clean_report(&mut report.denials, &mut []);
     }
 

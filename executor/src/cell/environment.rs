@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use toolcell_sandbox::HIDDEN_LIST;
+use toolcell_policy::IN_CELL_VARIABLE;
 
 use crate::cell::options::CellOptions;
 use crate::error::Error;
@@ -81,9 +81,7 @@ pub(crate) fn base(
         return Err(Error::InvalidOption { name: "env", cause: format!("{name:?} {cause}") });
     }
     env.retain(|name, _| !policy.withheld_env().iter().any(|withheld| name == withheld.as_str()));
-    if spec.covers.is_some() {
-        add_git_settings(&mut env, &spec.place(HIDDEN_LIST));
-    }
+    env.insert(IN_CELL_VARIABLE.into(), "1".into());
     Ok(env)
 }
 
@@ -115,21 +113,4 @@ pub(crate) fn find_bash() -> PathBuf {
     candidates
         .find_map(|bash| bash.canonicalize().ok().filter(|real| is_system(real)))
         .unwrap_or_else(|| "/bin/bash".into())
-}
-
-/// Has git take a stand-in for the file that it hides, and pass over the untracked ones.
-fn add_git_settings(env: &mut Environment, hidden_list: &Path) {
-    let given = env
-        .get(&OsString::from("GIT_CONFIG_COUNT"))
-        .and_then(|count| count.to_str()?.parse::<u16>().ok());
-    let settings = [
-        ("core.checkStat", "minimal"),
-        ("core.trustctime", "false"),
-        ("core.excludesFile", &hidden_list.to_string_lossy()),
-    ];
-    for (index, (key, value)) in (u32::from(given.unwrap_or(0))..).zip(settings) {
-        env.insert(format!("GIT_CONFIG_KEY_{index}").into(), key.into());
-        env.insert(format!("GIT_CONFIG_VALUE_{index}").into(), value.into());
-        env.insert("GIT_CONFIG_COUNT".into(), (index + 1).to_string().into());
-    }
 }

@@ -32,7 +32,6 @@ use crate::bash::{Shell, Spare};
 use crate::call::questions::Approver;
 use crate::error::Error;
 use crate::files::FileMemory;
-use crate::git::hidden_tracked::SeenIndexes;
 use crate::jobs::Jobs;
 use crate::network::Gateway;
 use crate::rulebook::Rulebook;
@@ -62,7 +61,6 @@ pub struct Cell {
     pub(crate) spare: Spare,
     pub(crate) files: FileMemory,
     pub(crate) jobs: Jobs,
-    pub(crate) indexes: SeenIndexes,
 
     // The ways out: to the network, the user, the model and the log.
     gateway: Arc<Gateway>,
@@ -157,9 +155,6 @@ impl Cell {
         let mode = self.mode.read().await;
         self.dismiss_spare().await;
         let mut instance = self.instance().await?;
-        if *mode != Mode::Plan {
-            self.prepare_indexes(&instance).await;
-        }
         let mut started = instance.sandbox.spawn(view_of(*mode), command, streams, asker).await;
         if matches!(started, Err(sandbox::Error::Gone)) {
             // The cell died unnoticed, and the command has not run.

@@ -12,7 +12,8 @@ impl Notes {
     /// Bounded, since a process in the background can cause any number.
     pub fn add(&self, note: String) {
         let mut notes = lock(&self.0);
-        if notes.len() < 20 && !notes.contains(&note) {
+        let note = if notes.len() < 20 { note } else { "There was more to say than this.".into() };
+        if !notes.contains(&note) {
             notes.push(note);
         }
     }

@@ -16,7 +16,6 @@ use crate::cell::instance::Instance;
 use crate::cell::options::{CellOptions, Isolation, Writes};
 use crate::error::Error;
 use crate::files::FileMemory;
-use crate::git::hidden_tracked::SeenIndexes;
 use crate::jobs::Jobs;
 use crate::leftovers;
 use crate::network::Gateway;
@@ -74,10 +73,19 @@ impl Cell {
             Unenforced::UnixSocketsInGrants => "unix_sockets_in_workdir",
             Unenforced::PrivateSystemFiles => "private_system_files",
         });
+        let second_look = instance.sandbox.lacks_second_look().then_some("command_recheck");
+        let git_warning = instance.sandbox.lacks_substitutes().then(|| {
+            "this host offers no seccomp listener, so git will fail on hidden files".to_owned()
+        });
         Ok(Self {
             session_id: crate::random_id(),
-            unenforced: unenforced.chain(rules.unenforced()).collect(),
-            warnings: [rules.warnings(), instance.sandbox.warnings().into()].concat(),
+            unenforced: unenforced.chain(second_look).chain(rules.unenforced()).collect(),
+            warnings: [
+                rules.warnings(),
+                instance.sandbox.warnings().into(),
+                Vec::from_iter(git_warning),
+            ]
+            .concat(),
             has_cgroup: instance.sandbox.has_cgroup(),
             shell: Shell::new(
                 bash,
@@ -95,7 +103,6 @@ impl Cell {
             spare: Spare::default(),
             files: FileMemory::default(),
             jobs: Jobs::new(client, redactor.clone()),
-            indexes: SeenIndexes::default(),
             gateway,
             approver,
             notes,

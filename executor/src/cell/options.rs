@@ -13,9 +13,9 @@ use crate::cell::ceiling::Ceiling;
 use crate::cell::limits::LimitOptions;
 use crate::error::Error;
 
-const PROTECTIONS: [&str; 7] = [
-    "command_rules", "edit_rules", "guarded_paths", "private_system_files", "read_ask_rules",
-    "unix_sockets_in_workdir", "write_reports",
+const PROTECTIONS: [&str; 8] = [
+    "command_recheck", "command_rules", "edit_rules", "guarded_paths", "private_system_files",
+    "read_ask_rules", "unix_sockets_in_workdir", "write_reports",
 ];
 
 /// What a cell lacks in the isolation `landlock`.

@@ -1,39 +1,36 @@
 //! What the git repository of a working directory needs from a cell, read from its files when the
 //! cell opens.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use toolcell_policy::{GitSetting, PathGrant, normalize, parse_git_config, read_settings_file};
+use toolcell_policy::PathGrant;
 use toolcell_sandbox::Spec;
+
+use super::config::{self, Config, Everything};
+use super::guarded::Guarded;
 
 #[derive(Default)]
 pub(crate) struct Repository {
     /// For a linked worktree or a submodule: where its history is.
     elsewhere: Option<PathBuf>,
-    /// The hooks and settings that the host's git loads from outside its usual places.
+    /// The hooks, scripts and settings that the host's git loads from outside its usual places.
     pub guarded: Vec<PathBuf>,
     /// The root of a repository that the folder is only a part of.
     above: Option<PathBuf>,
-    /// Its config, if that cannot be read, so that what it names is not among `guarded`.
-    unread_config: Option<PathBuf>,
-}
-
-fn read(path: &Path) -> Option<String> {
-    read_settings_file(path).ok().flatten()
+    /// The config files that cannot be read, so that what they name is not among `guarded`.
+    unread_configs: Vec<PathBuf>,
 }
 
 /// The folder or file that the text of `file` names, after `prefix`.
-fn follow_pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
-    file.parent()?
-        .join(read(file)?.strip_prefix(prefix)?.trim_end_matches(['\n', '\r']))
-        .canonicalize()
-        .ok()
-}
-
-fn settings_of(git_dir: &Path) -> Option<Vec<GitSetting>> {
-    parse_git_config(
-        read_settings_file(&git_dir.join("config")).ok()?.unwrap_or_default().as_bytes(),
-    )
+pub(super) fn follow_pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = config::read(&file.canonicalize().ok()?).ok()?;
+    let mut path = text.strip_prefix(prefix.as_bytes())?;
+    while let [rest @ .., b'\n' | b'\r'] = path {
+        path = rest;
+    }
+    file.parent()?.join(OsStr::from_bytes(path)).canonicalize().ok()
 }
 
 /// The root of the innermost work tree that holds `path`.
@@ -41,14 +38,22 @@ pub(crate) fn work_tree_of(path: &Path) -> Option<&Path> {
     path.ancestors().skip(1).find(|dir| dir.join(".git").exists())
 }
 
-impl Repository {
-    /// Where the index of the work tree at `root` would be, if its `.git` is to be believed.
-    pub fn index_of(root: &Path) -> Option<PathBuf> {
-        let dot_git = root.join(".git");
-        let is_dir = dot_git.symlink_metadata().ok()?.is_dir();
-        Some(if is_dir { dot_git } else { follow_pointer(&dot_git, "gitdir: ")? }.join("index"))
+/// Where the work tree at `root` keeps its index, if its `.git` is to be believed. Free of links.
+pub(crate) fn git_dir_of(root: &Path) -> Option<PathBuf> {
+    let dot_git = root.join(".git");
+    match dot_git.symlink_metadata().ok()? {
+        entry if entry.is_dir() => Some(dot_git),
+        _ if dot_git.is_dir() => dot_git.canonicalize().ok(),
+        _ => follow_pointer(&dot_git, "gitdir: "),
     }
+}
 
+/// Where a git folder has its config and hooks, which linked worktrees share.
+pub(crate) fn common_dir_of(git_dir: &Path) -> PathBuf {
+    follow_pointer(&git_dir.join("commondir"), "").unwrap_or_else(|| git_dir.into())
+}
+
+impl Repository {
     pub fn history_grant(&self) -> Option<PathGrant> {
         Some(PathGrant { path: self.elsewhere.clone()?, writable: true, is_explicit: false })
     }
@@ -62,48 +67,32 @@ impl Repository {
     }
 
     pub fn warning_about_config(&self) -> Option<String> {
-        let config = self.unread_config.as_ref()?.display();
+        let config = self.unread_configs.first()?.display();
         Some(format!(
-            "cannot read {config} as git would, so a core.hooksPath or include that it names is not \
+            "cannot read {config} as git would, so a hook, script or include that it names is not \
              guarded; add an Edit deny rule for those"
         ))
     }
 
     pub fn at(workdir: &Path) -> Self {
-        let dot_git = workdir.join(".git");
-        let elsewhere = follow_pointer(&dot_git, "gitdir: ")
-            .and_then(|git_dir| history_if_it_points_back(&git_dir, workdir));
-        let git_dir = elsewhere.clone().unwrap_or(dot_git);
-        if !git_dir.exists() {
-            let above = workdir.ancestors().find(|dir| dir.join(".git/HEAD").exists());
-            return Self { above: above.map(PathBuf::from), ..Self::default() };
-        }
-
-        let settings = settings_of(&git_dir);
-        let unread_config = settings.is_none().then(|| git_dir.join("config"));
-        let named = settings.into_iter().flatten().filter_map(|setting| {
-            match (setting.section.as_str(), setting.key.as_str()) {
-                ("core", "hookspath") => Some(workdir.join(setting.value)),
-                ("include" | "includeif", "path") => Some(git_dir.join(setting.value)),
-                _ => None,
-            }
+        let found = workdir.ancestors().find_map(|root| {
+            Some((
+                root,
+                git_dir_of(root)
+                    .filter(|git_dir| root == workdir || git_dir.join("HEAD").exists())?,
+            ))
         });
-        let hooks = git_dir.join("hooks");
-        let links = hooks
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|hook| hook.path())
-            .chain([hooks, git_dir.join("config")]);
-        let paths = named.chain(links.filter(|path| path.is_symlink()));
-        let guarded =
-            paths.flat_map(|path| path.canonicalize().into_iter().chain([normalize(&path)]));
+        // The user's settings will hold for a repository that is yet to be made.
+        let (root, git_dir) = found.unwrap_or_else(|| (workdir, workdir.join(".git")));
+        let mut search = Guarded::new(workdir);
+        search.add_repository(root, &git_dir);
+        let (guarded, unread_configs) = search.finish();
+        let is_pointer = root == workdir && workdir.join(".git").is_file();
         Self {
-            guarded: guarded.filter(|path| !workdir.starts_with(path)).collect(),
-            elsewhere,
-            above: None,
-            unread_config,
+            elsewhere: is_pointer.then(|| history_if_it_points_back(&git_dir, workdir)).flatten(),
+            guarded,
+            above: (root != workdir).then(|| root.into()),
+            unread_configs,
         }
     }
 }
@@ -116,10 +105,9 @@ fn history_if_it_points_back(git_dir: &Path, workdir: &Path) -> Option<PathBuf> 
             && follow_pointer(&git_dir.join("gitdir"), "")? == workdir.join(".git"))
         .then_some(common);
     }
-    let work_tree = settings_of(git_dir)?
-        .into_iter()
-        .rfind(|setting| setting.section == "core" && setting.key == "worktree")?;
-    (git_dir.join(work_tree.value).canonicalize().ok()? == workdir
-        && git_dir.join("objects").is_dir())
-    .then(|| git_dir.into())
+    let mut config = Config::default();
+    config.add(&git_dir.join("config"), &Everything);
+    let work_tree = OsStr::from_bytes(config.values("core.worktree").next_back()?);
+    (git_dir.join(work_tree).canonicalize().ok()? == workdir && git_dir.join("objects").is_dir())
+        .then(|| git_dir.into())
 }

@@ -23,17 +23,18 @@ impl Cell {
     ) -> Result<JobOutput, Error> {
         let job = self.jobs.get(job_id)?;
         let mut output = job.output(offset, wait).await;
-        if let Some(instance) = job.instance.upgrade() {
-            let report = self.rules.report(
-                &instance,
-                instance.sandbox.record(job.call).await,
-                &[&output.output],
-                &[self.workdir()],
-                &self.redactor,
-            );
-            output.denials = report.denials;
-            output.changes = report.changes;
-        }
+        let record = job.latest_record().await;
+        let (instance, cwds) = (job.instance.upgrade(), [self.workdir()]);
+        let report = self.rules.report(
+            instance.as_deref(),
+            record,
+            &[&output.output],
+            &cwds,
+            &self.redactor,
+        );
+        output.denials = report.denials;
+        output.changes = report.changes;
+        output.changes_truncated = report.changes_truncated;
         Ok(output)
     }
 
@@ -64,15 +65,8 @@ impl Cell {
             if let Some(exit) = &exit {
                 trail.note_exit(exit, limit);
             }
-            if let Some(instance) = job.instance.upgrade() {
-                trail.note_report(&rules.report(
-                    &instance,
-                    instance.sandbox.record(job.call).await,
-                    &[],
-                    &[],
-                    &redactor,
-                ));
-            }
+            let (record, instance) = (job.latest_record().await, job.instance.upgrade());
+            trail.note_report(&rules.report(instance.as_deref(), record, &[], &[], &redactor));
             // It is kept, and the next call hears of the failure.
             let _ = trail.write();
         });

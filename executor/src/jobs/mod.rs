@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio_util::sync::CancellationToken;
-use toolcell_sandbox::{CallId, Exit, Process};
+use toolcell_sandbox::{CallId, Exit, Process, Record};
 
 pub use self::status::{JobOutput, JobStatus};
 use crate::bash::{self, OutputFile, pump, whole_characters};
@@ -40,11 +40,20 @@ struct Progress {
     exit: Option<Exit>,
 }
 
+/// What the broker last said of a job. The broker's own copy goes with the cell.
+#[derive(Default)]
+struct KeptRecord {
+    record: Record,
+    /// Whether nothing of the job was running any more by then.
+    is_final: bool,
+}
+
 pub(crate) struct Job {
     id: String,
     pub call: CallId,
     pub instance: Weak<Instance>,
     progress: watch::Sender<Progress>,
+    kept: Mutex<KeptRecord>,
     stdin: tokio::sync::Mutex<Option<Sender>>,
     /// How much of its output TaskOutput has shown.
     pub shown: AtomicU64,
@@ -121,6 +130,7 @@ impl Jobs {
                 total: 0,
                 exit: None,
             }),
+            kept: Mutex::default(),
             stdin: tokio::sync::Mutex::new(Some(input)),
             shown: AtomicU64::new(0),
             has_terminal: terminal.is_some(),
@@ -185,6 +195,7 @@ impl Job {
             self.record(&output, &mut file, &exited),
         );
         drop(process);
+        self.update_record(!exit.left_processes).await;
         self.progress.send_modify(|Progress { status, exit: last, .. }| {
             *last = Some(exit.clone());
             status.running = false;
@@ -221,6 +232,26 @@ impl Job {
         }
     }
 
+    /// Returns whether the cell could still be asked.
+    async fn update_record(&self, is_final: bool) -> bool {
+        let Some(instance) = self.instance.upgrade() else { return false };
+        let record = instance.sandbox.record(self.call).await;
+        let (mut kept, is_alive) = (lock(&self.kept), instance.sandbox.is_alive());
+        if is_alive && !kept.is_final {
+            *kept = KeptRecord { record, is_final };
+        }
+        is_alive
+    }
+
+    /// What it was refused and has changed, as far as that is known.
+    pub async fn latest_record(&self) -> Record {
+        let is_final = lock(&self.kept).is_final;
+        let is_current = is_final || self.update_record(false).await;
+        let mut record = lock(&self.kept).record.clone();
+        record.is_truncated |= !is_current;
+        record
+    }
+
     pub async fn output(&self, offset: u64, wait: Duration) -> JobOutput {
         let mut changes = self.progress.subscribe();
         let news = changes.wait_for(|progress| progress.total > offset || !progress.status.running);
@@ -241,6 +272,7 @@ impl Job {
             status: progress.status.clone(),
             denials: Vec::new(),
             changes: Vec::new(),
+            changes_truncated: false,
         }
     }
 

@@ -43,4 +43,6 @@ pub struct JobOutput {
     pub denials: Vec<Denial>,
     /// The files that it changed.
     pub changes: Vec<Change>,
+    /// Whether there were more changes than are listed, or may have been, since the cell was killed.
+    pub changes_truncated: bool,
 }

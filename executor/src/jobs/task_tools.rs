@@ -74,8 +74,12 @@ impl Cell {
             ));
         }
         result.add_note(&describe(&news.status));
-        Report { denials: news.denials, changes: news.changes, changes_truncated: false }
-            .add_to(&mut result);
+        Report {
+            denials: news.denials,
+            changes: news.changes,
+            changes_truncated: news.changes_truncated,
+        }
+        .add_to(&mut result);
         Ok(result)
     }
 

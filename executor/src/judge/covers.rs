@@ -1,21 +1,25 @@
 //! Which paths get a mount over them.
 
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use toolcell_policy::{Access, Walls};
 use toolcell_sandbox::{Cover, Covers, Look, SYSTEM_DIRS, Spec};
 
+use crate::files::open_regular;
 use crate::git::index::Index;
-use crate::git::repository::{Repository, work_tree_of};
-use crate::view::toolchains::global_git_ignores;
+use crate::git::repository::{git_dir_of, work_tree_of};
+
+/// Older than any index, since git reads a file that is as new as that.
+const TRACKED_STAND_IN_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CoverRules {
     walls: Walls,
-    /// The list of hidden files takes the place of these.
-    git_ignores: Vec<u8>,
     /// Without a broker: the guarded paths that exist. What Edit rules deny is then sealed too.
     sealed: Option<Vec<PathBuf>>,
 }
@@ -28,7 +32,6 @@ impl CoverRules {
         };
         let rules = Self {
             walls: walls.clone(),
-            git_ignores: global_git_ignores(&spec.files),
             sealed: (!spec.brokers_writes)
                 .then(|| walls.guarded_paths().into_iter().filter(exists).collect()),
         };
@@ -68,37 +71,37 @@ impl Covers for CoverRules {
         self.walls.may_deny_inside(Access::Read, dir) || self.sealed.as_ref().is_some_and(seals)
     }
 
-    fn list_start(&self) -> Vec<u8> {
-        self.git_ignores.clone()
-    }
-
     fn record_of(&self, path: &Path) -> Option<PathBuf> {
-        Repository::index_of(work_tree_of(path)?)
+        Some(git_dir_of(work_tree_of(path)?)?.join("index"))
     }
 
-    /// A tracked file looks as git last saw it, so that git has no cause to read it.
+    /// git is told that a tracked file's stand-in is unchanged, and may store its size. That must be the
+    /// size of the content that git has, as must the executable bit, or the host's git would see a change.
     fn recorded_looks(&self, record: &Path, paths: &[&Path]) -> Vec<Option<Look>> {
-        let looks = || {
-            let root = work_tree_of(paths.first()?)?;
-            let names: Vec<&Path> =
-                paths.iter().map(|path| path.strip_prefix(root).unwrap_or(path)).collect();
-            Some(Index::read(record)?.looks_of(&names))
+        let mut looks = vec![None; paths.len()];
+        let root = paths.first().and_then(|path| work_tree_of(path));
+        let Some((root, index)) =
+            root.zip(open_regular(record).ok().as_ref().and_then(Index::read))
+        else {
+            return looks;
         };
-        looks().unwrap_or_default()
+        let names = paths.iter().map(|path| path.strip_prefix(root).unwrap_or(path).as_os_str());
+        let positions: HashMap<&OsStr, usize> = names.zip(0..).collect();
+        index.entries(|name, entry| {
+            if let Some(&position) = positions.get(name.as_os_str()) {
+                let shown =
+                    || paths[position].symlink_metadata().map_or(1, |file| file.len().max(1));
+                looks[position] = Some(Look {
+                    size: index.size(entry).map_or_else(shown, u64::from),
+                    modified: UNIX_EPOCH + TRACKED_STAND_IN_TIME,
+                    is_executable: index.is_executable(entry),
+                });
+            }
+        });
+        looks
     }
 
-    /// A line of a gitignore file, so that `git add -A` passes over what it could not read.
     fn list_entry(&self, path: &Path) -> Vec<u8> {
-        let (start, name) = match work_tree_of(path).and_then(|root| path.strip_prefix(root).ok()) {
-            Some(relative) => (&b"/"[..], relative.as_os_str()),
-            // For a repository that is yet to be made.
-            None => (&b"**/"[..], path.file_name().unwrap_or_default()),
-        };
-        let escaped = name.as_bytes().iter().flat_map(|&byte| match byte {
-            b'\n' | b'\r' => vec![b'?'],
-            b'*' | b'?' | b'[' | b'\\' | b' ' => vec![b'\\', byte],
-            _ => vec![byte],
-        });
-        start.iter().copied().chain(escaped).chain([b'\n']).collect()
+        [path.as_os_str().as_bytes(), b"\0"].concat()
     }
 }

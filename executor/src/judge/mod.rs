@@ -1,38 +1,53 @@
 //! The policy's voice inside a cell: it answers the broker and the exec gate, and chooses the covers.
 
+mod any_length;
 mod covers;
 mod git;
+mod git_roles;
+mod hidden_from_git;
 mod objections;
 
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 
 use toolcell_policy::{Obstacle, Walls};
-use toolcell_sandbox::{Judge, Kind, Ruling, Spec, Write};
+use toolcell_sandbox::{Judge, Kind, Reading, Ruling, Spec, Substitute, Write};
 
 pub(crate) use self::covers::CoverRules;
 use self::git::Repositories;
+use self::git_roles::{depends_on_content, harmless_content, role_of};
+use self::hidden_from_git::HiddenFromGit;
+pub(crate) use self::hidden_from_git::USER_EXCLUDES;
 pub(crate) use self::objections::Note;
 use self::objections::Objections;
 use crate::call::result::Action;
+
+/// Folders that tools fill. Changes in them tell the least.
+const GENERATED_DIRS: [&str; 16] = [
+    "node_modules", "site-packages", ".venv", "venv", "vendor", "target", "build", "dist", "out",
+    "coverage", "__pycache__", ".cache", ".gradle", ".next", ".mypy_cache", ".tox",
+];
 
 struct CellJudge {
     spec: Spec,
     walls: Walls,
     repositories: Repositories,
+    hidden_from_git: Option<HiddenFromGit>,
 }
 
 pub(crate) fn new(spec: &Spec) -> Option<Box<dyn Judge>> {
     let walls = serde_json::from_slice(&spec.rules).ok()?;
-    Some(Box::new(CellJudge { spec: spec.clone(), walls, repositories: Repositories::default() }))
+    Some(Box::new(CellJudge {
+        spec: spec.clone(),
+        walls,
+        repositories: Repositories::default(),
+        hidden_from_git: HiddenFromGit::new(spec),
+    }))
 }
 
-fn kind_of(metadata: std::fs::FileType) -> Kind {
-    match (metadata.is_dir(), metadata.is_symlink()) {
-        (true, _) => Kind::Dir,
-        (_, true) => Kind::Link,
-        _ => Kind::File,
-    }
+fn is_inside_dot_git(path: &Path) -> bool {
+    path.to_string_lossy().contains("/.git/")
 }
 
 impl CellJudge {
@@ -57,11 +72,17 @@ impl CellJudge {
         self.on_create(path, kind, || self.repositories.may_remove(path))
     }
 
+    fn is_judged_by_content(&self, path: &Path) -> bool {
+        self.spec.grant_of(path).is_some()
+            && depends_on_content(path)
+            && self.walls.git_guard(path).is_some()
+    }
+
     fn rename(&self, from: &Path, to: &Path, kind: Kind) -> Ruling {
-        let checked = (kind == Kind::File && self.spec.grant_of(to).is_some())
-            .then(|| git::checked_config(from, to, &self.spec))
+        let checked = (kind == Kind::File && self.is_judged_by_content(to))
+            .then(|| harmless_content(to, &any_length::content(from).ok()?, &self.spec))
             .flatten();
-        // A config passes as harmless only if the very bytes that were checked are installed.
+        // A file passes as harmless only if the very bytes that were checked are installed.
         match checked.filter(|_| self.on_rename(from, to, kind, true).is_empty()) {
             Some(bytes) => Ruling::Install(bytes),
             None if kind == Kind::Dir => self
@@ -72,19 +93,13 @@ impl CellJudge {
         }
     }
 
-    fn on_rename(
-        &self,
-        from: &Path,
-        to: &Path,
-        kind: Kind,
-        is_harmless_config: bool,
-    ) -> Objections {
+    fn on_rename(&self, from: &Path, to: &Path, kind: Kind, is_harmless: bool) -> Objections {
         let mut found = self.on_remove(from, kind);
-        if let Some(replaced) = to.symlink_metadata().ok().filter(|_| !is_harmless_config) {
-            found = found.and(self.on_remove(to, kind_of(replaced.file_type())));
+        if let Some(replaced) = any_length::metadata(to).ok().filter(|_| !is_harmless) {
+            found = found.and(self.on_remove(to, any_length::kind_of(replaced.file_type())));
         }
         found.and(self.on_create(to, kind, || {
-            is_harmless_config || self.repositories.may_arrive(from, to, Path::new(""), kind)
+            is_harmless || self.repositories.may_arrive(from, to, Path::new(""), kind)
         }))
     }
 
@@ -93,14 +108,12 @@ impl CellJudge {
         let mut found = Objections::default();
         let mut pending = vec![from.to_owned()];
         while let Some(dir) = pending.pop() {
-            let Ok(entries) =
-                std::fs::read_dir(&dir).and_then(Iterator::collect::<Result<Vec<_>, _>>)
-            else {
-                return Some(Obstacle::unreadable_folder(&dir)).into();
+            let entries = match any_length::entries(&dir) {
+                Ok(entries) => entries,
+                Err(_) if self.may_move_unseen(&dir, from, to) => continue,
+                Err(_) => return Some(Obstacle::unreadable_folder(&dir)).into(),
             };
-            for entry in entries {
-                let path = entry.path();
-                let kind = entry.file_type().map_or(Kind::Dir, kind_of);
+            for (path, kind) in entries {
                 let inside = path.strip_prefix(from).unwrap_or(&path);
                 let arrival = self.on_create(&to.join(inside), kind, || {
                     self.repositories.may_arrive(from, to, inside, kind)
@@ -113,6 +126,15 @@ impl CellJudge {
             }
         }
         found
+    }
+
+    /// Whether the content of `dir`, whatever it is, meets the same rules and guards after the move.
+    fn may_move_unseen(&self, dir: &Path, from: &Path, to: &Path) -> bool {
+        let moved: std::path::PathBuf =
+            to.join(dir.strip_prefix(from).unwrap_or(dir)).components().collect();
+        self.walls.is_alike_inside(dir, &moved)
+            && role_of(dir).is_none()
+            && role_of(&moved).is_none()
     }
 }
 
@@ -140,12 +162,64 @@ impl Judge for CellJudge {
         Objections::from(self.walls.deny_on_read(path, false)).ruling(Action::Read)
     }
 
+    fn prepare(&mut self, _: Write<'_>) -> io::Result<()> {
+        self.repositories.prepare()
+    }
+
     fn done(&mut self, write: Write<'_>) {
         self.repositories.note(write);
     }
 
+    fn stages(&self, write: Write<'_>) -> bool {
+        let (Write::Create(path, Kind::File) | Write::Modify(path)) = write else { return false };
+        role_of(path).is_some_and(|(role, _)| role.is_passing())
+            && self.is_judged_by_content(path)
+            && self.on_change(path, Kind::File, || true).is_empty()
+    }
+
+    fn staged_content(&self, path: &Path, content: &[u8]) -> Ruling {
+        match harmless_content(path, content, &self.spec) {
+            Some(bytes) => Ruling::Install(bytes),
+            None => Objections::from(Some(Obstacle::dropped_write(
+                path, "git on the host would run what it names",
+            )))
+            .ruling(Action::Write),
+        }
+    }
+
+    fn note_on_dropped(&self, path: &Path, error: &io::Error) -> Vec<u8> {
+        Note {
+            action: Action::Write,
+            obstacle: Obstacle::dropped_write(path, error),
+            is_move: false,
+        }
+        .encode()
+    }
+
+    fn has_substitutes(&self) -> bool {
+        self.hidden_from_git.is_some()
+    }
+
+    fn may_substitute(&self, name: &[u8]) -> bool {
+        hidden_from_git::may_be_wanted(name)
+    }
+
+    fn substitute(&mut self, reading: Reading<'_>) -> Option<Substitute> {
+        self.hidden_from_git.as_mut()?.substitute(&reading, &self.walls)
+    }
+
+    fn is_lock(&self, path: &Path) -> bool {
+        path.extension().is_some_and(|end| end == "lock") && is_inside_dot_git(path)
+    }
+
+    fn is_generated(&self, path: &Path) -> bool {
+        let root = self.spec.grant_of(path).map(|grant| grant.path.as_path());
+        let inside = root.and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path);
+        inside.iter().any(|name| GENERATED_DIRS.iter().any(|generated| name == *generated))
+    }
+
     fn is_worth_listing(&self, path: &Path) -> bool {
-        !path.to_string_lossy().contains("/.git/")
+        !is_inside_dot_git(path)
     }
 
     fn exec(&self, names: &[OsString], arguments: &[OsString]) -> Ruling {

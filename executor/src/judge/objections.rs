@@ -17,6 +17,12 @@ pub(crate) struct Note {
     pub is_move: bool,
 }
 
+impl Note {
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Objections(Vec<Obstacle>);
 
@@ -70,7 +76,7 @@ impl Objections {
     }
 
     fn ruling_with(self, note_of: impl Fn(Obstacle) -> Note) -> Ruling {
-        let encode = |obstacle| serde_json::to_vec(&note_of(obstacle)).unwrap_or_default();
+        let encode = |obstacle| note_of(obstacle).encode();
         match self.denial() {
             Some(denial) => Ruling::Refuse(encode(denial.clone())),
             None if self.is_empty() => Ruling::Allow,

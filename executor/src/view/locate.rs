@@ -157,6 +157,17 @@ fn on_host(path: &Path) -> Entry {
     }
 }
 
+/// Each symbolic link that the host follows on its way to `path`, and then where it ends.
+pub(crate) fn links_and_target(path: &Path) -> Vec<PathBuf> {
+    let links = std::cell::RefCell::new(Vec::new());
+    let target = follow_links(path, |prefix| {
+        let entry = on_host(prefix);
+        links.borrow_mut().extend(matches!(entry, Entry::Link(_)).then(|| prefix.to_owned()));
+        entry
+    });
+    [links.into_inner(), vec![target]].concat()
+}
+
 /// Resolves `path` as the kernel would, except that what is missing is taken as written. A loop is
 /// left as it is, for the open to refuse.
 fn follow_links(path: &Path, look: impl Fn(&Path) -> Entry) -> PathBuf {

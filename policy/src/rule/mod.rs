@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use self::domain::{DomainPattern, host_of};
-pub(crate) use self::path::{Anchors, PathPattern, escape};
+pub(crate) use self::path::{Anchors, PathPattern, escape, exact_line};
 pub(crate) use self::path_rules::PathRules;
 pub(crate) use self::wildcard::{CommandPattern, Wildcard};
 use crate::files::Access;

@@ -1,11 +1,14 @@
 //! The pattern of a `Read(...)` or `Edit(...)` rule: gitignore syntax, below an anchor.
 
+mod gitignore;
+
 use std::borrow::Cow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::gitignore::exact_line;
 use super::{RuleError, Wildcard};
 
 /// One bit for each segment, and one for the end, must fit in `States`.
@@ -257,6 +260,15 @@ impl PathPattern {
     /// Whether something inside `dir` that is not yet matched along with `dir` could match.
     pub fn may_match_inside(&self, dir: &Path) -> bool {
         self.states_inside(dir).is_none_or(|states| states != 0) || self.reopens_inside(dir)
+    }
+
+    /// Whether this matches the same names inside both folders.
+    pub fn is_alike_inside(&self, one: &Path, other: &Path) -> bool {
+        self.states_inside(one).is_some_and(|states| Some(states) == self.states_inside(other))
+            && self.matches(one, true) == self.matches(other, true)
+            && self.exemptions.iter().all(|exemption| exemption.is_alike_inside(one, other))
+            && !self.reopens_inside(one)
+            && !self.reopens_inside(other)
     }
 
     /// Whether what this matches inside `dir` depends on `dir` having just that name.

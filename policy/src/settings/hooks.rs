@@ -8,11 +8,9 @@ use super::json::{Json, Node};
 use super::reader::Reader;
 use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction, Misleading, NotEnforced};
 use crate::rule::{self, Anchors, Label, Rules};
-use crate::shell::{Script, unwrap_all};
+use crate::shell::{Script, is_interpreter, unwrap_all};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-const INTERPRETERS: [&str; 13] =
-    ["sh", "bash", "zsh", "source", ".", "node", "bun", "deno", "tsx", "npx", "uv", "ruby", "perl"];
 
 /// The moments of a call at which hooks run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,7 +120,7 @@ impl Hook {
             let name =
                 Path::new(program).file_name().and_then(|name| name.to_str()).unwrap_or_default();
             scripts.extend(existing(program).filter(|_| program.contains('/')));
-            if INTERPRETERS.contains(&name) || name.starts_with("python") || program == "." {
+            if is_interpreter(name) || program == "." {
                 scripts.extend(arguments.iter().find_map(existing));
             }
         }

@@ -5,6 +5,7 @@ mod operands;
 mod parse;
 mod read_only;
 mod rough;
+mod scripts;
 mod state;
 mod word;
 
@@ -16,6 +17,7 @@ pub(crate) use self::forms::{
 };
 pub(crate) use self::operands::{Operand, is_plain_file_command, operands, removal_targets};
 pub(crate) use self::read_only::{is_read_only, needs_exact_rule};
+pub(crate) use self::scripts::{is_interpreter, scripts_run_by};
 pub use self::state::may_change_shell;
 pub(crate) use self::word::Word;
 use crate::files::Access;

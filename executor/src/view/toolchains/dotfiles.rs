@@ -1,12 +1,15 @@
 //! Carries a few settings of the user's tools into a cell: who commits, and where packages come from.
 //! Each file is written anew from a list of keys, so that no token comes along.
 
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use toolcell_policy::{GitSetting, parse_git_config, read_settings_file};
+use toolcell_policy::read_settings_file;
 
 use super::{Finder, path_in};
+use crate::git::config::{self as git_config, Config, Scope};
+use crate::judge::USER_EXCLUDES;
 use crate::view::layout::{host_home, is_system};
 
 const GIT_KEYS: [(&str, &str); 3] =
@@ -25,10 +28,18 @@ fn is_plain_url(value: &str) -> bool {
     !value.contains(['@', '?', '$'])
 }
 
-/// The patterns that the user's git ignores everywhere.
-pub(crate) fn global_git_ignores(files: &[(PathBuf, Vec<u8>)]) -> Vec<u8> {
-    let ignores = files.iter().find(|(path, _)| path.ends_with(".config/git/ignore"));
-    ignores.map_or_else(Vec::new, |(_, patterns)| [&patterns[..], b"\n"].concat())
+impl Scope for Finder<'_> {
+    fn locate(&self, file: &Path) -> Option<PathBuf> {
+        self.resolve(file)
+    }
+
+    /// Of the conditions, only the usual one: a folder that holds the repository.
+    fn holds(&self, condition: &[u8]) -> bool {
+        let pattern =
+            std::str::from_utf8(condition).ok().and_then(|text| text.strip_prefix("gitdir:"));
+        let folder = pattern.and_then(|pattern| self.expand(pattern.trim_end_matches('*')));
+        folder.is_some_and(|dir| self.layout.workdir.starts_with(dir))
+    }
 }
 
 impl Finder<'_> {
@@ -36,21 +47,16 @@ impl Finder<'_> {
         self.add_ssh_includes(Path::new("/etc/ssh/ssh_config"), MAX_INCLUDE_DEPTH);
         let Some(home) = host_home() else { return };
         let config = config_dir(&home);
-        let git_files = path_in("GIT_CONFIG_GLOBAL").map_or_else(
-            || vec![config.join("git/config"), home.join(".gitconfig")],
-            |file| vec![file],
-        );
-        let git: Vec<GitSetting> =
-            git_files.iter().flat_map(|file| self.git_settings(file, MAX_INCLUDE_DEPTH)).collect();
-        let ignores =
-            git.iter().rfind(|setting| setting.section == "core" && setting.key == "excludesfile");
-        let ignores =
-            ignores.map_or(Some(config.join("git/ignore")), |setting| self.expand(&setting.value));
+        let mut git = Config::default();
+        git_config::user_files().iter().for_each(|file| git.add(file, self));
+        let ignores = match git.values("core.excludesfile").next_back() {
+            Some(named) => git_config::expand(named),
+            None => git_config::user_dir().map(|dir| dir.join("ignore")),
+        };
+        let ignores = ignores.and_then(|file| git_config::read(&self.resolve(&file)?).ok());
         let cargo =
             path_in("CARGO_HOME").unwrap_or_else(|| home.join(".cargo")).join("config.toml");
         let files = [
-            (".gitconfig", Some(git_identity(&git))),
-            (".config/git/ignore", ignores.and_then(|file| self.read(&file))),
             (".cargo/config.toml", self.read(&cargo).and_then(|text| cargo_sources(&text))),
             (
                 ".npmrc",
@@ -65,6 +71,8 @@ impl Finder<'_> {
             ),
         ];
         let spec = &mut self.layout.spec;
+        spec.files.push((spec.home.join(".gitconfig"), git_identity(&git)));
+        spec.files.extend(ignores.map(|patterns| (spec.home.join(USER_EXCLUDES), patterns)));
         spec.files.extend(
             files.into_iter().filter_map(|(name, text)| Some((spec.home.join(name), text?.into()))),
         );
@@ -72,29 +80,6 @@ impl Finder<'_> {
 
     fn read(&self, file: &Path) -> Option<String> {
         read_settings_file(&self.resolve(file)?).ok().flatten()
-    }
-
-    fn git_settings(&self, file: &Path, depth: u8) -> Vec<GitSetting> {
-        let settings = self.read(file).and_then(|text| parse_git_config(text.as_bytes()));
-        let mut all = Vec::new();
-        for setting in settings.into_iter().flatten() {
-            // Of the conditions, only the usual one: a folder that holds the repository.
-            let folder = setting.subsection.as_deref().and_then(|condition| {
-                self.expand(condition.strip_prefix("gitdir:")?.trim_end_matches('*'))
-            });
-            let applies = setting.section == "include"
-                || (setting.section == "includeif"
-                    && folder.is_some_and(|dir| self.layout.workdir.starts_with(dir)));
-            match self
-                .expand(&setting.value)
-                .filter(|_| applies && setting.key == "path" && depth > 0)
-            {
-                Some(included) => all
-                    .extend(self.git_settings(&file.with_file_name("").join(included), depth - 1)),
-                None => all.push(setting),
-            }
-        }
-        all
     }
 
     /// ssh refuses an included file that belongs neither to root nor to the user, and in a cell root's
@@ -122,20 +107,24 @@ impl Finder<'_> {
     }
 }
 
-fn git_identity(settings: &[GitSetting]) -> String {
+fn git_identity(config: &Config) -> Vec<u8> {
     // An empty helper drops those that the system's config names.
-    let mut text = String::from("[credential]\n\thelper =\n");
+    let mut text = b"[credential]\n\thelper =\n".to_vec();
     for (section, key) in GIT_KEYS {
-        let configured = settings.iter().rfind(|setting| {
-            setting.section == section && setting.subsection.is_none() && setting.key == key
-        });
         let variable = GIT_VARIABLES_IN_PLACE_OF_KEYS.iter().find(|(_, replaced)| *replaced == key);
-        let value = variable
-            .and_then(|(name, _)| std::env::var(name).ok())
-            .or(configured.map(|setting| setting.value.clone()));
-        if let Some(value) = value {
-            let quoted = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            text.push_str(&format!("[{section}]\n\t{key} = \"{quoted}\"\n"));
+        let configured = || config.values(&format!("{section}.{key}")).next_back().map(Vec::from);
+        let given =
+            variable.and_then(|(name, _)| std::env::var_os(name)).map(OsStringExt::into_vec);
+        if let Some(value) = given.or_else(configured) {
+            text.extend(format!("[{section}]\n\t{key} = \"").bytes());
+            for byte in value {
+                match byte {
+                    b'\\' | b'"' => text.extend([b'\\', byte]),
+                    b'\n' => text.extend(b"\\n"),
+                    _ => text.push(byte),
+                }
+            }
+            text.extend(b"\"\n");
         }
     }
     text

@@ -13,7 +13,6 @@ use rustix::fs::OFlags;
 use toolcell_policy::{Access, Walls};
 use toolcell_sandbox::{Cache, Grant};
 
-pub(crate) use self::dotfiles::global_git_ignores;
 use self::table::{
     CACHES, CERTIFICATE_VARIABLES, PROGRAM_DIRS, TOOLCHAINS, Toolchain, VERSION_VARIABLES,
 };
