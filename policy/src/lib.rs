@@ -26,6 +26,7 @@ mod guard;
 mod mode;
 mod network;
 mod obstacle;
+mod path_text;
 mod policy;
 mod problem;
 mod rule;
@@ -44,6 +45,7 @@ pub use git::{
 pub use mode::{Mode, UnknownMode};
 pub use network::{Destination, NetworkRules, Reach};
 pub use obstacle::Obstacle;
+pub use path_text::{path_from_text, path_to_text};
 pub use policy::{PathGrant, Policy};
 pub use problem::{Problem, ProblemKind};
 pub use secrets::redact_tokens;

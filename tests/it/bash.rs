@@ -188,4 +188,28 @@ as_both!(
         );
         assert!(!world.exists("ran"));
     }
+
+    fn claude_codes_variables_tune_the_tool(world: &World) {
+        let mut command = world.toolcell(&["serve"]);
+        command.env("BASH_DEFAULT_TIMEOUT_MS", "100");
+        let server = Server::start(command, &world.work);
+        server.open(json!({})).bash("sleep 100").fails("Timed out after 100 ms");
+
+        let with = |env: Value| server.open(json!({"settings": {"env": env}}));
+        let cell = with(json!({"BASH_DEFAULT_TIMEOUT_MS": "150", "BASH_MAX_TIMEOUT_MS": "200"}));
+        cell.bash("sleep 100").fails("after 150 ms");
+        cell.call("Bash", json!({"command": "sleep 100", "timeout": 90_000})).fails("after 200 ms");
+        assert_has(cell.request("tool/list", json!({})).to_string(), "Default 150, at most 200");
+
+        let cell = with(json!({
+            "BASH_DEFAULT_TIMEOUT_MS": "soon",
+            "BASH_MAX_OUTPUT_LENGTH": "8",
+            "CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR": "1",
+        }));
+        assert_has(cell.opened["warnings"].to_string(), "BASH_DEFAULT_TIMEOUT_MS is ignored");
+        let reply = cell.bash("mkdir sub; cd sub; seq 9").ok();
+        assert_eq!(reply.stdout(), "1\n2\n\n[... 10 bytes omitted ...]\n8\n9\n");
+        assert_has(reply.text(), "The whole output (18 bytes) is in");
+        assert_eq!(cell.sh("ls"), "sub\n");
+    }
 );

@@ -78,7 +78,7 @@ impl Client {
 
 as_both!(
     fn the_tools_are_listed_and_run_under_the_rules(world: &World) {
-        world.write("picture.png", b"\x89PNG\r\n\x1a\n");
+        image::RgbImage::new(1, 1).save(world.work.join("picture.png")).unwrap();
         for client in Client::both(world, &["--deny", "Glob", "--ask", "Bash(uname *)"], json!({}))
         {
             let tools = client.server.result(client.send("tools/list", json!({})))["tools"].take();

@@ -15,16 +15,6 @@ as_both!(
         assert_has(cell.read("empty").ok().text(), "empty");
     }
 
-    fn a_picture_is_an_image_block(world: &World) {
-        world.write("dot.gif", b"GIF89a\x01\x00\x01\x00\x00\x00\x00;");
-        let source =
-            json!({"type": "base64", "media_type": "image/gif", "data": "R0lGODlhAQABAAAAADs="});
-        assert_eq!(
-            world.cell().read("dot.gif").ok()["content"],
-            json!([{"type": "image", "source": source}])
-        );
-    }
-
     fn errors_say_what_to_do_next(world: &World) {
         let cell = world.cell();
         world.sh("ln -s loop loop; echo x >closed; chmod 0 closed");
@@ -50,5 +40,20 @@ as_both!(
                 .into_iter()
                 .all(|pid| memory_kb(pid, "VmHWM") < 40 << 10)
         );
+    }
+
+    fn more_is_shown_on_request_and_an_unknown_input_is_named(world: &World) {
+        world.sh("seq 30000 >long");
+        let cell = world.cell();
+        let whole = cell.call("Read", json!({"file_path": "long", "allow_large": true})).ok();
+        assert!(whole.text().ends_with(" 30000\t30000\n"));
+        let reply = cell.call("Read", json!({"file_path": "long", "limit": 1, "pages": "2"})).ok();
+        assert_eq!(
+            reply.text(),
+            "     1\t1\n[toolcell] Ignored, since Read has no such input: pages."
+        );
+        let tuned =
+            world.cell_with(json!({"env": {"CLAUDE_CODE_FILE_READ_MAX_OUTPUT_TOKENS": "5"}}));
+        assert_eq!(tuned.read("long")["data"]["lines"], 3);
     }
 );

@@ -42,6 +42,10 @@ as_both!(
             "src/a.rs:2"
         );
         assert_eq!(grep(json!({"pattern": "needle", "glob": "./src/*.rs built/**"})), "src/a.rs");
+        assert_eq!(
+            grep(json!({"pattern": "needle", "glob": "a.{rs,c},*.py"})),
+            "src/deep/b.py\nsrc/a.rs"
+        );
         assert_eq!(grep(json!({"pattern": "repositoryformatversion"})), "No matches found.");
         cell.call("Grep", json!({"pattern": "("})).fails("Invalid pattern");
         cell.call("Grep", json!({"pattern": "a\\nb"})).fails("set multiline");

@@ -14,8 +14,6 @@ use crate::call::OutputChunk;
 use crate::lock;
 use crate::secrets::{RedactingStream, Redactor};
 
-/// The most output that a result shows, for both streams together.
-const SHOWN_BYTES: usize = 30_000;
 pub(super) const READ_BYTES: usize = 64 << 10;
 
 /// Our end of a pipe, and the blocking end for a command to write to.
@@ -105,6 +103,8 @@ pub(crate) fn whole_characters(bytes: &[u8]) -> usize {
 /// One stream of a command.
 #[derive(Default)]
 pub(super) struct Capture {
+    /// As in [`Spill`].
+    shown_bytes: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     total: u64,
@@ -119,7 +119,7 @@ impl Capture {
         listener: Option<&mpsc::Sender<OutputChunk>>,
         exited: &CancellationToken,
     ) -> Self {
-        let mut capture = Self::default();
+        let mut capture = Self { shown_bytes: lock(spill).shown_bytes, ..Self::default() };
         let mut unsent = Vec::new();
         let mut pump = pump(&pipe, exited, redactor);
         loop {
@@ -146,14 +146,15 @@ impl Capture {
 
     fn push(&mut self, bytes: &[u8]) {
         self.total += bytes.len() as u64;
-        self.head.extend(&bytes[..bytes.len().min(SHOWN_BYTES - self.head.len())]);
-        self.tail.extend(&bytes[bytes.len().saturating_sub(SHOWN_BYTES / 2)..]);
-        self.tail.drain(..self.tail.len().saturating_sub(SHOWN_BYTES / 2));
+        self.head.extend(&bytes[..bytes.len().min(self.shown_bytes - self.head.len())]);
+        self.tail.extend(&bytes[bytes.len().saturating_sub(self.shown_bytes / 2)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(self.shown_bytes / 2));
     }
 
     /// Each stream gets half of the room, and whatever the other does not need.
     pub fn render_both([stdout, stderr]: [Self; 2]) -> [String; 2] {
-        let room_beside = |other: &Self| SHOWN_BYTES - other.head.len().min(SHOWN_BYTES / 2);
+        let room_beside =
+            |other: &Self| other.shown_bytes - other.head.len().min(other.shown_bytes / 2);
         let stdout_room = room_beside(&stderr);
         let stderr_room = room_beside(&stdout);
         [stdout.render(stdout_room), stderr.render(stderr_room)]
@@ -179,18 +180,20 @@ impl Capture {
 /// Both streams in the order they were read, in a file once they are too long to show.
 pub(super) struct Spill {
     store: Arc<OutputStore>,
+    /// The most output that a result shows, for both streams together.
+    shown_bytes: usize,
     held: Vec<u8>,
     file: Option<OutputFile>,
     total: u64,
 }
 
 impl Spill {
-    pub fn new(store: Arc<OutputStore>) -> Self {
-        Self { store, held: Vec::new(), file: None, total: 0 }
+    pub fn new(store: Arc<OutputStore>, shown_bytes: usize) -> Self {
+        Self { store, shown_bytes, held: Vec::new(), file: None, total: 0 }
     }
 
     fn is_needed(&self) -> bool {
-        self.total > SHOWN_BYTES as u64
+        self.total > self.shown_bytes as u64
     }
 
     fn push(&mut self, bytes: &[u8]) {

@@ -34,8 +34,6 @@ use crate::jobs::Wires;
 use crate::lock;
 use crate::tools::BashInput;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_TIMEOUT: Duration = Duration::from_secs(600);
 /// Time for a process substitution to write its last lines after bash has exited.
 const STRAGGLER_PAUSE: Duration = Duration::from_millis(15);
 
@@ -93,7 +91,7 @@ impl Cell {
         } else {
             self.run_in_foreground(
                 &input.command,
-                timeout.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT),
+                timeout.unwrap_or(self.tuning.default_timeout).min(self.tuning.max_timeout),
                 call,
                 asker,
             )
@@ -196,7 +194,8 @@ impl Cell {
                 Some(started) => started,
                 None => self.start_in_foreground(script, manner, asker).await?,
             };
-        let spill = Mutex::new(Spill::new(Arc::clone(&instance.outputs)));
+        let spill =
+            Mutex::new(Spill::new(Arc::clone(&instance.outputs), self.tuning.bash_output_bytes));
         let exited = CancellationToken::new();
         let ((exit, interruption), stdout, stderr) = tokio::join!(
             async {
@@ -228,6 +227,9 @@ impl Cell {
         let report =
             self.rules.report(Some(&instance), record, &[&result.text()], &cwds, &self.redactor);
         report.add_to(&mut result);
+        if self.tuning.stays_in_workdir {
+            self.shell.reset_cwd();
+        }
         self.start_spare(instance).await;
         Ok(result)
     }

@@ -236,8 +236,8 @@ fn suggestions(decision: &Decision) -> Vec<Value> {
 
 fn denial(tool: &str, decision: Decision, outcome: &str) -> Denial {
     let (action, target) = match decision.file {
-        Some((Access::Read, file)) => (Action::Read, file.path.display().to_string()),
-        Some((Access::Write, file)) => (Action::Write, file.path.display().to_string()),
+        Some((Access::Read, file)) => (Action::Read, toolcell_policy::path_to_text(&file.path)),
+        Some((Access::Write, file)) => (Action::Write, toolcell_policy::path_to_text(&file.path)),
         None => (Action::Call, tool.into()),
     };
     let Decision { rule, source, reason, hint, .. } = decision;

@@ -3,15 +3,15 @@
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use toolcell_policy::{Access, Files};
+use toolcell_policy::{Access, Files, path_from_text};
 
 use crate::call::Call;
 use crate::call::admission::Admitted;
 use crate::call::result::ToolResult;
 use crate::cell::Cell;
 use crate::error::Error;
-use crate::tools::Tool;
 use crate::tools::dialects::{self, Editor, Translation};
+use crate::tools::{Tool, note_on_unknown_inputs};
 use crate::view::locate::Locator;
 
 impl Cell {
@@ -51,14 +51,15 @@ impl Cell {
             cell_root: instance.as_ref().map(|instance| instance.sandbox.root()),
         };
         Ok(dialects::translate(name, input, |path| {
-            files.resolve(&self.shell.state().cwd.join(path), Access::Read).is_dir
+            files.resolve(&self.shell.state().cwd.join(path_from_text(path)), Access::Read).is_dir
         }))
     }
 
     async fn translate_and_run(&self, call: &mut Call) -> Result<ToolResult, Error> {
+        let mut notes = Vec::new();
         call.editor = Editor::of_tool(&call.name);
         match self.translate(&call.name, &call.input).await? {
-            None => {}
+            None => notes.extend(note_on_unknown_inputs(&call.name, &call.input)),
             Some(Ok(Translation::Tool(name, input))) => {
                 call.name = name.into();
                 call.input = input;
@@ -73,7 +74,6 @@ impl Cell {
             }
             Some(Err(why)) => return Ok(ToolResult::failure(why)),
         }
-        let mut notes = Vec::new();
         let mut result = match self.admit(call, &mut notes).await? {
             Ok(admitted) => self.run(call, admitted).await?,
             Err(refusal) => refusal,

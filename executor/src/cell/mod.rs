@@ -36,7 +36,7 @@ use crate::jobs::Jobs;
 use crate::network::Gateway;
 use crate::rulebook::Rulebook;
 use crate::secrets::Redactor;
-use crate::tools::{ToolDefinition, tool_definitions};
+use crate::tools::{ToolDefinition, Tuning, tool_definitions};
 use crate::view::layout::{real_workdir, view_of};
 
 /// A place where one agent's tool calls run. Calls may run concurrently.
@@ -47,6 +47,7 @@ pub struct Cell {
     pub(crate) ceiling: Option<Ceiling>,
     pub(crate) hooks_on_host: bool,
     pub(crate) env: Environment,
+    pub(crate) tuning: Tuning,
     unenforced: Vec<&'static str>,
     warnings: Vec<String>,
     has_cgroup: bool,
@@ -119,6 +120,7 @@ impl Cell {
         tool_definitions()
             .into_iter()
             .filter(|tool| !self.rules.policy.denies_tool(tool.name))
+            .map(|tool| self.tuning.describe(tool))
             .collect()
     }
 

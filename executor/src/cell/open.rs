@@ -21,6 +21,7 @@ use crate::leftovers;
 use crate::network::Gateway;
 use crate::rulebook::Rulebook;
 use crate::secrets::Redactor;
+use crate::tools::Tuning;
 use crate::view::isolation;
 
 use super::{Cell, Notes};
@@ -56,6 +57,10 @@ impl Cell {
         let bash = environment::find_bash();
         let mut env = environment::base(&rules, options, &bash)?;
         let redactor = Redactor::new(&environment::secrets(&rules, options))?;
+        let (tuning, mistuned) = Tuning::from_variables(|name| {
+            let given = options.env.get(name).or_else(|| rules.policy.env().get(name));
+            given.cloned().or_else(|| std::env::var(name).ok())
+        });
         let notes = Notes::default();
         let approver = Arc::new(Approver {
             client: client.clone(),
@@ -84,6 +89,7 @@ impl Cell {
                 rules.warnings(),
                 instance.sandbox.warnings().into(),
                 Vec::from_iter(git_warning),
+                mistuned,
             ]
             .concat(),
             has_cgroup: instance.sandbox.has_cgroup(),
@@ -98,6 +104,7 @@ impl Cell {
             ceiling: options.ceiling.clone(),
             hooks_on_host: options.hooks_on_host,
             env,
+            tuning,
             instance: tokio::sync::Mutex::new(instance),
             closed: CancellationToken::new(),
             spare: Spare::default(),

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use rustix::fs::{Access, StatVfsMountFlags};
 use serde_json::json;
+use toolcell_policy::path_to_text;
 
 use super::atomic::Original;
-use super::encoding::{Codec, looks_binary};
+use super::encoding::{Codec, SAMPLE_BYTES, looks_binary, read_start};
 use super::swap::WriteError;
 use super::{
     Failure, Fingerprint, MAX_EDIT_BYTES, Outcome, Reply, atomic, notebook, open_regular, replace,
+    rewrite,
 };
 use crate::call::result::{Change, ChangeKind, ToolResult};
 use crate::tools::dialects::Editor;
@@ -33,23 +35,18 @@ pub(super) fn write(path: &Path, content: &str, terms: Terms<'_>) -> Reply {
     let with_content = |file| Ok(Original { content: Fingerprint::across_renames(&file)?, file });
     let original = open_original(path).and_then(|file| file.map(with_content).transpose());
     let original = original.map_err(failed)?;
-    let mut bytes = content.as_bytes().to_vec();
+    let mut start = Vec::new();
     if let Some(Original { file, .. }) = &original {
         check_unchanged(path, terms, Fingerprint::of_file(file).map_err(failed)?)?;
-        let mut start = Vec::new();
-        file.take(3).read_to_end(&mut start).map_err(failed)?;
-        // Read hides a byte order mark, so the model cannot know to write it back.
-        let codec = Codec::detect(&start);
-        if !codec.bom(&start).is_empty() {
-            let text = codec.encode(content.trim_start_matches('\u{feff}')).unwrap_or(bytes);
-            bytes = [codec.bom(&start), &text].concat();
-        }
+        read_start(file, &mut start, SAMPLE_BYTES).map_err(failed)?;
     }
+    let (bytes, note) = rewrite::in_style_of(&start, content);
     let verb = if original.is_some() { "Replaced" } else { "Created" };
-    let result = ToolResult::success(
-        format!("{verb} {} ({} bytes).", path.display(), bytes.len()),
+    let mut result = ToolResult::success(
+        format!("{verb} {} ({} bytes).", path_to_text(path), bytes.len()),
         json!({ "bytes": bytes.len() }),
     );
+    note.inspect(|note| result.add_note(note));
     store(path, terms, &bytes, original.as_ref(), result)
 }
 
@@ -66,17 +63,18 @@ pub(super) fn edit(path: &Path, edits: &[Replacement], terms: Terms<'_>) -> Repl
     if looks_binary(&before) {
         return Err(Failure::Other(format!(
             "{} is a binary file. Change it with a program in Bash.",
-            path.display()
+            path_to_text(path)
         )));
     }
 
     let codec = Codec::detect(&before);
     let (after, replacements) = replace::apply_all(codec, &before, edits, &terms.editor.words())?;
     let diff = diff(path, &codec.text(&before), &codec.text(&after));
-    let result = ToolResult::success(
-        format!("Edited {}.\n{diff}", path.display()),
+    let mut result = ToolResult::success(
+        format!("Edited {}.\n{diff}", path_to_text(path)),
         json!({ "diff": diff, "replacements": replacements }),
     );
+    codec.note_on_guess().inspect(|note| result.add_note(note));
     store(path, terms, &after, original.as_ref(), result)
 }
 
@@ -93,7 +91,7 @@ pub(super) fn edit_notebook(path: &Path, input: &NotebookInput, terms: Terms<'_>
         terms,
         after.as_bytes(),
         Some(&original),
-        ToolResult::success(format!("{done} in {}.", path.display()), json!({})),
+        ToolResult::success(format!("{done} in {}.", path_to_text(path)), json!({})),
     )
 }
 
@@ -133,13 +131,13 @@ fn check_unchanged(path: &Path, terms: Terms<'_>, now: Fingerprint) -> Result<()
         Some(_) => Err(explain(WriteError::Modified, path, terms)),
         None => Err(Failure::Other(format!(
             "{} has not been read yet. Read it first, then change it.",
-            path.display()
+            path_to_text(path)
         ))),
     }
 }
 
 fn explain(error: WriteError, path: &Path, terms: Terms<'_>) -> Failure {
-    let (name, read) = (path.display(), terms.editor.words().read);
+    let (name, read) = (path_to_text(path), terms.editor.words().read);
     Failure::Other(match error {
         WriteError::Io(error) => return Failure::from_io(&error, "write", path),
         WriteError::Modified => format!(
@@ -163,7 +161,7 @@ fn store(
 ) -> Reply {
     atomic::write(path, terms.temporary, bytes, original)
         .map_err(|error| explain(error, path, terms))?;
-    let path = path.display().to_string();
+    let path = path_to_text(path);
     result.data["file_path"] = path.as_str().into();
     result.changes.push(Change {
         path,
@@ -173,7 +171,7 @@ fn store(
 }
 
 fn diff(path: &Path, before: &str, after: &str) -> String {
-    let name = path.display().to_string();
+    let name = path_to_text(path);
     let diff =
         similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(before, after);
     let mut text = diff.unified_diff().header(&name, &name).to_string();

@@ -2,10 +2,21 @@
 //! that an edit leaves every other byte as it was.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs::{Encoding, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-const SNIFFED_BYTES: usize = 8192;
+pub(super) const SNIFFED_BYTES: usize = 8192;
+/// Every tool takes a file's encoding from this much of its start, so that they all agree.
+pub(super) const SAMPLE_BYTES: usize = 8 << 20;
+/// Of the lines that are not ASCII, the detector is shown this much.
+const GUESSED_FROM_BYTES: usize = 16 << 10;
+
+/// Reads on until `start` holds the whole file, or else one byte more than `most`.
+pub(super) fn read_start(file: impl Read, start: &mut Vec<u8>, most: usize) -> io::Result<()> {
+    file.take((most + 1).saturating_sub(start.len()) as u64).read_to_end(start).map(drop)
+}
 
 /// How a file's bytes stand for characters.
 #[derive(Clone, Copy)]
@@ -22,12 +33,31 @@ pub(super) fn looks_binary(bytes: &[u8]) -> bool {
 
 impl Codec {
     pub fn detect(bytes: &[u8]) -> Self {
-        let (encoding, bom_length) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess(bytes), 0));
+        // A sample ends with a line, so that no character is cut in two.
+        let sample = match bytes.get(..SAMPLE_BYTES).filter(|_| bytes.len() > SAMPLE_BYTES) {
+            Some(start) => &start[..memchr::memrchr(b'\n', start).unwrap_or(SAMPLE_BYTES)],
+            None => bytes,
+        };
+        let (encoding, bom_length) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess(sample), 0));
         Self { encoding, bom_length }
     }
 
     pub fn name(self) -> &'static str {
         self.encoding.name()
+    }
+
+    /// Nothing in a file names its encoding, unless that is UTF-8 or has a byte order mark.
+    pub fn is_guess(self) -> bool {
+        self.encoding != UTF_8 && self.bom_length == 0
+    }
+
+    pub fn note_on_guess(self) -> Option<String> {
+        self.is_guess().then(|| {
+            format!(
+                "The file is not UTF-8. Its encoding is taken to be {}, which is a guess.",
+                self.name()
+            )
+        })
     }
 
     pub fn is_utf16(self) -> bool {
@@ -38,17 +68,24 @@ impl Codec {
         &bytes[..self.bom_length]
     }
 
+    /// The characters, without a byte order mark.
+    pub fn decode(self, bytes: &[u8]) -> Cow<'_, str> {
+        self.encoding.decode_without_bom_handling(&bytes[self.bom_length..]).0
+    }
+
+    /// As [`Codec::decode`], for a file too large to hold.
+    pub fn decode_stream(self, bytes: impl Read) -> impl Read {
+        encoding_rs_io::DecodeReaderBytesBuilder::new().encoding(Some(self.encoding)).build(bytes)
+    }
+
     /// The text as Read shows it: no byte order mark, and LF for CRLF.
     pub fn text(self, bytes: &[u8]) -> Cow<'_, str> {
-        if self.encoding == UTF_8
-            && let Ok(text) = std::str::from_utf8(&bytes[self.bom_length..])
-            && !text.contains('\r')
-        {
-            return text.into();
+        match self.decode(bytes) {
+            text if memchr::memchr(b'\r', text.as_bytes()).is_some() => {
+                text.replace("\r\n", "\n").into()
+            }
+            text => text,
         }
-        let mut text = String::with_capacity(bytes.len());
-        self.for_each_shown_char(bytes, |character, _| text.push(character));
-        text.into()
     }
 
     /// For each of the ascending `offsets` into [`Codec::text`], the offset into `bytes`.
@@ -123,7 +160,7 @@ impl Codec {
                 visit(char::REPLACEMENT_CHARACTER, start);
             }
         } else {
-            // `guess` chose an encoding without shift states in which these bytes have no errors.
+            // `guess` chose an encoding without shift states, in which its sample has no errors.
             let mut decoder = self.encoding.new_decoder_without_bom_handling();
             let mut decoded = String::with_capacity(32);
             for end in 1..=bytes.len() {
@@ -139,8 +176,33 @@ impl Codec {
     }
 }
 
+/// Reads LF for CRLF.
+pub(super) struct WithoutCrlf<R>(BufReader<R>);
+
+impl<R: Read> WithoutCrlf<R> {
+    pub fn new(text: R) -> Self {
+        Self(BufReader::with_capacity(64 << 10, text))
+    }
+}
+
+impl<R: Read> Read for WithoutCrlf<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if !out.is_empty() && self.0.fill_buf()?.starts_with(b"\r") {
+            self.0.consume(1);
+            if !self.0.fill_buf()?.starts_with(b"\n") {
+                out[0] = b'\r';
+                return Ok(1);
+            }
+        }
+        let held = self.0.fill_buf()?;
+        let held = &held[..held.len().min(out.len())];
+        let length = memchr::memchr(b'\r', held).unwrap_or(held.len());
+        self.0.read(&mut out[..length])
+    }
+}
+
 fn guess(bytes: &[u8]) -> &'static Encoding {
-    if std::str::from_utf8(bytes).is_ok() {
+    if Encoding::utf8_valid_up_to(bytes) == bytes.len() {
         return UTF_8;
     }
     // UTF-8 with a few stray bytes is still UTF-8.
@@ -159,14 +221,45 @@ fn guess(bytes: &[u8]) -> &'static Encoding {
             return SHIFT_JIS;
         }
     }
-    let first_line_of_interest =
-        bytes[..Encoding::ascii_valid_up_to(bytes)].iter().rposition(|&byte| byte == b'\n');
-    let sample = &bytes[first_line_of_interest.unwrap_or(0)..];
+    let lines = bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| !line.is_ascii());
+    let sample: Vec<u8> = lines.flatten().copied().take(GUESSED_FROM_BYTES).collect();
     let mut detector = chardetng::EncodingDetector::new();
-    detector.feed(&sample[..sample.len().min(64 << 10)], sample.len() <= 64 << 10);
-    let guessed = detector.guess(None, false);
+    detector.feed(&sample, sample.len() < GUESSED_FROM_BYTES);
+    // A `£` or an `ï` alone shows no language. The detector is then told to expect Western text,
+    // which it takes from a top-level domain.
+    let letters: BTreeSet<&u8> = sample.iter().filter(|&&byte| byte >= 0xc0).collect();
+    let guessed = detector.guess((letters.len() < 3).then_some(b"uk"), false);
     let fits = guessed.is_ascii_compatible()
         && guessed.decode_without_bom_handling_and_without_replacement(bytes).is_some();
     // Every byte means something in this one.
     if fits { guessed } else { WINDOWS_1252 }
+}
+
+#[cfg(test)]
+mod tests {
+    use encoding_rs::{GBK, WINDOWS_1250, WINDOWS_1251};
+
+    use super::*;
+
+    #[test]
+    fn text_is_shown_as_it_was_written() {
+        let western =
+            ["£5", "tea,£5\ncake,£12", "¥100", "5 µm", "2 m³", "naïve", "Größe", "“x” – €"];
+        let others = [
+            (WINDOWS_1250, "Zażółć gęślą jaźń, Łódź"),
+            (WINDOWS_1251, "// Привет, мир"),
+            (SHIFT_JIS, "// テスト"),
+            (GBK, "// 这是一个测试文件"),
+        ];
+        for (encoding, text) in western.map(|text| (WINDOWS_1252, text)).into_iter().chain(others) {
+            let bytes = encoding.encode(text).0;
+            assert_eq!(Codec::detect(&bytes).text(&bytes), text);
+        }
+    }
+
+    #[test]
+    fn a_stream_loses_only_the_returns_before_a_newline() {
+        let pieces = b"a\r".chain(&b"\nb\r\r\nc\rd\r"[..]);
+        assert_eq!(io::read_to_string(WithoutCrlf::new(pieces)).unwrap(), "a\nb\r\nc\rd\r");
+    }
 }

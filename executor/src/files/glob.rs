@@ -4,9 +4,10 @@ use std::path::Path;
 
 use globset::GlobBuilder;
 use serde_json::json;
-use toolcell_policy::Walls;
+use toolcell_policy::{Walls, path_to_text};
 
 use super::Failure;
+use super::patterns::with_wildcards_for_bytes;
 use super::walk::{FirstLines, for_each_file, newest_first, walker};
 use crate::call::result::ToolResult;
 use crate::tools::GlobInput;
@@ -20,6 +21,7 @@ pub(super) fn run(root: &Path, input: &GlobInput, walls: Walls) -> Result<ToolRe
     } else {
         format!("**/{}", input.pattern)
     };
+    let pattern = with_wildcards_for_bytes(&pattern);
     let glob = GlobBuilder::new(&pattern).literal_separator(true).empty_alternates(true).build();
     let matcher = glob
         .map_err(|error| {
@@ -31,7 +33,7 @@ pub(super) fn run(root: &Path, input: &GlobInput, walls: Walls) -> Result<ToolRe
     if !root.is_dir() {
         return Err(Failure::Other(format!(
             "{} is a file. Give a folder as path.",
-            root.display()
+            path_to_text(root)
         )));
     }
     walker
@@ -43,7 +45,7 @@ pub(super) fn run(root: &Path, input: &GlobInput, walls: Walls) -> Result<ToolRe
             if entry.path().strip_prefix(root).is_ok_and(|relative| matcher.is_match(relative)) {
                 found.add(
                     (newest_first(entry), entry.path().to_owned()),
-                    vec![entry.path().display().to_string()],
+                    vec![path_to_text(entry.path())],
                 );
             }
         }
@@ -79,7 +81,7 @@ pub(super) fn tree(root: &Path, walls: Walls) -> Result<ToolResult, Failure> {
     let named = |entry: ignore::DirEntry| {
         format!(
             "{}{}",
-            entry.path().display(),
+            path_to_text(entry.path()),
             if entry.file_type().is_some_and(|kind| kind.is_dir()) { "/" } else { "" }
         )
     };

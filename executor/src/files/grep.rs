@@ -1,7 +1,8 @@
 //! The Grep tool, on ripgrep's own libraries.
 
 use std::fmt::Display;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -13,14 +14,17 @@ use ignore::overrides::OverrideBuilder;
 use ignore::types::TypesBuilder;
 use rustix::fs::OFlags;
 use serde_json::json;
-use toolcell_policy::Walls;
+use toolcell_policy::{Walls, path_to_text};
 
+use super::encoding::{Codec, SAMPLE_BYTES, SNIFFED_BYTES, WithoutCrlf, looks_binary, read_start};
 use super::read::push_cut;
 use super::walk::{FirstLines, for_each_file, newest_first, walker};
-use super::{Failure, MAX_SHOWN_BYTES, open_exactly};
+use super::{Failure, open_exactly, patterns};
 use crate::call::result::ToolResult;
 use crate::tools::{GrepInput, GrepMode};
 
+/// The most text that a result shows: about 25,000 tokens.
+const MAX_SHOWN_BYTES: usize = 100_000;
 const DEFAULT_LIMIT: usize = 250;
 /// More lines than this cannot fit in a result.
 const MAX_LIMIT: usize = 20_000;
@@ -45,13 +49,14 @@ pub(super) fn run(root: &Path, input: &GrepInput, walls: Walls) -> Result<ToolRe
     let matcher = matcher(input)?;
     let searcher = searcher(input, mode);
     let found = FirstLines::new(wanted);
-    let unsearched = AtomicUsize::new(0);
+    let (unsearched, guessed) = (AtomicUsize::new(0), AtomicUsize::new(0));
 
     for_each_file(&filtered_walker(root, input, walls)?, || {
         let matcher = matcher.clone();
         let mut searcher = searcher.build();
         let found = &found;
-        let unsearched = &unsearched;
+        let (unsearched, guessed) = (&unsearched, &guessed);
+        let mut buffer = Vec::with_capacity(64 << 10);
         move |entry: &ignore::DirEntry| {
             if !entry.file_type().is_some_and(|kind| kind.is_file()) {
                 return;
@@ -60,9 +65,10 @@ pub(super) fn run(root: &Path, input: &GrepInput, walls: Walls) -> Result<ToolRe
             let mut hits =
                 Hits { input, mode, matcher: &matcher, path, wanted, count: 0, lines: Vec::new() };
             let searched = open_exactly(path, OFlags::RDONLY | OFlags::NONBLOCK)
-                .and_then(|file| searcher.search_file(&matcher, &file, &mut hits));
+                .and_then(|file| search(&file, &mut buffer, &mut searcher, &mut hits));
             unsearched.fetch_add(usize::from(searched.is_err()), Ordering::Relaxed);
             if hits.count > 0 {
+                guessed.fetch_add(usize::from(searched.unwrap_or(false)), Ordering::Relaxed);
                 let age = (mode == GrepMode::FilesWithMatches).then(|| newest_first(entry));
                 found.add((age, path.to_owned()), hits.into_lines());
             }
@@ -77,7 +83,46 @@ pub(super) fn run(root: &Path, input: &GrepInput, walls: Walls) -> Result<ToolRe
             "{count} files were not searched: they cannot be read, or have a line over 64 MiB."
         )),
     }
+    match guessed.into_inner() {
+        count @ 1.. if mode == GrepMode::Content => result.add_note(&format!(
+            "Of the files that match, {count} are not UTF-8. Their encoding is a guess, as in Read."
+        )),
+        _ => {}
+    }
     Ok(result)
+}
+
+/// Searches a file's text as Read shows it, and returns whether its encoding is a guess.
+fn search(
+    file: &File,
+    start: &mut Vec<u8>,
+    searcher: &mut Searcher,
+    hits: &mut Hits<'_>,
+) -> io::Result<bool> {
+    start.clear();
+    read_start(file, start, SNIFFED_BYTES)?;
+    if looks_binary(start) {
+        return Ok(false);
+    }
+    if start.len() > SNIFFED_BYTES {
+        read_start(file, start, SAMPLE_BYTES)?;
+    }
+    let (codec, matcher) = (Codec::detect(start), hits.matcher);
+    let stream = || codec.decode_stream(start.as_slice().chain(file));
+    match (start.len() <= SAMPLE_BYTES, looks_for_returns(&hits.input.pattern)) {
+        (true, false) => searcher.search_slice(matcher, codec.text(start).as_bytes(), hits),
+        (true, true) => searcher.search_slice(matcher, codec.decode(start).as_bytes(), hits),
+        (false, false) => searcher.search_reader(matcher, WithoutCrlf::new(stream()), hits),
+        (false, true) => searcher.search_reader(matcher, stream(), hits),
+    }?;
+    Ok(codec.is_guess())
+}
+
+/// Such a pattern is about line endings, and must see them.
+fn looks_for_returns(pattern: &str) -> bool {
+    let mut escapes = pattern.split(r"\\").flat_map(|part| part.split('\\').skip(1));
+    pattern.contains('\r')
+        || escapes.any(|escape| ["r", "x0d", "x0D"].iter().any(|name| escape.starts_with(name)))
 }
 
 fn invalid(what: &str, cause: impl Display) -> Failure {
@@ -106,6 +151,7 @@ fn searcher(input: &GrepInput, mode: GrepMode) -> SearcherBuilder {
     let mut builder = SearcherBuilder::new();
     builder.binary_detection(BinaryDetection::quit(0)).multi_line(input.multiline == Some(true));
     builder
+        .bom_sniffing(false)
         .heap_limit(Some(MAX_BUFFER_BYTES))
         .line_number(mode == GrepMode::Content && input.line_numbers != Some(false));
     if mode == GrepMode::Content {
@@ -118,13 +164,13 @@ fn searcher(input: &GrepInput, mode: GrepMode) -> SearcherBuilder {
 
 fn filtered_walker(root: &Path, input: &GrepInput, walls: Walls) -> Result<WalkBuilder, Failure> {
     let mut globs = OverrideBuilder::new(root);
-    // Several globs may be given, apart by spaces or, outside braces, by commas.
-    let words = input.glob.iter().flat_map(|globs| globs.split_whitespace());
-    for glob in words.flat_map(|word| word.split(move |c| c == ',' && !word.contains('{'))) {
-        let in_root = [".", &root.to_string_lossy()]
+    let root_text = path_to_text(root);
+    for glob in &patterns::split(input.glob.as_deref().unwrap_or_default()) {
+        let in_root = [".", &root_text]
             .iter()
             .find_map(|start| glob.strip_prefix(start).filter(|rest| rest.starts_with('/')));
-        globs.add(in_root.unwrap_or(glob)).map_err(|error| invalid("glob", error))?;
+        let glob = patterns::with_wildcards_for_bytes(in_root.unwrap_or(glob));
+        globs.add(&glob).map_err(|error| invalid("glob", error))?;
     }
     // As a filter, since as ripgrep's overrides they would bring ignored files back.
     let globs = globs.build().map_err(|error| invalid("glob", error))?;
@@ -198,8 +244,8 @@ struct Hits<'a> {
 impl Hits<'_> {
     fn into_lines(self) -> Vec<String> {
         match self.mode {
-            GrepMode::FilesWithMatches => vec![self.path.display().to_string()],
-            GrepMode::Count => vec![format!("{}:{}", self.path.display(), self.count)],
+            GrepMode::FilesWithMatches => vec![path_to_text(self.path)],
+            GrepMode::Count => vec![format!("{}:{}", path_to_text(self.path), self.count)],
             GrepMode::Content => self.lines,
         }
     }
@@ -208,7 +254,7 @@ impl Hits<'_> {
     fn push(&mut self, separator: char, first_number: Option<u64>, bytes: &[u8]) -> bool {
         let room = self.wanted.saturating_sub(self.lines.len());
         for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').take(room).enumerate() {
-            let mut text = format!("{}{separator}", self.path.display());
+            let mut text = format!("{}{separator}", path_to_text(self.path));
             if let Some(first) = first_number {
                 text.push_str(&format!("{}{separator}", first + index as u64));
             }

@@ -7,9 +7,12 @@ mod encoding;
 mod fingerprint;
 mod glob;
 mod grep;
+mod image;
 mod notebook;
+mod patterns;
 mod read;
 mod replace;
+mod rewrite;
 mod server;
 mod swap;
 mod walk;
@@ -22,7 +25,7 @@ use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde::{Deserialize, Serialize};
-use toolcell_policy::Walls;
+use toolcell_policy::{Walls, path_to_text};
 
 pub(crate) use self::allow_rule::save_allow_rule;
 use self::fingerprint::Fingerprint;
@@ -34,8 +37,6 @@ use crate::tools::dialects::Editor;
 
 /// The largest file that Edit changes, and that is compared by content.
 const MAX_EDIT_BYTES: u64 = 64 << 20;
-/// The most text that one result shows: about 25,000 tokens.
-const MAX_SHOWN_BYTES: usize = 100_000;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request {
@@ -48,6 +49,8 @@ pub(crate) struct Request {
     pub temporary: String,
     /// For a search: the rules that hide files from it.
     pub walls: Option<Walls>,
+    /// For Read: the most text to show.
+    pub read_bytes: usize,
     pub tool: FileTool,
 }
 
@@ -72,12 +75,12 @@ pub(crate) enum Failure {
 
 impl Failure {
     fn from_io(error: &io::Error, verb: &str, path: &Path) -> Self {
-        let message = format!("Cannot {verb} {}: {error}.", path.display());
+        let message = format!("Cannot {verb} {}: {error}.", path_to_text(path));
         match error.kind() {
             _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => {
                 Self::Other(format!(
                     "Cannot {verb} {}: its symbolic links form a loop, or lead through /proc/self. Use Bash.",
-                    path.display()
+                    path_to_text(path)
                 ))
             }
             io::ErrorKind::PermissionDenied => {
@@ -91,7 +94,7 @@ impl Failure {
             )),
             io::ErrorKind::NotFound => Self::Other(format!(
                 "{} does not exist. Check the path, or find it with Glob.",
-                path.display()
+                path_to_text(path)
             )),
             _ => Self::Other(message),
         }
@@ -106,14 +109,14 @@ pub(crate) fn serve(request: &[u8]) -> Vec<u8> {
     serde_json::to_vec(&reply).unwrap_or_default()
 }
 
-fn run(Request { path, seen, editor, temporary, walls, tool }: Request) -> Reply {
+fn run(Request { path, seen, editor, temporary, walls, read_bytes, tool }: Request) -> Reply {
     let terms = edit::Terms { seen, editor, temporary: &temporary };
     let path = Path::new(OsStr::from_bytes(&path));
     if tool.writes() && tool.path().ends_with('/') {
         return Err(Failure::Other(format!("{} names a folder. Name a file.", tool.path())));
     }
     match &tool {
-        FileTool::Read(input) => read::run(path, input),
+        FileTool::Read(input) => read::run(path, input, read_bytes),
         FileTool::Write(input) => edit::write(path, &input.content, terms),
         FileTool::Edit(input) => edit::edit(path, &input.edits, terms),
         FileTool::Notebook(input) => edit::edit_notebook(path, input, terms),

@@ -27,7 +27,8 @@ pub(super) fn edit(text: &str, input: &NotebookInput) -> Result<(String, String)
     let not_one = |error: serde_json::Error| {
         format!("The file is not a Jupyter notebook of format 4: {error}.")
     };
-    let notebook: Notebook<'_> = serde_json::from_str(text).map_err(not_one)?;
+    let json = text.trim_start_matches('\u{feff}');
+    let notebook: Notebook<'_> = serde_json::from_str(json).map_err(not_one)?;
     let cells: Vec<&RawValue> = serde_json::from_str(notebook.cells.get()).map_err(not_one)?;
     let span = |part: &RawValue| {
         let start = part.get().as_ptr().addr() - text.as_ptr().addr();
@@ -80,6 +81,9 @@ pub(super) fn edit(text: &str, input: &NotebookInput) -> Result<(String, String)
             (range, String::new(), format!("Deleted cell {index}"))
         }
     };
+    // JSON has line breaks only between its values, so this changes no source.
+    let replacement =
+        if text.contains("\r\n") { replacement.replace('\n', "\r\n") } else { replacement };
     Ok(([&text[..range.start], &replacement, &text[range.end..]].concat(), done))
 }
 

@@ -2,101 +2,97 @@
 
 use std::fmt::Write;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use base64::Engine;
 use serde_json::json;
+use toolcell_policy::path_to_text;
 
-use super::encoding::{Codec, looks_binary};
-use super::{Failure, Fingerprint, MAX_SHOWN_BYTES, Outcome, Reply, open_regular};
-use crate::call::result::{Content, ImageSource, ToolResult};
-use crate::tools::ReadInput;
+use super::encoding::{Codec, SAMPLE_BYTES, looks_binary, read_start};
+use super::{Failure, Fingerprint, Outcome, Reply, image, open_regular};
+use crate::call::result::ToolResult;
+use crate::tools::{MAX_READ_BYTES, ReadInput};
 
 const DEFAULT_LINES: u64 = 2000;
 const MAX_LINE_CHARS: usize = 2000;
-/// A larger file is streamed, and taken to be UTF-8.
-const MAX_LOADED_BYTES: u64 = 8 << 20;
 /// How far into a file Read looks, which bounds its time.
 const MAX_SCANNED_BYTES: u64 = 1 << 30;
-/// What Anthropic's API accepts.
-const MAX_IMAGE_BYTES: usize = 5 << 20;
 
-pub(super) fn run(path: &Path, input: &ReadInput) -> Reply {
+/// `room` is the most text to show, unless the input allows more.
+pub(super) fn run(path: &Path, input: &ReadInput, room: usize) -> Reply {
     if input.limit == Some(0) {
         return Err(Failure::Other("limit must be at least 1.".into()));
     }
     open_regular(path)
-        .and_then(|file| read(&file, path, input))
+        .and_then(|file| read(&file, path, input, room))
         .map_err(|error| Failure::from_io(&error, "read", path))
 }
 
-fn read(mut file: &File, path: &Path, input: &ReadInput) -> io::Result<Outcome> {
-    let size = file.metadata()?.len();
-    let mut bytes = Vec::with_capacity(size.min(MAX_LOADED_BYTES) as usize + 1);
-    file.take(MAX_LOADED_BYTES + 1).read_to_end(&mut bytes)?;
-    let is_whole = bytes.len() as u64 <= MAX_LOADED_BYTES;
-    let seen = if is_whole { Fingerprint::of_bytes(&bytes) } else { Fingerprint::of_file(file)? };
+fn read(file: &File, path: &Path, input: &ReadInput, room: usize) -> io::Result<Outcome> {
+    let (name, size) = (path_to_text(path), file.metadata()?.len());
+    let mut start = Vec::with_capacity(size.min(SAMPLE_BYTES as u64) as usize + 1);
+    read_start(file, &mut start, SAMPLE_BYTES)?;
+    let is_whole = start.len() <= SAMPLE_BYTES;
+    let seen = if is_whole { Fingerprint::of_bytes(&start) } else { Fingerprint::of_file(file)? };
 
-    let mut result = if let Some(media_type) = image_type(&bytes) {
-        image(&bytes, media_type)
-    } else if looks_binary(&bytes) || bytes.starts_with(b"%PDF-") {
+    let mut result = if let Some(format) = image::format_of(&start) {
+        read_start(file, &mut start, image::MAX_FILE_BYTES as usize)?;
+        image::show(&start, format)
+            .unwrap_or_else(|why| ToolResult::failure(format!("Cannot show {name}: {why}.")))
+    } else if start.starts_with(b"%PDF-") {
         ToolResult::failure(format!(
-            "{} is a binary file of {size} bytes. Inspect it in Bash, with file, xxd, strings or pdftotext.",
-            path.display()
+            "{name} is a PDF, a binary file of {size} bytes. In Bash, pdftotext gives its text and pdftoppm pictures of its pages; both take -f FIRST -l LAST."
         ))
-    } else if is_whole {
-        let codec = Codec::detect(&bytes);
-        let mut result = page(codec.text(&bytes).as_bytes(), input)?;
-        result.data["encoding"] = codec.name().into();
-        result
+    } else if looks_binary(&start) {
+        ToolResult::failure(format!(
+            "{name} is a binary file of {size} bytes. Inspect it in Bash, with file, xxd or strings."
+        ))
     } else {
-        drop(bytes);
-        file.rewind()?;
-        let mut lines = BufReader::with_capacity(256 << 10, file.take(MAX_SCANNED_BYTES));
-        let mut result = page(&mut lines, input)?;
-        if lines.get_ref().limit() == 0 {
-            result.add_note("Read looks only at the first GiB of a file. Use Bash for the rest.");
-        }
+        let codec = Codec::detect(&start);
+        let mut result = if is_whole {
+            page(codec.decode(&start).as_bytes(), input, room)?
+        } else {
+            page_of_large_file(codec, start.as_slice().chain(file), input, room)?
+        };
+        result.data["encoding"] = codec.name().into();
+        result.data["encoding_is_guess"] = codec.is_guess().into();
+        codec.note_on_guess().inspect(|note| result.add_note(note));
         result
     };
-    result.data["file_path"] = path.display().to_string().into();
+    result.data["file_path"] = name.into();
     Ok(Outcome { result, seen: Some(seen) })
 }
 
-fn image_type(bytes: &[u8]) -> Option<&'static str> {
-    match bytes {
-        [0x89, b'P', b'N', b'G', b'\r', b'\n', ..] => Some("image/png"),
-        [0xFF, 0xD8, 0xFF, ..] => Some("image/jpeg"),
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
-        _ => None,
+fn page_of_large_file(
+    codec: Codec,
+    file: impl Read,
+    input: &ReadInput,
+    room: usize,
+) -> io::Result<ToolResult> {
+    let mut scanned = file.take(MAX_SCANNED_BYTES);
+    let lines = BufReader::with_capacity(256 << 10, codec.decode_stream(&mut scanned));
+    let mut result = page(lines, input, room)?;
+    if scanned.limit() == 0 {
+        result.add_note("Read looks only at the first GiB of a file. Use Bash for the rest.");
     }
-}
-
-fn image(bytes: &[u8], media_type: &str) -> ToolResult {
-    if bytes.len() > MAX_IMAGE_BYTES {
-        return ToolResult::failure(
-            "The picture is larger than 5 MiB. Make a smaller copy in /tmp and read that.",
-        );
-    }
-    let source = ImageSource {
-        media_type: media_type.into(),
-        data: base64::engine::general_purpose::STANDARD.encode(bytes),
-    };
-    ToolResult::new(Content::Image { source }, json!({ "media_type": media_type }))
+    Ok(result)
 }
 
 /// Numbers the requested lines, as `cat -n` does.
-fn page(mut lines: impl BufRead, input: &ReadInput) -> io::Result<ToolResult> {
+fn page(mut lines: impl BufRead, input: &ReadInput, room: usize) -> io::Result<ToolResult> {
+    let (room, most_lines) = if input.allow_large == Some(true) {
+        (MAX_READ_BYTES, u64::MAX)
+    } else {
+        (room, DEFAULT_LINES)
+    };
     let first = input.offset.unwrap_or(1).max(1);
-    let end = first.saturating_add(input.limit.unwrap_or(DEFAULT_LINES));
+    let end = first.saturating_add(input.limit.unwrap_or(most_lines));
     let mut number = 1;
     while number < first && lines.skip_until(b'\n')? > 0 {
         number += 1;
     }
     let (mut text, mut line) = (String::new(), Vec::new());
-    while number < end && text.len() < MAX_SHOWN_BYTES && !lines.fill_buf()?.is_empty() {
+    while number < end && text.len() < room && !lines.fill_buf()?.is_empty() {
         let _ = write!(text, "{number:>6}\t");
         push_line(&mut lines, &mut line, &mut text)?;
         number += 1;

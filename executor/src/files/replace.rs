@@ -25,8 +25,8 @@ pub(super) fn apply(
     }
     if old == new {
         return Err(format!(
-            "{} and {} differ only in line endings, which an edit keeps. Use {} to change them.",
-            words.old, words.new, words.write
+            "{} and {} differ only in line endings, which an edit keeps. Use sed in Bash to change them.",
+            words.old, words.new
         ));
     }
     let text = codec.text(bytes);

@@ -60,6 +60,7 @@ impl Cell {
             editor: call.editor,
             walls: matches!(tool, FileTool::Glob(_) | FileTool::Grep(_))
                 .then(|| self.rules.policy.walls().for_search()),
+            read_bytes: self.tuning.read_bytes,
             tool,
         };
         // Moved in, so that its copy of the content is gone before the worker is waited for.

@@ -30,11 +30,26 @@ fn define<T: JsonSchema>(name: &'static str, description: &'static str) -> ToolD
     ToolDefinition { name, description, input_schema: schema.to_value() }
 }
 
+static TOOLS: LazyLock<Vec<ToolDefinition>> = LazyLock::new(tool_definitions);
+
+/// Inputs that are understood, although no schema offers them.
+const UNLISTED_INPUTS: [&str; 4] =
+    ["dangerouslyDisableSandbox", "description", "insert_line", "as_tree"];
+
+/// A model that is not told would take the result for one that obeyed them.
+pub(crate) fn note_on_unknown_inputs(name: &str, input: &Value) -> Option<String> {
+    let known = &TOOLS.iter().find(|tool| tool.name == name)?.input_schema["properties"];
+    let unknown = input.as_object()?.iter().filter(|(field, value)| {
+        !value.is_null() && known.get(field).is_none() && !UNLISTED_INPUTS.contains(&field.as_str())
+    });
+    let fields: Vec<String> = unknown.take(10).map(|(field, _)| format!("{field:.40}")).collect();
+    (!fields.is_empty())
+        .then(|| format!("Ignored, since {name} has no such input: {}.", fields.join(", ")))
+}
+
 /// Whether a cell runs a tool of this name, older names and the Anthropic API's own included.
 pub fn is_tool(name: &str) -> bool {
-    static NAMES: LazyLock<Vec<&str>> =
-        LazyLock::new(|| tool_definitions().iter().map(|tool| tool.name).collect());
-    NAMES.contains(&name)
+    TOOLS.iter().any(|tool| tool.name == name)
         || crate::tools::dialects::translate(name, &Value::Null, |_| false).is_some()
 }
 

@@ -43,6 +43,8 @@ pub(crate) struct ReadInput {
     pub offset: Option<u64>,
     /// How many lines to show. Default 2000.
     pub limit: Option<u64>,
+    /// Show up to 4 MB at once, where one page of 100 KB will not do.
+    pub allow_large: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -3,14 +3,17 @@
 mod definitions;
 pub(crate) mod dialects;
 mod inputs;
+mod tuning;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolcell_policy::MAX_COMMAND_BYTES;
 
+pub(crate) use self::definitions::note_on_unknown_inputs;
 pub use self::definitions::{ToolDefinition, is_tool, tool_definitions};
 pub(crate) use self::inputs::*;
+pub(crate) use self::tuning::{MAX_READ_BYTES, Tuning};
 
 /// A call of a tool that works on one path.
 #[derive(Debug, Serialize, Deserialize)]

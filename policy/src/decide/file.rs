@@ -6,6 +6,7 @@ use super::{Decision, Question, Verdict, invalid_input};
 use crate::files::{Access, Place, Resolved, normalize};
 use crate::mode::Mode;
 use crate::obstacle::Obstacle;
+use crate::path_text::path_from_text;
 use crate::policy::Policy;
 use crate::rule::{self, Rules};
 
@@ -40,10 +41,10 @@ impl Policy {
             "LSP" => "filePath",
             _ => "file_path",
         };
-        let path = Path::new(question.input[key].as_str().or(is_search.then_some("."))?);
+        let path = path_from_text(question.input[key].as_str().or(is_search.then_some("."))?);
         let in_home = path.strip_prefix("~").map(|rest| self.locations.home.join(rest));
         let mut target =
-            Target::new(question, &in_home.unwrap_or_else(|_| question.cwd.join(path)), access);
+            Target::new(question, &in_home.unwrap_or_else(|_| question.cwd.join(&path)), access);
         target.resolved.is_dir |= is_search;
         Some(target)
     }
