@@ -23,7 +23,7 @@ fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) => {
-            let _ = usage.print();
+            commands::show_usage(&usage);
             // Status 2 from `run` would pass for the command's own.
             let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
             return ExitCode::from(if is_run && usage.use_stderr() {

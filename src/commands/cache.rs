@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::json;
 use toolcell_executor::{Store, StoredProject};
 
-use super::{complain, printable, say};
+use super::{complain, printable, printable_json, say};
 use crate::cli::{CacheAction, CacheArguments};
 
 pub fn run(arguments: CacheArguments) -> io::Result<u8> {
@@ -38,7 +38,9 @@ pub fn run(arguments: CacheArguments) -> io::Result<u8> {
 fn show(store: &Store, as_json: bool) {
     let projects = store.projects();
     if as_json {
-        return say(json!({ "path": store.root().to_string_lossy(), "projects": projects }));
+        return say(printable_json(
+            &json!({ "path": store.root().to_string_lossy(), "projects": projects }),
+        ));
     }
     if projects.is_empty() {
         return say(printable(&format!("Nothing is stored in {}", store.root().display())));

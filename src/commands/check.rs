@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use toolcell_executor::{Problem, check_file, locations};
 
-use super::{printable, say};
+use super::{printable, printable_json, say};
 use crate::cli::CheckArguments;
 
 const USUAL_FILES: [&str; 3] =
@@ -37,9 +37,9 @@ pub fn run(arguments: CheckArguments) -> io::Result<u8> {
             fields
         };
         let problems: Vec<Value> = problems.iter().map(described).collect();
-        say(
-            json!({ "ok": !fails, "files": files.len(), "errors": errors, "warnings": warnings, "problems": problems }),
-        );
+        say(printable_json(
+            &json!({ "ok": !fails, "files": files.len(), "errors": errors, "warnings": warnings, "problems": problems }),
+        ));
     } else {
         for problem in &problems {
             say(printable(&format!(

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use toolcell_executor::{Error, Rulebook};
 
-use super::{printable, say, warn};
+use super::{printable, printable_json, say, warn};
 use crate::cli::ExplainArguments;
 
 pub fn run(arguments: ExplainArguments) -> Result<u8, Error> {
@@ -14,7 +14,7 @@ pub fn run(arguments: ExplainArguments) -> Result<u8, Error> {
     let decision = rules.explain(&arguments.tool, &input_of(&arguments.tool, &arguments.input));
     let fields = json!(decision);
     if arguments.json {
-        say(fields);
+        say(printable_json(&fields));
         return Ok(0);
     }
     say(fields["decision"].as_str().unwrap_or_default());

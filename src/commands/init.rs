@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 
-use super::say;
+use super::{complain, printable, say};
 use crate::cli::InitArguments;
 
 const STARTING_POLICY: &str = include_str!("starting-policy.json");
@@ -25,12 +25,14 @@ pub fn run(arguments: InitArguments) -> io::Result<u8> {
             .inspect_err(|_| drop(fs::remove_file(&path)))
     };
     match create() {
-        Ok(()) => say(format_args!("Wrote {}. Try: toolcell explain Read .env", path.display())),
+        Ok(()) => {
+            say(printable(&format!("Wrote {}. Try: toolcell explain Read .env", path.display())))
+        }
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            eprintln!(
-                "toolcell: {} exists and is unchanged; `toolcell init --print` shows the starting policy",
+            complain(format_args!(
+                "{} exists and is unchanged; `toolcell init --print` shows the starting policy",
                 path.display()
-            );
+            ));
             return Ok(1);
         }
         Err(error) => {

@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod explain;
 pub mod init;
 pub mod log;
+mod printable;
 pub mod run;
 pub mod serve;
 
@@ -13,21 +14,8 @@ use std::io::{IsTerminal, Write};
 
 use toolcell_executor::Cell;
 
-/// Text from a file or a command, made safe for a terminal.
-pub fn printable(text: &str) -> String {
-    let is_safe = |character: char| {
-        !character.is_control() && !('\u{202a}'..='\u{2069}').contains(&character)
-    };
-    text.chars()
-        .map(|character| {
-            if is_safe(character) {
-                character.into()
-            } else {
-                character.escape_default().to_string()
-            }
-        })
-        .collect()
-}
+pub use self::printable::printable;
+use self::printable::printable_json;
 
 #[derive(Clone, Copy)]
 enum Colour {
@@ -60,6 +48,35 @@ pub fn warn_about(cell: &Cell, accepted: &[String]) {
         .collect();
     if !gaps.is_empty() {
         warn(&format!("not enforced here: {} (see toolcell doctor)", gaps.join(", ")));
+    }
+}
+
+/// An error of usage repeats an argument, which may be a file's name from a glob.
+pub fn show_usage(usage: &clap::Error) {
+    let is_plain = |word: std::ffi::OsString| {
+        let word = word.to_string_lossy();
+        printable(&word) == word
+    };
+    if !usage.use_stderr() || std::env::args_os().all(is_plain) {
+        let _ = usage.print();
+        return;
+    }
+    for line in usage.to_string().lines() {
+        let _ = writeln!(std::io::stderr(), "{}", printable(line));
+    }
+}
+
+/// Standard error for the server's log, which is given one event at a time.
+pub struct LogLines;
+
+impl Write for LogLines {
+    fn write(&mut self, event: &[u8]) -> std::io::Result<usize> {
+        let line = printable(String::from_utf8_lossy(event).trim_end());
+        writeln!(std::io::stderr(), "{line}").map(|()| event.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use toolcell_executor::{Ceiling, Error, Rulebook};
 
 use crate::cli::{ServeArguments, open_audit_log};
-use crate::commands::warn;
+use crate::commands::{LogLines, warn};
 use crate::rpc::{self, Cap, Descriptors, Operator};
 
 const USUAL_MAX_CELLS: u32 = 2048;
@@ -43,7 +43,7 @@ pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
     // A broken rule is the operator's to see, and not the first client's.
     Rulebook::check_settings(&operator.settings)?;
     toolcell_executor::remove_leftovers();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt().with_writer(|| LogLines).init();
     match arguments.socket {
         Some(path) => {
             rpc::serve_socket(operator, &path, Duration::from_secs(arguments.drain_seconds))

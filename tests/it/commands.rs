@@ -78,4 +78,33 @@ as_both!(
         }
         assert_eq!(run(world, &["check", "missing.json"]).0, 1);
     }
+
+    fn users_text_stays_text(world: &World) {
+        let odd = "##[error]\u{202e}\u{200b}\u{2060}\u{feff}\u{e0041}";
+        let rule = format!("Bash(echo {odd} *)");
+        let rules = json!({"deny": [rule], "allow": [format!("Bash({odd}")], (odd): []});
+        world.write("::warning::x", json!({"permissions": rules}).to_string());
+        let (settings, command) = ("--settings=::warning::x", format!("echo {odd}"));
+        let flag = format!("--{odd}");
+        for arguments in [
+            &["check", "::warning::x"][..],
+            &["check", "--json", "::warning::x"],
+            &["check", &flag],
+            &["explain", settings, "Bash", &command],
+            &["explain", "--json", settings, "Bash", &command],
+            &["run", settings, "--audit-log", "../log", "--", "echo", odd],
+            &["log", "../log"],
+            &["log", "--markdown", "../log"],
+        ] {
+            let (_, text) = run(world, arguments);
+            assert_has(&text, "202e");
+            assert!(
+                text.is_ascii() && !text.contains("##[") && !text.contains("::warning"),
+                "{text}"
+            );
+        }
+        let explain = ["explain", "--json", settings, "Bash", &command];
+        let printed = world.toolcell(&explain).output().unwrap().stdout;
+        assert_eq!(serde_json::from_slice::<Value>(&printed).unwrap()["rule"], rule);
+    }
 );

@@ -8,7 +8,7 @@ use serde_json::json;
 use toolcell_executor::{Cell, Error, Isolation};
 
 use self::trials::{Outcome, Targets, try_limit};
-use super::{Colour, paint, printable, say};
+use super::{Colour, paint, printable, printable_json, say};
 use crate::cli::{DoctorArguments, named};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -63,9 +63,9 @@ pub async fn run(arguments: DoctorArguments) -> Result<u8, Error> {
     let (isolation, limits_by) =
         cell.map(|cell| (json!(cell.isolation()), cell.limits_by())).unzip();
     if arguments.json {
-        say(
-            json!({ "ok": is_sound, "kernel": kernel, "isolation": isolation, "limits_by": limits_by, "checks": findings }),
-        );
+        say(printable_json(
+            &json!({ "ok": is_sound, "kernel": kernel, "isolation": isolation, "limits_by": limits_by, "checks": findings }),
+        ));
     } else {
         say(format_args!(
             "Linux {kernel}, isolation: {}\n",
