@@ -58,7 +58,8 @@ fn check_head(bytes: &[u8], to: &Destination, is_for_proxy: bool) {
     let mut head = httparse::Request::new(&mut headers);
     let length = head.parse(bytes).unwrap().unwrap();
     assert!(matches!(&bytes[length..], b"" | b"0\r\n\r\n"), "more follows the head");
-    let named = |name| head.headers.iter().filter(move |field| field.name.eq_ignore_ascii_case(name));
+    let named =
+        |name| head.headers.iter().filter(move |field| field.name.eq_ignore_ascii_case(name));
     let hosts: Vec<_> = named("host").map(|field| str::from_utf8(field.value).unwrap()).collect();
     assert_eq!(hosts.len(), 1);
     assert_leads_to(&format!("http://{}/", hosts[0]), to);

@@ -1,4 +1,4 @@
-//! Any text as a command: no panic or hang, and nothing after a denied first line hides it.
+//! Any text as a command: no panic or hang, and nothing hides a denied command before or after it.
 
 #![no_main]
 
@@ -35,4 +35,7 @@ fn decide(command: &str) -> Verdict {
 libfuzzer_sys::fuzz_target!(|text: &str| {
     decide(text);
     assert_eq!(decide(&format!("ls; curl x\n{text}")), Verdict::Deny);
+    // A control character has the text cut up roughly, and a short one becomes a command of many words.
+    let long = text.repeat(if text.len() < 16 { 600 } else { 1 });
+    assert_eq!(decide(&format!("\r{long}\n;curl x")), Verdict::Deny);
 });

@@ -19,7 +19,7 @@ fn as_saved(text: &str) -> Vec<Vec<u8>> {
             text.into_bytes(),
         ]
     };
-    ["\n", "\r\n"].into_iter().flat_map(|end| encodings(text.replace('\n', end))).collect()
+    ["\n", "\r\n", "\r"].into_iter().flat_map(|end| encodings(text.replace('\n', end))).collect()
 }
 
 #[track_caller]
@@ -39,17 +39,21 @@ in_both_isolations!(
             world.write("file", &before);
             let reply = cell.read("file").ok();
             assert!(reply.text().starts_with("     1\ttea = £5;\n     2\tcake = £12;\n"));
+            let has_crlf = before.contains(&b'\r') && before.contains(&b'\n');
             let is_guess = before.starts_with(b"tea = \xa3");
             assert_eq!(reply["data"]["encoding_is_guess"], is_guess);
             assert_eq!(reply.text().contains("windows-1252, which is a guess"), is_guess);
 
             assert_eq!(grep(&cell, "^tea = £.;$"), ["tea = £5;"]);
             assert_eq!(grep(&cell, r"5;\ncake"), ["tea = £5;", "cake = £12;"]);
-            assert_eq!(grep(&cell, r"5;\r$").len(), usize::from(before.contains(&b'\r')));
+            assert_eq!(grep(&cell, r"5;\r$").len(), usize::from(has_crlf));
 
             cell.write("file", TEXT).ok();
             assert_eq!(world.bytes("file"), before);
             cell.write("file", &longer).ok();
+            assert_eq!(world.bytes("file"), after);
+            cell.edit("file", "£12;\nthé = £3;", "£12;").ok();
+            cell.edit("file", "£12;", "£12;\nthé = £3;").ok();
             assert_eq!(world.bytes("file"), after);
         }
     }

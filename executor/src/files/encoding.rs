@@ -23,6 +23,8 @@ pub(super) fn read_start(file: impl Read, start: &mut Vec<u8>, most: usize) -> i
 pub(super) struct Codec {
     encoding: &'static Encoding,
     bom_length: usize,
+    /// Lines end in a lone CR, as Excel on a Mac saves them. That CR then stands for `\n`.
+    has_cr_endings: bool,
 }
 
 /// Whether the start of a file is something other than text.
@@ -39,7 +41,11 @@ impl Codec {
             None => bytes,
         };
         let (encoding, bom_length) = Encoding::for_bom(bytes).unwrap_or_else(|| (guess(sample), 0));
-        Self { encoding, bom_length }
+        let codec = Self { encoding, bom_length, has_cr_endings: false };
+        let has_cr_endings = bytes.len() <= SAMPLE_BYTES
+            && !bytes.contains(&b'\n')
+            && codec.decode(bytes).matches('\r').count() > 1;
+        Self { has_cr_endings, ..codec }
     }
 
     pub fn name(self) -> &'static str {
@@ -70,7 +76,8 @@ impl Codec {
 
     /// The characters, without a byte order mark.
     pub fn decode(self, bytes: &[u8]) -> Cow<'_, str> {
-        self.encoding.decode_without_bom_handling(&bytes[self.bom_length..]).0
+        let text = self.encoding.decode_without_bom_handling(&bytes[self.bom_length..]).0;
+        if self.has_cr_endings { text.replace('\r', "\n").into() } else { text }
     }
 
     /// As [`Codec::decode`], for a file too large to hold.
@@ -104,6 +111,10 @@ impl Codec {
 
     /// Fails with the first character that the encoding does not have.
     pub fn encode(self, text: &str) -> Result<Vec<u8>, char> {
+        if self.has_cr_endings {
+            let text = text.replace("\r\n", "\r").replace('\n', "\r");
+            return Self { has_cr_endings: false, ..self }.encode(&text);
+        }
         if self.is_utf16() {
             let to_bytes =
                 if self.encoding == UTF_16LE { u16::to_le_bytes } else { u16::to_be_bytes };
