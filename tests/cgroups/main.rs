@@ -3,7 +3,7 @@
 
 #[macro_use]
 #[path = "../it/support/mod.rs"]
-#[expect(dead_code, unused_imports, reason = "it is shared with the larger suite")]
+#[expect(dead_code, unused_imports, unused_macros, reason = "it is shared with the larger suite")]
 mod support;
 
 use std::fs;
@@ -148,12 +148,17 @@ as_both!(
     }
 );
 
-#[test]
-fn a_short_soak_leaks_no_cgroup() {
-    // Only root may move each new server in.
-    let world = World::new(Who::Root);
-    let group = Delegated::new(&world);
-    let summary = world.soak(&format!("--calls 100 --cells 2 --cgroup {}", group.0.display()));
-    assert_has(&summary, "namespaces (cgroup)");
-    assert_has(&summary, "landlock (cgroup)");
+as_one!(
+    Root,
+    fn a_short_soak_leaks_no_cgroup(world: &World) {
+        // Only root may move each new server in.
+        let group = Delegated::new(world);
+        let summary = world.soak(&format!("--calls 100 --cells 2 --cgroup {}", group.0.display()));
+        assert_has(&summary, "namespaces (cgroup)");
+        assert_has(&summary, "landlock (cgroup)");
+    }
+);
+
+fn main() -> std::process::ExitCode {
+    run_tests()
 }

@@ -133,6 +133,7 @@ as_both!(
         cell.bash("read -r answer </dev/tty").fails("No such device");
     }
 
+    #[needs(Procps)]
     fn the_command_text_is_in_no_arguments(world: &World) {
         let cell = world.cell();
         assert_eq!(

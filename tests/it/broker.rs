@@ -245,6 +245,7 @@ as_both!(
         assert_eq!(cell.sh("timeout 0.1 sh -c 'echo >pipe'; echo $?; bash -c 'sleep 5 & kill -STOP $!; sleep 0.1; kill -CONT $!; kill $!; wait $!; echo $?'"), "124\n143\n");
     }
 
+    #[needs(Debuggers)]
     fn debuggers_work(world: &World) {
         let cell = with_rules(world, json!({"deny": ["Bash(uname *)"]}));
         assert_has(
@@ -261,6 +262,7 @@ as_both!(
         cell.bash("x=uname; strace -o /dev/null $x").fails("Refused to run");
     }
 
+    #[needs(Make)]
     fn a_command_deny_stops_the_program_however_it_starts(world: &World) {
         world.write("Makefile", "all:\n\t@git -C . version\n");
         let attempts = [

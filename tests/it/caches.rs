@@ -60,6 +60,7 @@ as_both!(
         );
     }
 
+    #[needs(Pip)]
     fn pip_installs_from_cache(world: &World) {
         let install = "python3 -m pip install -q --disable-pip-version-check --retries 0 --target lib https://packages.invalid/answer-1.0-py3-none-any.whl";
         builds_from_cache(
@@ -72,6 +73,7 @@ as_both!(
         );
     }
 
+    #[needs(Uv)]
     fn uv_installs_from_cache(world: &World) {
         let install =
             "uv venv -q && uv pip install -q --index-url https://packages.invalid/simple answer";
@@ -81,6 +83,7 @@ as_both!(
         builds_from_cache(world, &[&install_uv(world)], &build, "export UV_OFFLINE=1");
     }
 
+    #[needs(Node)]
     fn npm_installs_from_cache(world: &World) {
         world.write(world.home.join(".npmrc"), "registry=https://packages.invalid/npm/");
         world.write("package.json", r#"{"dependencies": {"answer": "1"}}"#);

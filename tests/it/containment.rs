@@ -13,12 +13,7 @@ macro_rules! on_every_host {
     ($($test:ident),*) => {$(
         mod $test {
             use super::*;
-            as_both! {
-                fn namespaces(world: &World) { $test(world, Host::Namespaces) }
-                fn landlock(world: &World) { $test(world, Host::Landlock) }
-                fn docker(world: &World) { $test(world, Host::Docker) }
-                fn ubuntu(world: &World) { $test(world, Host::Ubuntu) }
-            }
+            on_hosts!($test, &[], "namespaces": Namespaces, "landlock": Landlock, "docker": Docker, "ubuntu": Ubuntu);
         }
     )*};
 }

@@ -7,6 +7,7 @@ use std::os::unix::net::UnixListener;
 use crate::support::*;
 
 as_both!(
+    #[needs(Curl)]
     fn a_host_port_is_reached_and_no_other(world: &World) {
         let site = Site::start(world);
         for options in [
@@ -29,6 +30,7 @@ as_both!(
         );
     }
 
+    #[needs(Curl)]
     fn a_published_port_is_reached_and_no_other(world: &World) {
         let (published, private) = (free_port(), free_port());
         let cell = world.cell_with(json!({"publish_ports": [published]}));

@@ -42,6 +42,7 @@ as_both!(
         assert!(!is_running(&name));
     }
 
+    #[needs(Procps)]
     fn a_server_answers_in_the_next_call_and_is_killed_from_a_third(world: &World) {
         let cell = world.cell();
         world.write("page", "served");

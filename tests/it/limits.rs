@@ -82,6 +82,7 @@ as_both!(
         assert_eq!(cell.sh("ulimit -Hf; ulimit -v"), format!("{}\nunlimited\n", 16 << 20));
     }
 
+    #[needs(Java, Node)]
     fn runtimes_that_reserve_address_space_start_under_a_gigabyte(world: &World) {
         let cell = world.cell_with(json!({"limits": {"memory_mb": 1024}}));
         let wasm =

@@ -14,15 +14,19 @@ mod dialects;
 mod docs;
 mod edit;
 mod encodings;
+mod endings;
 mod example;
 mod fleet;
 mod git;
+mod git_guards;
 mod grants;
 mod hidden;
+mod hidden_git;
 mod hooks;
 mod jobs;
 mod large;
 mod lifetime;
+mod like_the_kernel;
 mod limits;
 mod mcp;
 mod network;
@@ -34,11 +38,18 @@ mod proxy_heads;
 mod races;
 mod read;
 mod run;
+mod same_file_calls;
+mod same_git;
 mod search;
 mod secrets;
 mod settings;
 mod socket;
+mod system_calls;
 mod terminals;
 mod toolchains;
 mod walls;
 mod without_namespaces;
+
+fn main() -> std::process::ExitCode {
+    support::run_tests()
+}

@@ -28,6 +28,7 @@ pub fn server_behind(world: &World, site: &Site, path: &[&std::path::Path]) -> S
 }
 
 as_both!(
+    #[needs(Curl)]
     fn no_host_is_reached_until_it_is_allowed(world: &World) {
         let site = Site::start(world);
         let (plain, tunnel) = (
@@ -71,6 +72,7 @@ as_both!(
         );
     }
 
+    #[needs(Curl)]
     fn only_trusted_settings_open_the_network(world: &World) {
         let site = Site::start(world);
         world.write(".claude/settings.json", allowing(&["localhost"])["settings"].to_string());
@@ -81,6 +83,7 @@ as_both!(
         );
     }
 
+    #[needs(Curl)]
     fn a_name_does_not_lead_to_a_local_address_that_is_not_listed(world: &World) {
         let site = Site::start(world);
         let by_name = curl(&format!("http://app.localhost:{}/hello", site.port));
@@ -97,6 +100,7 @@ as_both!(
         );
     }
 
+    #[needs(Curl)]
     fn an_open_network_keeps_denied_domains_and_the_file_rules(world: &World) {
         let site = Site::start(world);
         world.write(".env", "made up");
@@ -109,6 +113,7 @@ as_both!(
         cell.bash("cat .e*").fails("Permission denied");
     }
 
+    #[needs(Curl)]
     fn an_unlisted_host_is_asked_about_once(world: &World) {
         let site = Site::start(world);
         let cell = server_behind(world, &site, &[]).open(json!({"approvals": true}));
@@ -137,6 +142,7 @@ as_both!(
         assert_has(world.read(".claude/settings.local.json"), "WebFetch(domain:packages.invalid)");
     }
 
+    #[needs(Curl)]
     fn a_refusal_in_the_background_is_reported_too(world: &World) {
         let cell = world.cell();
         let job = cell.job("curl -s http://job.invalid");
@@ -151,6 +157,7 @@ as_both!(
         assert_has(cell.bash("true").text(), "left.invalid:80");
     }
 
+    #[needs(Curl)]
     fn plan_mode_closes_the_network_and_cuts_what_is_open(world: &World) {
         let site = Site::start(world);
         let mut options = allowing(&["localhost"]);
@@ -176,6 +183,7 @@ as_both!(
         commands.iter().for_each(|command| assert_eq!(cell.sh(command), "hello"));
     }
 
+    #[needs(Curl)]
     fn the_cells_own_servers_answer_whether_or_not_localhost_is_listed(world: &World) {
         for options in [json!({}), allowing(&["localhost"])] {
             let cell = world.cell_with(options);
@@ -187,6 +195,7 @@ as_both!(
         }
     }
 
+    #[needs(Curl)]
     fn the_upstream_proxy_gets_its_password_and_the_cell_does_not(world: &World) {
         let site = Site::start(world);
         let cell =
@@ -213,6 +222,7 @@ as_both!(
         assert!(!cell.sh("env").contains("made-up"));
     }
 
+    #[needs(Java, Node, OpenSsl)]
     fn git_node_and_java_find_the_proxy(world: &World) {
         let site = Site::start(world);
         world.git_init();
@@ -237,6 +247,7 @@ as_both!(
         );
     }
 
+    #[needs(Curl)]
     fn large_bodies_arrive_whole_both_ways(world: &World) {
         let site = Site::start(world);
         let sum = world.sh(&format!(

@@ -20,11 +20,13 @@ for address in ['in-workdir.sock', '/tmp/in-tmp.sock', '\\0abstract']:
         assert_eq!(world.cell().sh("python3 ipc.py"), "thread\n[1, 2]\n3\nb'x'\nb'x'\nb'x'\n");
     }
 
+    #[needs(Node)]
     fn node_can_talk_to_its_children(world: &World) {
         world.write("child.js", "process.send('from child', () => process.exit())");
         assert_eq!(world.cell().sh("node -e \"child_process.fork('child.js', {execArgv: []}).on('message', text => console.log(text))\""), "from child\n");
     }
 
+    #[needs(Chromium)]
     fn headless_chromium_renders_a_page(world: &World) {
         world.write("page.html", "<script>document.write(6 * 7 + '!')</script>");
         // Chromium's own sandbox needs a user namespace, which a cell refuses.

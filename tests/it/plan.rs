@@ -56,6 +56,7 @@ as_both!(
         }
     }
 
+    #[needs(Pytest, Ripgrep)]
     fn looking_around_works_and_tmp_is_writable(world: &World) {
         world.git_init();
         world.write("test_it.py", "def test_it(tmp_path): (tmp_path / 'x').write_text('x')\n");
@@ -113,6 +114,7 @@ as_both!(
         assert_nothing_changes(world, &cell);
     }
 
+    #[needs(Procps)]
     fn a_frozen_job_does_not_wake_to_be_ended(world: &World) {
         let cell = world.cell();
         let script = "trap 'touch trapped' TERM EXIT; touch up$RANDOM; sleep 100 & wait";
@@ -125,6 +127,7 @@ as_both!(
         assert!(!world.exists("trapped"));
     }
 
+    #[needs(Procps)]
     fn the_writable_view_cannot_be_reached_through_another_process(world: &World) {
         for writes in ["brokered", "direct"] {
             let cell = world.cell_with(json!({"writes": writes}));

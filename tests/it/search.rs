@@ -52,6 +52,7 @@ as_both!(
         cell.call("Grep", json!({"pattern": "a", "path": "missing"})).fails("does not exist");
     }
 
+    #[needs(Ripgrep)]
     fn grep_shows_content_as_ripgrep_does(world: &World) {
         let cell = project(world);
         for (mut input, flags) in [

@@ -71,6 +71,7 @@ as_both!(
         assert_has(cell.server.error("job/resize", plain).to_string(), "has no terminal");
     }
 
+    #[needs(Debuggers)]
     fn a_debugger_can_be_driven(world: &World) {
         world.write("a.c", "int main(void) { int answer = 42;\nreturn answer; }");
         let cell = world.cell();

@@ -125,6 +125,7 @@ as_both!(
         );
     }
 
+    #[needs(Ssh)]
     fn ssh_accepts_its_config(world: &World) {
         assert_has(world.cell().sh("ssh -G example.invalid"), "hostname example.invalid");
         // Root's files belong to nobody in a cell, which ssh minds in an included one.

@@ -216,24 +216,27 @@ as_both!(
     }
 );
 
-/// Not for `Who::Root`, which may itself need `unshare` to start.
-#[test]
-fn a_host_without_user_namespaces_is_told_the_fix() {
-    let world = World::new(Who::User);
-    let server = refusing(libc::SYS_unshare, libc::EPERM, || world.server());
-    let error = server.error("cell/open", server.open_params(json!({"isolation": "namespaces"})));
-    assert_eq!(error["data"]["step"], "namespaces");
-    assert_has(error["data"]["fix"].as_str().unwrap(), "user.max_user_namespaces");
-}
+as_one!(
+    User,
+    /// Not for `Who::Root`, which may itself need `unshare` to start.
+    fn a_host_without_user_namespaces_is_told_the_fix(world: &World) {
+        let server = refusing(libc::SYS_unshare, libc::EPERM, || world.server());
+        let error =
+            server.error("cell/open", server.open_params(json!({"isolation": "namespaces"})));
+        assert_eq!(error["data"]["step"], "namespaces");
+        assert_has(error["data"]["fix"].as_str().unwrap(), "user.max_user_namespaces");
+    }
+);
 
-#[test]
-fn without_id_mapping_etc_is_covered_and_the_gap_is_declared() {
-    let world = World::new(Who::Root);
-    // Root of a user namespace owns root's files, but may not map them away.
-    let mut command = world.command("unshare");
-    command.args(["--user", "--map-root-user", env!("CARGO_BIN_EXE_toolcell"), "serve"]);
-    let cell = Server::start(command, &world.work).open(json!({}));
-    assert_has(cell.opened["unenforced"].to_string(), "private_system_files");
-    assert_eq!(cell.sh("stat -c %a /etc/shadow; head -c4 /etc/passwd"), "0\nroot");
-    cell.bash("head -c0 /etc/shadow").fails("Permission denied");
-}
+as_one!(
+    Root,
+    fn without_id_mapping_etc_is_covered_and_the_gap_is_declared(world: &World) {
+        // Root of a user namespace owns root's files, but may not map them away.
+        let mut command = world.command("unshare");
+        command.args(["--user", "--map-root-user", env!("CARGO_BIN_EXE_toolcell"), "serve"]);
+        let cell = Server::start(command, &world.work).open(json!({}));
+        assert_has(cell.opened["unenforced"].to_string(), "private_system_files");
+        assert_eq!(cell.sh("stat -c %a /etc/shadow; head -c4 /etc/passwd"), "0\nroot");
+        cell.bash("head -c0 /etc/shadow").fails("Permission denied");
+    }
+);

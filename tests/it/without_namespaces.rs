@@ -44,6 +44,7 @@ as_both!(
         assert_eq!(world.sh(&command), "read the secret: 1, reached the host: 1\n");
     }
 
+    #[needs(Curl, Debuggers, Java, Node)]
     fn ordinary_tools_work(world: &World) {
         let site = Site::start(world);
         world.write("pool.py", "import asyncio, multiprocessing, tempfile, time\nasyncio.run(asyncio.to_thread(time.sleep, 0.01))\ntempfile.TemporaryFile()\n\
@@ -96,6 +97,7 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         }
     }
 
+    #[needs(Curl)]
     fn only_the_cell_can_use_its_proxy(world: &World) {
         let site = Site::start(world);
         let cell = Host::Landlock.cell(world, allowing(&["localhost"]));
@@ -179,20 +181,21 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
     }
 );
 
-/// Only the real root has private files to hide.
-#[test]
-fn roots_private_files_in_etc_are_closed_and_the_rest_is_declared() {
-    let world = World::new(Who::Root);
-    let script = format!(
+as_one!(
+    Root,
+    /// Only the real root has private files to hide.
+    fn roots_private_files_in_etc_are_closed_and_the_rest_is_declared(world: &World) {
+        let script = format!(
         "cp -r /etc/passwd /etc/ld.so.cache ../outside; echo public >../outside/open; echo secret >../outside/closed; chmod 600 ../outside/closed
          mount --bind ../outside /etc; cat /etc/closed; {} run --isolation landlock cat /etc/open /etc/closed 2>&1; true",
         world.installed_binary()
     );
-    let output = world.sh(&format!("unshare --mount sh <<'END'\n{script}\nEND"));
-    assert!(
-        output.matches("secret").count() == 1
-            && output.contains("public\n")
-            && output.contains("private_system_files"),
-        "{output}"
-    );
-}
+        let output = world.sh(&format!("unshare --mount sh <<'END'\n{script}\nEND"));
+        assert!(
+            output.matches("secret").count() == 1
+                && output.contains("public\n")
+                && output.contains("private_system_files"),
+            "{output}"
+        );
+    }
+);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-use super::{Cell, Server, Value, World, json};
+use super::{Cell, Need, Server, Value, World, json};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Host {
@@ -30,6 +30,10 @@ os.execv(sys.argv[2], sys.argv[2:])";
 impl Host {
     pub fn isolation(self) -> &'static str {
         if self == Self::Namespaces { "namespaces" } else { "landlock" }
+    }
+
+    pub const fn needs(self) -> &'static [Need] {
+        if matches!(self, Self::Namespaces) { &[Need::Namespaces] } else { &[] }
     }
 
     fn refused(self) -> &'static [libc::c_long] {

@@ -132,6 +132,9 @@ impl Caller {
 
     fn copy_of_fd(&self, number: i32) -> Result<OwnedFd> {
         const PIDFD_THREAD: PidfdFlags = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
+        if number < 0 {
+            return Err(Errno::BADF);
+        }
         let open = || match pidfd_open(to_rustix(self.thread)?, PIDFD_THREAD) {
             Ok(pidfd) => Ok((pidfd, true)),
             // Before Linux 6.9, only a process's first thread has one.

@@ -120,7 +120,11 @@ impl Resolver<'_> {
 
     /// The last name is not followed.
     pub fn entry(&mut self, dir: i32, path: &[u8]) -> Result<Entry> {
-        let start = (!path.starts_with(b"/")).then(|| self.start(dir)).transpose()?;
+        let start = path
+            .first()
+            .is_some_and(|&first| first != b'/')
+            .then(|| self.start(dir))
+            .transpose()?;
         self.entry_from(start, path)
     }
 
