@@ -37,6 +37,12 @@ pub enum Error {
         /// The settings that forbid it.
         by: String,
     },
+    /// The settings forbid the mode `auto`.
+    #[error("auto mode is disabled by disableAutoMode in {by}")]
+    AutoModeForbidden {
+        /// The settings that forbid it.
+        by: String,
+    },
     /// The policy does not let a program start.
     #[error("{0}")]
     Refused(String),
@@ -111,7 +117,7 @@ impl Error {
             Self::Workdir { .. } => "invalid_workdir",
             Self::InvalidOption { .. } => "invalid_params",
             Self::Settings(_) => "invalid_settings",
-            Self::ModeForbidden { .. } => "mode_forbidden",
+            Self::ModeForbidden { .. } | Self::AutoModeForbidden { .. } => "mode_forbidden",
             Self::Refused(_) => "refused",
             Self::Unsupported(_) => "unsupported",
             Self::Sandbox(toolcell_sandbox::Error::Setup(_)) | Self::NoListener { .. } => {

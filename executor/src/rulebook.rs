@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use toolcell_policy::{
-    Access, Decision, Given, Locations, Mode, PathGrant, Policy, Question, Sources, Verdict,
+    Access, Decision, Given, Locations, Mode, PathGrant, Policy, Question, Sources, Verdict, Walls,
 };
 
 use crate::audit::AuditLog;
+use crate::cell::ceiling::Bounds;
 use crate::cell::environment::Environment;
 use crate::cell::options::{ALL_SOURCES, Caches, CellOptions, NEED_NAMESPACES, Writes};
 use crate::error::Error;
@@ -19,7 +20,7 @@ use crate::leftovers::{user_dir_beyond, user_dirs};
 use crate::tools;
 use crate::tools::dialects;
 use crate::view::isolation::link_home;
-use crate::view::layout::{Layout, host_home, real_workdir};
+use crate::view::layout::{Layout, host_home, is_system, real_workdir};
 use crate::view::locate::Locator;
 use crate::view::toolchains::Finder;
 
@@ -63,6 +64,40 @@ fn load_policy(options: &CellOptions, workdir: &Path) -> Result<Policy, Error> {
     Ok(policy)
 }
 
+/// Adds the toolchains and caches that are wanted and allowed. Returns the variables that they need.
+fn add_toolchains(
+    options: &CellOptions,
+    layout: &mut Layout,
+    walls: &Walls,
+    bounds: Option<&Bounds<'_>>,
+) -> Result<Environment, Error> {
+    const WITHHELD: &str =
+        "the toolchains and package caches outside its roots (see --share-toolchains)";
+    let has_withheld = std::cell::Cell::new(false);
+    let may_show = |path: &Path| {
+        let is_shared = bounds.is_none_or(|bounds| bounds.shares(path));
+        has_withheld.update(|earlier| earlier || !is_shared);
+        is_shared
+    };
+    let mut finder = Finder::new(layout, walls, &may_show);
+    let env = if options.toolchains == Some(false) {
+        Environment::new()
+    } else {
+        finder.add_toolchains()
+    };
+    finder.blank_private_files();
+    if has_withheld.get() && options.toolchains == Some(true) {
+        return Err(Error::AboveCeiling(WITHHELD.into()));
+    }
+    if options.caches != Caches::None {
+        finder.add_caches();
+    }
+    if has_withheld.get() {
+        layout.warnings.push(format!("the server's operator withholds {WITHHELD}"));
+    }
+    Ok(env)
+}
+
 impl Rulebook {
     /// Reads the settings.
     pub fn load(options: &CellOptions) -> Result<Self, Error> {
@@ -82,13 +117,14 @@ impl Rulebook {
         settle: impl FnOnce(&mut Layout) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let workdir = real_workdir(&options.workdir)?;
-        let mut limits = options.limits;
-        if let Some(ceiling) = &options.ceiling {
-            ceiling.check_options(options, &workdir)?;
-            limits = ceiling.limit(limits)?;
-        }
+        let ceiling = options.ceiling.as_ref();
+        let bounds = ceiling.map(|ceiling| ceiling.bounds_for(options, &workdir)).transpose()?;
+        let limits = ceiling.map_or(Ok(options.limits), |ceiling| ceiling.limit(options.limits))?;
         let limits = limits.resolve()?;
         let mut policy = load_policy(options, &workdir)?;
+        if let Some(bounds) = &bounds {
+            bounds.check_policy(&mut policy)?;
+        }
         let first_mode = options.mode.unwrap_or(policy.default_mode());
 
         let repositories: Vec<Repository> =
@@ -99,9 +135,10 @@ impl Rulebook {
         let mut layout = Layout::new(&options.workdir, workdir, &grants, limits, first_mode);
         layout.warnings.extend(repositories[0].warning_if_cut_off(&layout.spec));
         layout.warnings.extend(repositories.iter().filter_map(Repository::warning_about_config));
-        if let Some(ceiling) = &options.ceiling {
-            ceiling.check_grants(options, &policy, &layout)?;
-        }
+        policy.set_aside_unseen_stores(|store| {
+            let overlaps = |seen: &Path| store.starts_with(seen) || seen.starts_with(store);
+            is_system(store) || layout.spec.grants.iter().any(|grant| overlaps(&grant.path))
+        });
 
         // A grant of /tmp must not open other cells' private folders.
         for dir in user_dirs().filter(|dir| layout.spec.grant_of(dir).is_some()) {
@@ -111,15 +148,8 @@ impl Rulebook {
         layout.spec.brokers_writes = options.writes != Some(Writes::Direct);
         settle(&mut layout)?;
 
-        let mut finder = Finder::new(&mut layout, policy.walls());
-        let toolchain_env = if options.toolchains == Some(false) {
-            Environment::new()
-        } else {
-            finder.add_toolchains()
-        };
-        if options.caches != Caches::None {
-            finder.add_caches();
-        }
+        let first_toolchain = layout.spec.grants.len();
+        let toolchain_env = add_toolchains(options, &mut layout, policy.walls(), bounds.as_ref())?;
         link_home(&mut layout.spec);
 
         layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
@@ -129,9 +159,15 @@ impl Rulebook {
             // Unless there is one already. git must open it, to be told of hidden files there.
             layout.spec.files.push((layout.spec.home.join(USER_EXCLUDES), Vec::new()));
         }
+        if let Some(bounds) = &bounds {
+            bounds.check_plan(&layout.spec, first_toolchain)?;
+        }
         let user_dir = user_dir_beyond(&layout.spec);
         let rulebook = Self { policy, layout, first_mode, toolchain_env, user_dir };
         rulebook.check_mode(first_mode)?;
+        if options.mode_is_auto {
+            rulebook.check_auto_mode()?;
+        }
         Ok(rulebook)
     }
 
@@ -204,6 +240,11 @@ impl Rulebook {
             .map_or(Ok(()), |source| Err(Error::ModeForbidden { mode, by: source.into() }))
     }
 
+    pub(crate) fn check_auto_mode(&self) -> Result<(), Error> {
+        let source = self.policy.forbids_auto_mode();
+        source.map_or(Ok(()), |source| Err(Error::AutoModeForbidden { by: source.into() }))
+    }
+
     /// Puts a call to the policy, with links resolved as the cell at `cell_root` sees them.
     pub(crate) fn ask<'a, T>(
         &'a self,
@@ -217,5 +258,31 @@ impl Rulebook {
             tools::with_real_search_path(tool, input).map_or(Cow::Borrowed(input), Cow::Owned);
         let files = &Locator { layout: &self.layout, cell_root };
         question(&self.policy, &Question { tool, input: &input, mode, cwd, files })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_credential_stores_need_covers_only_in_a_cell_that_sees_them() {
+        let workdir = tempfile::tempdir().unwrap();
+        let has_covers = |settings: Value| {
+            let options = CellOptions {
+                settings: Some(settings),
+                setting_sources: Some(Vec::new()),
+                ..CellOptions::new(workdir.path())
+            };
+            Rulebook::load(&options).unwrap().layout.spec.covers.is_some()
+        };
+        // A home in a system folder is seen by every cell, and one that is missing by none.
+        let Some(home) = host_home().filter(|home| home.is_dir() && home.parent().is_some()) else {
+            return assert!(!has_covers(json!({})));
+        };
+        assert_eq!(has_covers(json!({})), is_system(&home));
+        assert!(has_covers(json!({"permissions": {"allow": ["Read(~/**)"]}})));
     }
 }

@@ -28,17 +28,30 @@ pub fn check_file(path: &Path, locations: &Locations) -> Vec<Problem> {
     find_secrets(&name, "", &root, &mut problems);
 
     if path.file_name().is_none_or(|file| file != ".mcp.json") {
-        let is_users =
-            crate::files::real_path(&locations.workdir.join(path)).starts_with(&locations.user_dir);
-        let origin =
-            Origin::of_file(if is_users { Scope::User } else { Scope::Project }, path, locations);
-        let layer = Layer::read(origin, &root, locations);
-        problems.extend(advise(&layer, &root));
-        problems.extend(layer.problems.into_iter().chain(layer.hook_problems));
+        let origin = Origin::of_file(scope_of(path, locations), path, locations);
+        let layers = Layer::read(&origin, &root, locations);
+        problems.extend(lack_of_denies(&name, &layers, &root));
+        for layer in layers {
+            problems.extend(advise(&layer));
+            problems.extend(layer.problems.into_iter().chain(layer.hook_problems));
+        }
     }
     problems.sort_by_key(|problem| problem.line);
     problems.dedup();
     problems
+}
+
+/// Whose a file is, as far as its place and its name tell.
+fn scope_of(path: &Path, locations: &Locations) -> Scope {
+    let real = crate::files::real_path(&locations.workdir.join(path));
+    let is_drop_in = real.parent().is_some_and(|dir| dir.ends_with("managed-settings.d"));
+    if is_drop_in || path.ends_with("managed-settings.json") {
+        Scope::Managed
+    } else if real.starts_with(&locations.user_dir) {
+        Scope::User
+    } else {
+        Scope::Project
+    }
 }
 
 fn find_secrets(file: &str, key: &str, node: &Node, problems: &mut Vec<Problem>) {
@@ -68,7 +81,21 @@ fn find_secrets(file: &str, key: &str, node: &Node, problems: &mut Vec<Problem>)
     }
 }
 
-fn advise(layer: &Layer, root: &Node) -> Vec<Problem> {
+/// The local file adds to the shared one, so it needs no deny list of its own.
+fn lack_of_denies(file: &str, layers: &[Layer], root: &Node) -> Option<Problem> {
+    let lacks_them = layers.iter().all(|Layer { restrictions, problems, .. }| {
+        restrictions.deny.is_empty()
+            && restrictions.unreadable.is_empty()
+            && !problems.iter().any(|problem| problem.kind.stops_open())
+    });
+    let permissions = root.get("permissions");
+    let line = permissions.and_then(|node| node.get("deny")).or(permissions).unwrap_or(root).line;
+    let message = "the deny list is empty; `toolcell init` shows a starting point";
+    (lacks_them && !file.ends_with(".local.json"))
+        .then(|| Problem::new(ProblemKind::NoDenyRules, file, line, message))
+}
+
+fn advise(layer: &Layer) -> Vec<Problem> {
     let at = |kind, label: &Label, message: String| {
         Problem::new(kind, &label.source, label.line, message)
     };
@@ -81,22 +108,6 @@ fn advise(layer: &Layer, root: &Node) -> Vec<Problem> {
             ProblemKind::AllowsEverything,
             label,
             format!("{} allows every command; list the ones that you use", label.text),
-        ));
-    }
-    // The local file adds to the shared one, so it needs no deny list of its own.
-    if deny.is_empty()
-        && !layer.problems.iter().any(|problem| problem.kind.stops_open())
-        && layer.restrictions.unreadable.is_empty()
-        && !layer.origin.name.ends_with(".local.json")
-    {
-        let permissions = root.get("permissions");
-        let line =
-            permissions.and_then(|node| node.get("deny")).or(permissions).unwrap_or(root).line;
-        problems.push(Problem::new(
-            ProblemKind::NoDenyRules,
-            &layer.origin.name,
-            line,
-            "the deny list is empty; `toolcell init` shows a starting point",
         ));
     }
     for (weaker, stronger, kind) in

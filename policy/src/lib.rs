@@ -20,6 +20,8 @@
 
 mod check;
 mod decide;
+mod equivalent;
+mod excess;
 mod files;
 mod git;
 mod guard;
@@ -33,10 +35,13 @@ mod rule;
 mod secrets;
 mod settings;
 mod shell;
+mod stores;
 mod walls;
 
 pub use check::check_file;
 pub use decide::{Decision, Question, Verdict};
+pub use equivalent::{Equivalent, with_implied_inputs};
+pub use excess::{Excess, ExcessKind};
 pub use files::{Access, Files, Literal, Place, Resolved, normalize};
 pub use git::{
     GitEntry, GitSetting, IN_CELL_VARIABLE, is_harmless_git_change, is_harmless_git_strategy,

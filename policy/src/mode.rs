@@ -24,6 +24,9 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// The name of a mode of Claude Code's that acts as `AcceptEdits` here, and that settings can disable.
+    pub const AUTO: &str = "auto";
+
     /// Higher for a mode that lets less happen.
     pub(crate) fn strictness(self) -> u8 {
         match self {
@@ -48,7 +51,7 @@ impl FromStr for Mode {
         match name {
             "default" | "manual" => Ok(Self::Default),
             // Claude Code's `auto` asks a model; here the cell stands in for that judgement.
-            "acceptEdits" | "auto" => Ok(Self::AcceptEdits),
+            "acceptEdits" | Self::AUTO => Ok(Self::AcceptEdits),
             "plan" => Ok(Self::Plan),
             "dontAsk" => Ok(Self::DontAsk),
             "bypassPermissions" => Ok(Self::BypassPermissions),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::num::NonZeroU16;
 
 use crate::decide::Verdict;
 use crate::obstacle::Obstacle;
@@ -121,16 +122,26 @@ impl HostPattern {
         let (host, port) = match (text.parse::<Ipv6Addr>(), text.rsplit_once(':')) {
             (Ok(address), _) => (format!("[{address}]"), None),
             (_, Some((host, port))) if !text.ends_with(']') => {
-                (host.into(), Some(port.parse().map_err(|_| RuleError::Domain)?))
+                let port: NonZeroU16 = port.parse().map_err(|_| RuleError::Domain)?;
+                (host.into(), Some(port.get()))
             }
             _ => (text.into(), None),
         };
-        let host = Destination::new(&host, 0).map_or(host, |exact| exact.host);
-        Ok(Self { domain: DomainPattern::parse(&host)?, port })
+        let (below, name) = host.strip_prefix("*.").map_or(("", &*host), |name| ("*.", name));
+        let exact =
+            Destination::new(name, 0).filter(|it| below.is_empty() || it.address().is_none());
+        let name = exact.as_ref().map_or(name, Destination::host);
+        Ok(Self { domain: DomainPattern::parse(&format!("{below}{name}"))?, port })
     }
 
     fn matches(&self, host: &str, port: u16) -> bool {
         self.port.is_none_or(|own| own == port) && self.domain.matches(host)
+    }
+
+    /// An address has no subdomains, so `*.8.8` does not allow one.
+    fn allows(&self, to: &Destination) -> bool {
+        self.matches(&to.host, to.port)
+            && !(self.domain.is_for_subdomains() && to.address().is_some())
     }
 }
 
@@ -200,12 +211,14 @@ impl NetworkRules {
                 self.lists_itself(address, to.port)
             }
             _ => {
-                first_match(&self.allow, to).is_some()
+                self.allow.iter().any(|rule| rule.pattern.allows(to))
                     || (to.host == "localhost"
                         && self.lists_itself(Ipv4Addr::LOCALHOST.into(), to.port))
             }
         };
-        restriction.or_else(|| (!is_listed).then(|| self.unlisted(to)))
+        // An ask rule must not turn the refusal of a strict list into a question.
+        let unlisted = (!is_listed).then(|| self.unlisted(to));
+        unlisted.into_iter().chain(restriction).max_by_key(|obstacle| obstacle.verdict)
     }
 
     /// What stands in the way of an address that an accepted host has turned out to have.

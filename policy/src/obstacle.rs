@@ -30,6 +30,10 @@ pub(crate) const BUILT_IN: &str = "built in";
 impl Obstacle {
     pub(crate) fn rule(verdict: Verdict, label: &Label, subject: impl std::fmt::Display) -> Self {
         let (kind, hint) = match verdict {
+            Verdict::Deny if crate::stores::is_store(label) => (
+                "a deny",
+                "It holds credentials. Only the user can open it, by naming it in sandbox.filesystem.allowRead.",
+            ),
             Verdict::Deny => {
                 ("a deny", "Do not work around it; only the user can remove or narrow that rule.")
             }

@@ -7,7 +7,7 @@ use crate::mode::Mode;
 use crate::network::NetworkRules;
 use crate::obstacle::BUILT_IN;
 use crate::problem::{Problem, ProblemKind};
-use crate::rule::{Anchors, Label, PathPattern, Rule, Rules, escape};
+use crate::rule::{Anchors, Label, PathPattern, PathRules, Rule, Rules, escape};
 use crate::settings::{self, Hook, Locations, Openings, Sources};
 use crate::walls::Walls;
 
@@ -16,6 +16,8 @@ use crate::walls::Walls;
 pub struct Policy {
     pub(crate) locations: Locations,
     pub(crate) walls: Walls,
+    /// The credential stores that the cell does not see, and so has no walls for.
+    pub(crate) unseen_stores: PathRules,
     pub(crate) allow: Rules,
     pub(crate) switches: Switches,
     pub(crate) grants: Vec<PathGrant>,
@@ -32,8 +34,13 @@ pub struct Policy {
 pub(crate) struct Switches {
     pub default_mode: Option<Mode>,
     pub bypass_disabled: Option<String>,
+    pub auto_disabled: Option<String>,
+    pub prompts_disabled: Option<String>,
     pub reads_outside_blocked: Option<String>,
+    pub tool_reads_outside_blocked: Option<String>,
     pub writes_outside_blocked: Option<String>,
+    /// What the three above count as outside the working directories.
+    pub excluded_paths: Vec<PathBuf>,
     pub bash_asks: Option<String>,
 }
 
@@ -76,6 +83,22 @@ impl Policy {
     /// The settings file that forbids `mode`, if one does.
     pub fn forbids(&self, mode: Mode) -> Option<&str> {
         self.switches.bypass_disabled.as_deref().filter(|_| mode == Mode::BypassPermissions)
+    }
+
+    /// The settings file that forbids asking for a mode by the name [`Mode::AUTO`], if one does.
+    pub fn forbids_auto_mode(&self) -> Option<&str> {
+        self.switches.auto_disabled.as_deref()
+    }
+
+    /// Why the user must not be asked anything, as the end of a sentence, if the settings say so.
+    pub fn forbids_questions(&self) -> Option<String> {
+        let source = self.switches.prompts_disabled.as_ref()?;
+        Some(format!(", and denyInsteadOfPrompting in {source} refuses instead of asking"))
+    }
+
+    /// Refuses the hosts that no rule allows, where the user would have been asked.
+    pub fn allow_only_listed_hosts(&mut self, source: &str) {
+        self.network.strict.get_or_insert_with(|| source.into());
     }
 
     /// Whether every call of a tool is denied, so that a model need not hear of it.

@@ -43,6 +43,8 @@ pub enum ProblemKind {
     NotEnforced,
     /// A setting was passed over, because of where it comes from.
     Ignored,
+    /// A key that may restrict is none that toolcell knows.
+    UnknownKey,
 }
 
 impl ProblemKind {

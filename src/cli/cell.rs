@@ -51,8 +51,8 @@ pub struct PolicyArguments {
     #[arg(long, value_name = "DIR", default_value = ".")]
     workdir: PathBuf,
     /// default, acceptEdits, plan, dontAsk or bypassPermissions; in plan the folder is read-only
-    #[arg(long)]
-    mode: Option<Mode>,
+    #[arg(long, value_parser = |name: &str| name.parse().map(|mode: Mode| (mode, name == Mode::AUTO)))]
+    mode: Option<(Mode, bool)>,
     #[command(flatten)]
     rules: RuleArguments,
     /// The settings files to load; "" for none [default: user,project,local]
@@ -182,7 +182,8 @@ impl PolicyArguments {
             .map(|list| serde_json::from_value(list.split_terminator(',').collect()));
         options.setting_sources = sources.transpose().map_err(invalid("--setting-sources"))?;
         options.more_settings = self.rules.into_settings()?;
-        options.mode = self.mode;
+        options.mode = self.mode.map(|(mode, _)| mode);
+        options.mode_is_auto = self.mode.is_some_and(|(_, is_auto)| is_auto);
         options.trust_project = self.trust_project;
         Ok(options)
     }

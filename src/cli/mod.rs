@@ -106,6 +106,9 @@ pub struct ServeArguments {
     /// Keep every cell inside this folder, or one of several
     #[arg(long, value_name = "DIR", help_heading = "Ceiling")]
     pub root: Vec<PathBuf>,
+    /// With --root: give cells your toolchains, git identity and package caches, though they lie outside
+    #[arg(long, requires = "root", help_heading = "Ceiling")]
+    pub share_toolchains: bool,
     /// The most cells that are open at once [default: 2048, or as many as `ulimit -Hn` has room for]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Ceiling")]
     pub max_cells: Option<u32>,

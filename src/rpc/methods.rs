@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use toolcell_executor::{Call, Cell, CellOptions, tool_definitions};
+use toolcell_executor::{Call, Cell, CellOptions, Mode, tool_definitions};
 
 use super::error::RpcError;
 use super::operator::{Operator, Place};
@@ -75,10 +75,19 @@ impl Methods {
                 let CheckParams { cell_id, name, input } = parse(params)?;
                 Ok(json!(self.cell(&cell_id)?.check(&name, &input).await?))
             }
-            "cell/open" => self.open(parse(params)?).await,
+            "cell/open" => {
+                let mode_is_auto = params["mode"] == Mode::AUTO;
+                let mut options: CellOptions = parse(params)?;
+                options.mode_is_auto = mode_is_auto;
+                self.open(options).await
+            }
             "cell/set_mode" => {
+                let is_auto = params["mode"] == Mode::AUTO;
                 let SetModeParams { cell_id, mode } = parse(params)?;
-                Ok(json!(self.cell(&cell_id)?.set_mode(mode).await?))
+                let cell = self.cell(&cell_id)?;
+                let change =
+                    if is_auto { cell.set_auto_mode().await } else { cell.set_mode(mode).await };
+                Ok(json!(change?))
             }
             "cell/close" => {
                 let CellParams { cell_id } = parse(params)?;

@@ -61,6 +61,36 @@ as_both!(
         assert!(!world.exists(".claude"));
     }
 
+    fn a_remembered_yes_answers_only_its_own_question(world: &World) {
+        world.sh("mkdir a b; touch a/x.log b/x.log");
+        let ask = [
+            "Task*", "Bash(echo *)", "Bash(run_in_background:true)", "Read(*.log)",
+            "Edit(replace_all:true)",
+        ];
+        let cell = asking(world, json!({"ask": ask}));
+        let edit = |all: bool| json!({"file_path": "file", "old_string": "", "new_string": "", "replace_all": all});
+        let command = |text: &str| json!({"command": text});
+        let is_asked = |tool: &str, input: &Value| {
+            cell.request("policy/check", json!({"name": tool, "input": input}))["decision"] == "ask"
+        };
+        let in_background = json!({"command": "echo a", "run_in_background": true});
+        for (tool, input, other_tool, other_input) in [
+            ("TaskOutput", json!({"task_id": "1"}), "TaskStop", json!({"task_id": "1"})),
+            ("Bash", command("echo a"), "Bash", in_background),
+            ("Edit", edit(false), "Edit", edit(true)),
+            ("Bash", command("cat a/x.log"), "Bash", command("cat b/x.log")),
+        ] {
+            cell.call_answering(
+                tool,
+                input.clone(),
+                json!({"decision": "allow", "remember": "cell"}),
+            );
+            assert!(!is_asked(tool, &input) && is_asked(other_tool, &other_input), "{input}");
+        }
+        cell.sh("cd b; mkdir a");
+        assert!(is_asked("Bash", &command("cat a/x.log")));
+    }
+
     fn a_saved_approval_leaves_the_rest_of_the_file_alone(world: &World) {
         let file = |rules: &str| {
             format!(

@@ -9,6 +9,166 @@ fn printing(specific: Value) -> Value {
     json!({"type": "command", "command": format!("echo '{}'", json!({"hookSpecificOutput": specific}))})
 }
 
+/// A cell whose hook on `matcher` appends its input to the file `heard`, and then runs `then`.
+fn listening(world: &World, host: Host, event: &str, matcher: &str, then: &str) -> Cell {
+    let command = format!("input=$(cat); echo \"$input\" >>heard; {then}");
+    let hooks = json!({event: [{"matcher": matcher, "command": command}]});
+    host.cell(world, json!({"settings": {"hooks": hooks}}))
+}
+
+/// What that hook was given since this was last called.
+fn heard(world: &World) -> Vec<Value> {
+    let lines = world.sh("touch heard; cat heard; rm heard");
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+const NOTEBOOK: &str = r#"{"cells": [{"id": "c", "cell_type": "markdown", "metadata": {}, "source": []}], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}"#;
+
+fn steps(texts: [&str; 2]) -> Value {
+    let edits = [("one", texts[0]), ("two", texts[1])];
+    json!({"file_path": "file", "edits": edits.map(|(old, new)| json!({"old_string": old, "new_string": new}))})
+}
+
+in_both_isolations!(
+    fn a_call_meets_the_hooks_of_the_calls_that_do_the_same(world: &World, host: Host) {
+        world.sh("mkdir sub; echo one two >file");
+        world.write("book.ipynb", NOTEBOOK);
+        let guard = "case $input in *forbidden*) echo not that >&2; exit 2; esac";
+        let cell = listening(world, host, "PreToolUse", "Edit|Write|Bash|KillShell", guard);
+        cell.read("file").ok();
+        cell.read("book.ipynb").ok();
+        cell.call("MultiEdit", steps(["1", "forbidden"])).fails("not that");
+        let last = &heard(world)[1];
+        let as_edit = json!({"file_path": world.work.join("file"), "old_string": "two", "new_string": "forbidden"});
+        assert_eq!((&last["tool_name"], &last["tool_input"]), (&json!("Edit"), &as_edit));
+        let in_cell = |source: &str| json!({"notebook_path": "book.ipynb", "cell_id": "c", "new_source": source});
+        cell.call("NotebookEdit", in_cell("forbidden")).fails("not that");
+        cell.call("TaskStop", json!({"task_id": "forbidden"})).fails("not that");
+        cell.call("MultiEdit", json!({"file_path": "file", "edits": [["one", "1", true, null]]}))
+            .fails("JSON object");
+        assert_eq!(world.read("file"), "one two\n");
+        cell.call("MultiEdit", steps(["1", "2"])).ok();
+        cell.call("NotebookEdit", in_cell("text")).ok();
+
+        heard(world);
+        cell.call("Bash", json!({"command": "true", "pty": true})).ok();
+        cell.edit("./sub/../new", "", "text").ok();
+        let inputs = heard(world);
+        assert_eq!(
+            (inputs.len(), &inputs[0]["tool_input"]["run_in_background"]),
+            (2, &json!(true))
+        );
+        assert_eq!(inputs[1]["tool_input"]["file_path"], json!(world.work.join("new")));
+        let on_write = listening(world, host, "PreToolUse", "Write", guard);
+        on_write.edit("other", "", "forbidden").fails("not that");
+    }
+
+    fn a_hook_on_edit_rewrites_a_step_of_a_multi_edit(world: &World, host: Host) {
+        world.write("file", "one two");
+        let rewritten = json!({"file_path": "file", "old_string": "two", "new_string": "polite"});
+        let answer = json!({"hookSpecificOutput": {"updatedInput": rewritten}});
+        let rewrite = format!("case $input in *rude*) echo '{answer}'; esac");
+        let cell = listening(world, host, "PreToolUse", "Edit", &rewrite);
+        cell.read("file").ok();
+        cell.call("MultiEdit", steps(["1", "rude"])).ok();
+        assert_eq!(world.read("file"), "1 polite");
+    }
+
+    fn each_tool_responds_in_claude_codes_shape(world: &World, host: Host) {
+        world.write("book.ipynb", NOTEBOOK);
+        let cell = listening(world, host, "PostToolUse", "*", "");
+        let (file, text) = (world.work.join("file"), "one\ntwo\tmore\n");
+        let responds = |tool: &str, input: Value, expected: Value| {
+            let reply = cell.call(tool, input).ok();
+            assert!(!reply.to_string().contains("for_hooks"));
+            let response = &heard(world)[0]["tool_response"];
+            for (key, value) in expected.as_object().unwrap() {
+                assert_eq!(&response[key], value, "{key} of {tool}: {response}");
+            }
+        };
+        responds(
+            "Write",
+            json!({"file_path": "file", "content": text}),
+            json!({"type": "create", "filePath": file, "content": text, "originalFile": null}),
+        );
+        for (limit, content, lines) in [(9, text, 2), (1, "one", 1)] {
+            let shown = json!({"filePath": file, "content": content, "numLines": lines, "startLine": 1, "totalLines": 2});
+            responds(
+                "Read",
+                json!({"file_path": "file", "limit": limit}),
+                json!({"type": "text", "file": shown}),
+            );
+        }
+        let hunk = json!({"oldStart": 1, "oldLines": 2, "newStart": 1, "newLines": 2, "lines": ["-one", "+1", " two\tmore"]});
+        responds(
+            "Edit",
+            json!({"file_path": "file", "old_string": "one", "new_string": "1"}),
+            json!({"oldString": "one", "newString": "1", "originalFile": text, "structuredPatch": [hunk], "replaceAll": false}),
+        );
+        responds(
+            "Glob",
+            json!({"pattern": "fi*"}),
+            json!({"filenames": [file], "numFiles": 1, "truncated": false}),
+        );
+        responds(
+            "Grep",
+            json!({"pattern": "two", "output_mode": "count"}),
+            json!({"mode": "count", "numFiles": 1, "numMatches": 1, "content": format!("{}:1", file.display())}),
+        );
+        responds("Read", json!({"file_path": "book.ipynb"}), json!({}));
+        responds(
+            "NotebookEdit",
+            json!({"notebook_path": "book.ipynb", "cell_id": "c", "new_source": "x"}),
+            json!({"cell_type": "markdown", "edit_mode": "replace", "original_file": NOTEBOOK}),
+        );
+        responds(
+            "Bash",
+            json!({"command": "echo hi"}),
+            json!({"stdout": "hi\n", "stderr": "", "interrupted": false}),
+        );
+        let job = cell.job("sleep 100");
+        assert_eq!(heard(world)[0]["tool_response"]["backgroundTaskId"], job);
+        responds(
+            "TaskStop",
+            json!({"task_id": job}),
+            json!({"task_id": job, "task_type": "local_bash"}),
+        );
+    }
+
+    fn a_hook_can_hand_back_an_edited_response(world: &World, host: Host) {
+        world.write("secret.txt", "a secret\n");
+        let censor = r#"echo "$input" | python3 -c 'import json, sys
+response = json.loads(sys.stdin.read().replace("secret", "blank"))["tool_response"]
+print(json.dumps({"hookSpecificOutput": {"updatedToolOutput": response}}))'"#;
+        let cell = listening(world, host, "PostToolUse", "*", censor);
+        let blank = world.work.join("blank.txt").display().to_string();
+        for (tool, input, text) in [
+            ("Bash", json!({"command": "cat *.txt; echo more >&2"}), "a blank\nmore\n".to_owned()),
+            ("Read", json!({"file_path": "secret.txt"}), "     1\ta blank\n".into()),
+            ("Glob", json!({"pattern": "*.txt"}), blank.clone()),
+            (
+                "Grep",
+                json!({"pattern": "a s", "glob": "*.txt", "output_mode": "content"}),
+                format!("{blank}:1:a blank"),
+            ),
+        ] {
+            let reply = cell.call(tool, input).ok();
+            assert_eq!(reply.text(), text);
+            assert!(!reply.to_string().contains("secret"), "{}", *reply);
+        }
+    }
+
+    fn an_async_rewake_hook_blocks_nothing_and_is_heard_later(world: &World, host: Host) {
+        let late = "until [ -e go ]; do sleep 0.01; done; echo the tests fail >&2; exit 2";
+        let hooks =
+            json!({"PreToolUse": [{"matcher": "Write", "command": late, "asyncRewake": true}]});
+        let cell = host.cell(world, json!({"settings": {"hooks": hooks}}));
+        cell.write("file", "x").ok();
+        world.write("go", "");
+        eventually("the model hears of it", || cell.bash("true").text().contains("the tests fail"));
+    }
+);
+
 as_both!(
     fn a_hook_gets_claude_codes_input_inside_the_cell(world: &World) {
         world.write(world.outside.join("secret"), "made up");

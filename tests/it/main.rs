@@ -37,6 +37,7 @@ mod protocol;
 mod proxy_heads;
 mod races;
 mod read;
+mod restrictions;
 mod run;
 mod same_file_calls;
 mod same_git;

@@ -142,6 +142,14 @@ as_both!(
             json!({"writes": "direct"}),
             json!({"network": "open"}),
             json!({"host_ports": [1]}),
+            json!({"isolation": "landlock"}),
+            json!({"accept_unenforced": ["command_rules"]}),
+            json!({"keep_home": true}),
+            json!({"settings": {"toolcell": {"unguard": ["/.git"]}}}),
+            json!({"settings": {"sandbox": {"credentials": {"preset": "none"}}}}),
+            json!({"settings": {"sandbox": {"filesystem": {"allowRead": ["~/.aws"]}}}}),
+            json!({"settings": {"sandbox": {"filesystem": {"allow": [outside]}}}}),
+            json!({"settings": {"sandbox": {"network": {"allow": ["b.invalid"]}}}}),
             json!({"settings": {"permissions": {"additionalDirectories": [outside]}}}),
             json!({"settings": {"permissions": {"allow": [format!("Read(/{outside}/**)")]}}}),
             json!({"settings": {"sandbox": {"network": {"allowedDomains": ["b.invalid"]}}}}),
@@ -167,6 +175,59 @@ as_both!(
             json!({"decision": "allow"}),
         )
         .fails("operator allows no access");
+    }
+
+    fn no_client_gets_past_the_operators_hooks_or_hosts(world: &World) {
+        let hook = |command: &str| json!({"hooks": {"PreToolUse": [{"matcher": "Write", "command": command}]}});
+        let settings = hook("echo the operator objects >&2; exit 2").to_string();
+        world.sh("mkdir .git root linked linked/.claude; echo {} >../outside/settings.json");
+        world.sh("ln -s ../../../outside/settings.json linked/.claude/settings.json");
+        let shared =
+            Shared::start(world, &["--root", "root", "--root", "linked", "--settings", &settings]);
+        let (client, root) = (shared.client(), world.work.join("root"));
+        for options in [
+            json!({"workdir": root, "settings": {"disableAllHooks": true}}),
+            json!({"workdir": root, "settings": hook("true")}),
+            json!({"workdir": world.work.join("linked")}),
+        ] {
+            let error = client.error("cell/open", client.open_params(options.clone()));
+            assert_eq!(error["data"]["kind"], "above_ceiling", "{options}");
+        }
+        let asking = json!({"sandbox": {"network": {"ask": ["localhost"]}}});
+        let cell = client.open(
+            json!({"workdir": root, "mode": "default", "approvals": true, "settings": asking}),
+        );
+        cell.write("file", "x").fails("the operator objects");
+        cell.call("Bash", crate::restrictions::fetch(free_port())).fails("the server's operator");
+        let (edit, forever) = (
+            json!({"file_path": "file", "old_string": "a", "new_string": "b"}),
+            json!({"decision": "allow", "remember": "local"}),
+        );
+        assert_has(cell.call_answering("Edit", edit, forever).text(), "was not saved");
+        assert!(!world.exists(".claude"));
+    }
+
+    fn toolchains_and_caches_outside_the_roots_are_the_operators_to_share(world: &World) {
+        let files = [".rustup/toolchains/one/file", ".cache/pip/file"];
+        for file in files {
+            world.write(world.home.join(file), format!("{file}\n"));
+        }
+        let seen = |client: &Server| {
+            let cell = client.open(json!({}));
+            let is_warned = cell.opened["warnings"].to_string().contains("--share-toolchains");
+            (cell.sh(&format!("cd; cat {} 2>/dev/null; true", files.join(" "))), is_warned)
+        };
+        let shared = Shared::start(world, &["--root", "."]);
+        let client = shared.client();
+        assert_eq!(seen(&client), (String::new(), true));
+        assert!(!world.home.join(".cache/toolcell").exists());
+        let error = client.error("cell/open", client.open_params(json!({"toolchains": true})));
+        assert_eq!(error["data"]["kind"], "above_ceiling");
+        drop(shared);
+        let shared = Shared::start(world, &["--root", ".", "--share-toolchains"]);
+        assert_eq!(seen(&shared.client()), (files.join("\n") + "\n", false));
+        shared.client().open(json!({"toolchains": true, "keep_home": true}));
+        assert!(world.home.join(".cache/toolcell").exists());
     }
 
     fn past_a_cap_the_refusal_is_quick_and_a_retry_works(world: &World) {

@@ -37,7 +37,7 @@ impl Cell {
         let translated = self.translate(tool, input).await?;
         let (tool, input) = dialects::translated_or(&translated, tool, input);
         let mut decision = self.consult(tool, input, Policy::decide).await?;
-        if self.is_remembered(&decision, input) {
+        if self.is_remembered(&decision, tool, input) {
             decision.verdict = Verdict::Allow;
             decision.reason.push_str(", and the user has approved it for this cell");
         }
@@ -46,9 +46,9 @@ impl Cell {
         Ok(decision)
     }
 
-    fn is_remembered(&self, decision: &Decision, input: &Value) -> bool {
+    fn is_remembered(&self, decision: &Decision, tool: &str, input: &Value) -> bool {
         decision.verdict == Verdict::Ask
-            && lock(&self.approver.remembered).contains(&Approved::of(decision, input))
+            && lock(&self.approver.remembered).contains(&Approved::of(decision, tool, input))
     }
 
     /// Call it before `input` is judged or copied.
@@ -110,7 +110,7 @@ impl Cell {
             let decision = self
                 .with_hooks_verdict(self.consult(&call.name, &input, Policy::decide).await?, &heard)
                 .await;
-            let is_remembered = self.is_remembered(&decision, &input);
+            let is_remembered = self.is_remembered(&decision, &call.name, &input);
 
             if decision.verdict == Verdict::Ask
                 && !is_remembered
@@ -220,7 +220,7 @@ impl Cell {
         };
         tokio::select! {
             () = call.cancel.cancelled() => Err(", and the call was cancelled before anyone answered".into()),
-            answer = self.approver.ask(request, Approved::of(decision, input), &call.trail) => answer,
+            answer = self.approver.ask(request, Approved::of(decision, &call.name, input), &call.trail) => answer,
         }
     }
 }

@@ -15,48 +15,70 @@ use crate::audit::trail::Trail;
 use crate::call::result::Action;
 use crate::cell::Notes;
 use crate::cell::client::{Approval, Client, PermissionRequest, Remember};
+use crate::cell::options::CellOptions;
 use crate::files;
 use crate::judge::Note;
 use crate::lock;
+use crate::rulebook::Rulebook;
 use crate::secrets::Redactor;
 
 pub(crate) const NOBODY_TO_ASK: &str = ", and there is nobody to ask";
 
-/// What an approval was given for.
+/// What an approval was given for: one rule's question about one thing.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Approved {
+pub(crate) struct Approved {
+    rule: String,
+    about: About,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum About {
     File(Access, PathBuf),
-    /// Of a folder, whose two places the reason names.
-    Move {
-        rule: String,
-        reason: String,
-    },
-    Command(String),
+    /// Of a folder, whose two places this reason names.
+    Move(String),
+    /// With the file that the question was about, since the same words name another in another folder.
+    Command(String, Option<PathBuf>),
+    /// Any call of a tool that names neither a file nor a command.
+    Tool(String),
     /// With its port.
     Host(String),
 }
 
 impl Approved {
-    pub fn of(decision: &Decision, input: &Value) -> Self {
-        match &decision.file {
-            Some((access, file)) => Self::File(*access, file.path.clone()),
-            None => Self::Command(input["command"].as_str().unwrap_or_default().into()),
-        }
+    pub fn of(decision: &Decision, tool: &str, input: &Value) -> Self {
+        let about = match (&decision.file, input["command"].as_str()) {
+            (Some((access, file)), _) => About::File(*access, file.path.clone()),
+            (None, Some(command)) if tool == "Bash" => {
+                let file = Some(PathBuf::from(&decision.subject)).filter(|path| path.is_absolute());
+                About::Command(command.into(), file)
+            }
+            (None, _) => About::Tool(tool.into()),
+        };
+        Self { rule: decision.rule.clone(), about }
+    }
+
+    /// A host meets the same rule every time.
+    fn of_host(host: &str) -> Self {
+        Self { rule: String::new(), about: About::Host(host.into()) }
     }
 }
 
 pub(crate) struct Approver {
-    pub client: Arc<dyn Client>,
+    client: Arc<dyn Client>,
     /// `None` if the client takes no questions.
     pub patience: Option<Duration>,
+    /// Why the settings let nobody be asked, if they do, as the end of a sentence.
+    forbidden: Option<String>,
     /// What the user approved for as long as the cell lives.
     pub remembered: Mutex<HashSet<Approved>>,
     /// Where an approval that is to last is saved.
-    pub local_file: PathBuf,
+    local_file: PathBuf,
+    /// Whether the server's operator lets that file be written.
+    may_save: bool,
     /// For [`crate::leftovers::Staging::beside`].
-    pub user_dir: Option<PathBuf>,
+    user_dir: Option<PathBuf>,
     pub notes: Notes,
-    pub redactor: Redactor,
+    redactor: Redactor,
 }
 
 /// A call that is about to run, for the questions that its processes may raise.
@@ -101,6 +123,27 @@ impl Running {
 }
 
 impl Approver {
+    pub fn new(
+        client: Arc<dyn Client>,
+        rules: &Rulebook,
+        options: &CellOptions,
+        notes: Notes,
+        redactor: Redactor,
+    ) -> Self {
+        let local_file = rules.policy.local_settings_file();
+        Self {
+            client,
+            patience: options.approval_patience(),
+            forbidden: rules.policy.forbids_questions(),
+            remembered: Mutex::default(),
+            may_save: options.ceiling.as_ref().is_none_or(|ceiling| ceiling.admits(&local_file)),
+            local_file,
+            user_dir: rules.user_dir.clone(),
+            notes,
+            redactor,
+        }
+    }
+
     /// The error says why the answer is no, as the end of a sentence.
     pub async fn ask(
         &self,
@@ -108,6 +151,7 @@ impl Approver {
         about: Approved,
         trail: &Trail,
     ) -> Result<(), String> {
+        self.forbidden.clone().map_or(Ok(()), Err)?;
         let patience = self.patience.ok_or(NOBODY_TO_ASK)?;
         self.redactor.clean_json(&mut request.input);
         for text in [&mut request.target, &mut request.reason] {
@@ -140,7 +184,9 @@ impl Approver {
 
     async fn save(&self, rule: Option<String>) {
         let (file, user_dir) = (self.local_file.clone(), self.user_dir.clone());
+        let may_save = self.may_save;
         let saved = tokio::task::spawn_blocking(move || match rule {
+            _ if !may_save => Err(std::io::Error::other("the server's operator allows no access")),
             Some(rule) => files::save_allow_rule(&file, &rule, user_dir.as_deref()),
             None => Err(std::io::Error::other("no allow rule can lift this question")),
         });
@@ -154,7 +200,7 @@ impl Approver {
     }
 
     pub fn remembers_host(&self, host: &str) -> bool {
-        lock(&self.remembered).contains(&Approved::Host(host.into()))
+        lock(&self.remembered).contains(&Approved::of_host(host))
     }
 
     /// Answers the broker's and the proxy's questions about one call.
@@ -170,13 +216,12 @@ impl Approver {
         let Note { action, obstacle, is_move } = serde_json::from_slice(note).ok()?;
         let subject = obstacle.subject.clone();
         let about = match action {
-            Action::Exec => Approved::Command(subject),
+            Action::Exec => About::Command(subject, None),
             Action::Connect => return self.ask_about_host(running, obstacle).await.then_some(()),
-            _ if is_move => {
-                Approved::Move { rule: obstacle.rule.clone(), reason: obstacle.reason.clone() }
-            }
-            _ => Approved::File(Access::Write, subject.into()),
+            _ if is_move => About::Move(obstacle.reason.clone()),
+            _ => About::File(Access::Write, subject.into()),
         };
+        let about = Approved { rule: obstacle.rule.clone(), about };
         if running.has_approval_for(&obstacle) || lock(&self.remembered).contains(&about) {
             return Some(());
         }
@@ -207,7 +252,7 @@ impl Approver {
         let Some(request) = running.request(Action::Connect, obstacle) else { return false };
         let question = self.ask(
             PermissionRequest { suggested_rule, ..request },
-            Approved::Host(host.clone()),
+            Approved::of_host(&host),
             &running.trail,
         );
         let answer = running.over.run_until_cancelled(question).await == Some(Ok(()));

@@ -60,6 +60,12 @@ impl Cell {
         Ok(change)
     }
 
+    /// As [`Cell::set_mode`], for the mode that is named [`Mode::AUTO`].
+    pub async fn set_auto_mode(&self) -> Result<ModeChange, Error> {
+        self.rules.check_auto_mode()?;
+        self.set_mode(Mode::AcceptEdits).await
+    }
+
     /// Job ids, and the program names of the calls that are not jobs.
     fn name_all(&self, calls: Vec<StoppedCall>) -> (Vec<String>, Vec<String>) {
         let (mut jobs, mut programs) = (Vec::new(), Vec::new());

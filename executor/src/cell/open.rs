@@ -62,15 +62,13 @@ impl Cell {
             given.cloned().or_else(|| std::env::var(name).ok())
         });
         let notes = Notes::default();
-        let approver = Arc::new(Approver {
-            client: client.clone(),
-            patience: options.approval_patience(),
-            remembered: Mutex::default(),
-            local_file: rules.policy.local_settings_file(),
-            user_dir: rules.user_dir.clone(),
-            notes: notes.clone(),
-            redactor: redactor.clone(),
-        });
+        let approver = Arc::new(Approver::new(
+            client.clone(),
+            &rules,
+            options,
+            notes.clone(),
+            redactor.clone(),
+        ));
         let gateway = Gateway::new(&rules, options, Arc::clone(&approver), notes.clone())?;
         gateway.direct_clients(&mut rules.layout.spec, &mut env);
         let instance = first_instance(launch, &mut rules, &gateway, options).await?;

@@ -34,6 +34,9 @@ pub struct CellOptions {
     pub workdir: PathBuf,
     /// The permission mode.
     pub mode: Option<Mode>,
+    /// Whether `mode` was asked for by the name [`Mode::AUTO`], which settings can disable.
+    #[serde(skip)]
+    pub mode_is_auto: bool,
     /// Trusted settings, in Claude Code's shape.
     pub settings: Option<serde_json::Value>,
     /// More trusted settings, which rank above `settings`.

@@ -5,6 +5,7 @@ mod atomic;
 mod edit;
 mod encoding;
 mod fingerprint;
+mod for_hooks;
 mod glob;
 mod grep;
 mod image;
@@ -29,6 +30,7 @@ use toolcell_policy::{Walls, path_to_text};
 
 pub(crate) use self::allow_rule::save_allow_rule;
 use self::fingerprint::Fingerprint;
+pub(crate) use self::for_hooks::FileDetails;
 pub(crate) use self::server::FileMemory;
 pub(crate) use self::swap::is_expendable;
 use crate::call::result::ToolResult;
@@ -51,6 +53,8 @@ pub(crate) struct Request {
     pub walls: Option<Walls>,
     /// For Read: the most text to show.
     pub read_bytes: usize,
+    /// Whether hooks want [`FileDetails`].
+    pub has_hooks: bool,
     pub tool: FileTool,
 }
 
@@ -109,13 +113,15 @@ pub(crate) fn serve(request: &[u8]) -> Vec<u8> {
     serde_json::to_vec(&reply).unwrap_or_default()
 }
 
-fn run(Request { path, seen, editor, temporary, walls, read_bytes, tool }: Request) -> Reply {
+fn run(
+    Request { path, seen, editor, temporary, walls, read_bytes, has_hooks, tool }: Request,
+) -> Reply {
     let terms = edit::Terms { seen, editor, temporary: &temporary };
     let path = Path::new(OsStr::from_bytes(&path));
     if tool.writes() && tool.path().ends_with('/') {
         return Err(Failure::Other(format!("{} names a folder. Name a file.", tool.path())));
     }
-    match &tool {
+    let work = || match &tool {
         FileTool::Read(input) => read::run(path, input, read_bytes),
         FileTool::Write(input) => edit::write(path, &input.content, terms),
         FileTool::Edit(input) => edit::edit(path, &input.edits, terms),
@@ -127,7 +133,8 @@ fn run(Request { path, seen, editor, temporary, walls, read_bytes, tool }: Reque
             .map(|result| Outcome { result, seen: None }),
         FileTool::Grep(input) => grep::run(path, input, walls.unwrap_or_default())
             .map(|result| Outcome { result, seen: None }),
-    }
+    };
+    if has_hooks { for_hooks::with_details(path, &tool, work) } else { work() }
 }
 
 /// Refuses symbolic links: the server has resolved them, so one that is met now was swapped in.

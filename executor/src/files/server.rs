@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use toolcell_policy::{Access, Place, Resolved};
+use toolcell_policy::{Access, HookEvent, Place, Resolved};
 use toolcell_sandbox::{self as sandbox, Asker, Limit, View, Worker};
 
 use crate::aside::Lane;
@@ -59,8 +59,9 @@ impl Cell {
             seen: lock(&self.files.seen).get(&file.path).copied(),
             editor: call.editor,
             walls: matches!(tool, FileTool::Glob(_) | FileTool::Grep(_))
-                .then(|| self.rules.policy.walls().for_search()),
+                .then(|| self.rules.policy.walls_for_search(file.place)),
             read_bytes: self.tuning.read_bytes,
+            has_hooks: self.has_hooks_for(HookEvent::PostToolUse),
             tool,
         };
         // Moved in, so that its copy of the content is gone before the worker is waited for.

@@ -2,42 +2,100 @@
 
 mod output;
 mod process;
+mod response;
+
+use std::path::{Component, Path};
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use toolcell_policy::HookEvent;
+use toolcell_policy::{Access, Hook, HookEvent, Question, Verdict, with_implied_inputs};
 
 pub(crate) use self::output::Heard;
+use self::response::Done;
 use crate::call::Call;
-use crate::call::result::{Content, ToolResult};
+use crate::call::result::ToolResult;
 use crate::cell::Cell;
 use crate::error::Error;
+use crate::files::FileDetails;
 
 impl Cell {
-    /// Runs the matching hooks in parallel. `extra` gives the input's fields that depend on the event.
+    pub(crate) fn has_hooks_for(&self, event: HookEvent) -> bool {
+        self.rules.policy.hooks().iter().any(|hook| hook.event == event)
+    }
+
+    /// Runs the matching hooks. `extra` gives the input's fields that depend on the event.
     pub(crate) async fn run_hooks(
         &self,
         event: HookEvent,
         call: &Call,
         input: &Value,
-        extra: impl FnOnce() -> Value,
+        extra: impl Fn() -> Value,
     ) -> Result<Heard, Error> {
-        let mut heard = Heard::default();
-        if !self.rules.policy.hooks().iter().any(|hook| hook.event == event) {
-            return Ok(heard);
+        self.run_hooks_with(event, call, input, |_, _| extra()).await
+    }
+
+    /// First the hooks on the call's own tool, and then those on the tools that do the same.
+    /// `extra` is given the tool and the input that a hook is shown.
+    async fn run_hooks_with(
+        &self,
+        event: HookEvent,
+        call: &Call,
+        input: &Value,
+        extra: impl Fn(&str, &Value) -> Value,
+    ) -> Result<Heard, Error> {
+        if !self.has_hooks_for(event) {
+            return Ok(Heard::default());
         }
-        let hooks = self
-            .consult(&call.name, input, |policy, question| policy.hooks_for(event, question))
+        let (hooks, equivalents, path) = self
+            .consult(&call.name, input, |policy, question| {
+                let hooks = policy.hooks_for(event, question);
+                (hooks, policy.hooks_for_equivalents(event, question), absolute_path(question))
+            })
             .await?;
-        if hooks.is_empty() {
-            return Ok(heard);
+        let stdin = async |tool: &str, input: &Value| {
+            let mut input = with_implied_inputs(tool, input).into_owned();
+            let field = path_field(tool);
+            if let Some((written, path)) = input.get_mut(field).zip(path.as_deref()) {
+                *written = path.into();
+            }
+            let extra = extra(tool, &input);
+            self.hook_input(event, call, (tool, input), extra).await
+        };
+
+        let mut heard = Heard::default();
+        if !hooks.is_empty() {
+            heard = self.run_in_parallel(hooks, stdin(&call.name, input).await, call).await;
         }
-        let stdin: std::sync::Arc<str> =
-            self.hook_input(event, call, input, extra()).await.to_string().into();
+        for (equivalent, hooks) in equivalents {
+            if heard.verdict.as_ref().is_some_and(|said| said.verdict == Verdict::Deny) {
+                break;
+            }
+            let stdin = stdin(equivalent.tool, &equivalent.input).await;
+            heard.add_about(&equivalent, self.run_in_parallel(hooks, stdin, call).await, input);
+        }
+        Ok(heard)
+    }
+
+    async fn run_in_parallel(&self, hooks: Vec<&Hook>, stdin: Arc<str>, call: &Call) -> Heard {
         let mut running = Vec::new();
         for hook in hooks {
             let started = self.start_hook(hook, stdin.clone(), &call.cancel).await;
-            running.extend((!hook.is_async).then_some((hook, started)));
+            match started {
+                Ok(task) if hook.wakes_model => {
+                    let (notes, event) = (self.approver.notes.clone(), hook.event);
+                    tokio::spawn(async move {
+                        let finished = task.await.ok().and_then(Result::ok);
+                        if let Some(note) = finished.and_then(|it| output::late_note(event, &it)) {
+                            notes.add(note);
+                        }
+                    });
+                }
+                _ if hook.is_async => {}
+                _ => running.push((hook, started)),
+            }
         }
+        let mut heard = Heard::default();
         for (hook, started) in running {
             let finished = match started {
                 Ok(task) => task.await.unwrap_or_else(|error| Err(error.to_string())),
@@ -45,44 +103,32 @@ impl Cell {
             };
             heard.add(hook, finished);
         }
-        Ok(heard)
+        heard
     }
 
     async fn hook_input(
         &self,
         event: HookEvent,
         call: &Call,
-        input: &Value,
+        (tool, input): (&str, Value),
         extra: Value,
-    ) -> Value {
-        let cwd = self.shell.state().cwd;
-        let mut tool_input = input.clone();
-        if let Some(Value::String(path)) = tool_input.get_mut("file_path") {
-            let in_home = std::path::Path::new(path)
-                .strip_prefix("~")
-                .ok()
-                .zip(crate::view::layout::host_home());
-            *path = in_home
-                .map_or_else(|| cwd.join(&*path), |(rest, home)| home.join(rest))
-                .display()
-                .to_string();
-        }
+    ) -> Arc<str> {
         let mut fields = json!({
             "session_id": self.session_id,
             "transcript_path": "/dev/null",
-            "cwd": cwd.display().to_string(),
+            "cwd": self.shell.state().cwd.display().to_string(),
             "permission_mode": self.mode().await,
             "hook_event_name": event.name(),
-            "tool_name": call.name,
-            "tool_input": tool_input,
+            "tool_name": tool,
         });
+        fields["tool_input"] = input;
         if event != HookEvent::PermissionRequest {
             fields["tool_use_id"] = call.tool_use_id.as_str().into();
         }
-        for (key, value) in extra.as_object().into_iter().flatten() {
-            fields[key] = value.clone();
+        if let (Value::Object(fields), Value::Object(extra)) = (&mut fields, extra) {
+            fields.extend(extra);
         }
-        fields
+        fields.to_string().into()
     }
 
     /// Runs the hooks for a tool that has run, and adds what they say to its result.
@@ -91,33 +137,44 @@ impl Cell {
         call: &Call,
         input: &Value,
         result: &mut ToolResult,
-        took: std::time::Duration,
+        took: Duration,
     ) {
         let duration_ms = took.as_millis() as u64;
         let is_interrupt = call.cancel.is_cancelled();
         let event =
             if result.is_error { HookEvent::PostToolUseFailure } else { HookEvent::PostToolUse };
-        let extra = || {
-            if result.is_error {
-                return json!({ "error": result.text(), "is_interrupt": is_interrupt, "duration_ms": duration_ms });
+        let done = Done { file: FileDetails::take_from(result), result, took };
+        let extra = |tool: &str, input: &Value| {
+            if done.result.is_error {
+                return json!({ "error": done.result.text(), "is_interrupt": is_interrupt, "duration_ms": duration_ms });
             }
-            // Hooks written for Claude Code look for these names.
-            let mut response = result.data.clone();
-            match response.get("file_path").cloned() {
-                Some(path) => response["filePath"] = path,
-                None => response["interrupted"] = false.into(),
-            }
-            json!({ "tool_response": response, "duration_ms": duration_ms })
+            json!({ "tool_response": done.response(tool, input), "duration_ms": duration_ms })
         };
         // The tool has run, so its result must get through even if the cell has gone meanwhile.
-        let heard = self.run_hooks(event, call, input, extra).await.unwrap_or_default();
-        if let Some(text) = heard.updated_output {
-            // The hook may be hiding a secret, which `data` would repeat.
-            result.content = vec![Content::Text { text }];
-            result.data = json!({});
+        let heard = self.run_hooks_with(event, call, input, extra).await.unwrap_or_default();
+        if let Some(output) = &heard.updated_output {
+            response::replace_output(result, output);
         }
         for note in &heard.notes {
             result.add_note(note);
         }
     }
+}
+
+fn path_field(tool: &str) -> &'static str {
+    if tool == "NotebookEdit" { "notebook_path" } else { "file_path" }
+}
+
+/// The call's file as hooks expect it: absolute, and with no `.` or `..` to slip past a comparison.
+fn absolute_path(&Question { tool, input, cwd, files, .. }: &Question<'_>) -> Option<String> {
+    let written = Path::new(input[path_field(tool)].as_str()?);
+    let in_home = written.strip_prefix("~").ok().zip(crate::view::layout::host_home());
+    let path = in_home.map_or_else(|| cwd.join(written), |(rest, home)| home.join(rest));
+    // After a link, `..` leads elsewhere than its text says.
+    let path = if path.components().any(|part| part == Component::ParentDir) {
+        files.resolve(&path, Access::Read).path
+    } else {
+        path.components().collect()
+    };
+    Some(path.display().to_string())
 }

@@ -1,7 +1,7 @@
 //! What hooks mean by their exit codes and their JSON.
 
 use serde_json::Value;
-use toolcell_policy::{Hook, HookEvent, Obstacle, Verdict};
+use toolcell_policy::{Equivalent, Hook, HookEvent, Obstacle, Verdict};
 use toolcell_sandbox::Status;
 
 use super::process::{Finished, Outcome};
@@ -18,8 +18,8 @@ pub(crate) struct Heard {
     pub verdict: Option<Obstacle>,
     /// The last replacement for the call's input.
     pub updated_input: Option<Value>,
-    /// The last replacement for the result's text.
-    pub updated_output: Option<String>,
+    /// The last replacement for the tool's output.
+    pub updated_output: Option<Value>,
     /// For the model.
     pub notes: Vec<String>,
 }
@@ -28,7 +28,34 @@ fn message(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)].trim().into()
 }
 
+/// What the model is told of an `asyncRewake` hook that has ended.
+pub(super) fn late_note(event: HookEvent, finished: &Finished) -> Option<String> {
+    let said =
+        if finished.stderr.trim_ascii().is_empty() { &finished.stdout } else { &finished.stderr };
+    let said = message(&String::from_utf8_lossy(said));
+    (finished.status == Status::Code(BLOCKING_STATUS))
+        .then(|| format!("A {} hook in the background objects: {said}", event.name()))
+}
+
 impl Heard {
+    /// Adds what hooks said about an equivalent of the call with this `input`. They were not written
+    /// for its tool, and may have seen only one step of it, so their allow does not count.
+    pub(super) fn add_about(&mut self, equivalent: &Equivalent, said: Self, input: &Value) {
+        let Self { verdict, updated_input, updated_output, notes } = said;
+        let earlier = self.verdict.as_ref().map_or(Verdict::Allow, |earlier| earlier.verdict);
+        if let Some(stricter) = verdict.filter(|said| said.verdict > earlier) {
+            self.verdict = Some(stricter);
+        }
+        if let Some(changed) = updated_input {
+            equivalent
+                .carry_back(&changed, self.updated_input.get_or_insert_with(|| input.clone()));
+        }
+        self.updated_output = updated_output.or(self.updated_output.take());
+        for note in notes {
+            self.notes.extend((!self.notes.contains(&note)).then_some(note));
+        }
+    }
+
     pub(super) fn add(&mut self, hook: &Hook, outcome: Outcome) {
         let Err(cause) = outcome.and_then(|finished| self.interpret(hook, &finished)) else {
             return;
@@ -96,10 +123,8 @@ impl Heard {
             }
             HookEvent::PostToolUse | HookEvent::PostToolUseFailure => {
                 self.note(hook, &text(&output[if stops { "stopReason" } else { "reason" }]));
-                match &specific["updatedToolOutput"] {
-                    Value::Null => {}
-                    Value::String(text) => self.updated_output = Some(text.clone()),
-                    other => self.updated_output = Some(other.to_string()),
+                if !specific["updatedToolOutput"].is_null() {
+                    self.updated_output = Some(specific["updatedToolOutput"].clone());
                 }
                 return Ok(());
             }

@@ -126,6 +126,14 @@ impl Tool {
                 ));
             }
         };
+        // serde takes these shapes too, and no rule or hook would recognise them.
+        if input["edits"].as_array().is_some_and(|edits| edits.iter().any(Value::is_array)) {
+            return Err("Each of edits must be a JSON object.".into());
+        }
+        let mut choices = ["output_mode", "cell_type", "edit_mode"].into_iter();
+        if let Some(field) = choices.find(|field| input[field].is_object()) {
+            return Err(format!("{field} must be a string."));
+        }
         match tool.path() {
             "" => Err("The path is empty. Name a file.".into()),
             path if path.contains('\0') => {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use toolcell_policy::Openings;
 use toolcell_sandbox::Grant;
 
+use crate::cell::ceiling::Ceiling;
 use crate::cell::options::{Caches, CellOptions};
 use crate::error::Error;
 use crate::view::layout::{Layout, is_reserved, is_system};
@@ -82,6 +83,13 @@ impl Layout {
         let keeps_caches = options.caches == Caches::Project;
         if !keeps_caches && !options.keep_home {
             return Ok(());
+        }
+        let withholds = |ceiling: &Ceiling| {
+            Store::locate().is_some_and(|store| !ceiling.admits_store(store.root()))
+        };
+        if options.ceiling.as_ref().is_some_and(withholds) {
+            let refusal = Error::AboveCeiling("keep_home, whose store is outside its roots".into());
+            return if options.keep_home { Err(refusal) } else { Ok(()) };
         }
         let is_in_reach = |path: &Path| {
             is_system(path)

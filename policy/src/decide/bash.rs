@@ -88,8 +88,13 @@ impl Policy {
         }
         let (script, Findings { denied, asked, critical_removal, named }) =
             self.examine(question, text);
-        let on_files =
-            |verdict| named.iter().find_map(|file| self.restriction_on(&file.target, verdict));
+        let on_files = |verdict| {
+            named.iter().find_map(|Named { target, .. }| {
+                let blocked =
+                    || self.boundary_for_command(target).filter(|it| it.verdict == verdict);
+                self.restriction_on(target, verdict).or_else(blocked)
+            })
+        };
         // In plan mode the kernel refuses to write a guarded file, so there is nothing to ask.
         let harm = || {
             let on_file = |file: &Named| {

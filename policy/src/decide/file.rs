@@ -26,7 +26,7 @@ impl Target {
         self.resolved.place.is_beyond_cell(self.access)
     }
 
-    fn names(&self) -> impl Iterator<Item = &Path> {
+    pub fn names(&self) -> impl Iterator<Item = &Path> {
         let written = (self.written != self.resolved.path).then_some(self.written.as_path());
         written.into_iter().chain([self.resolved.path.as_path()])
     }
@@ -80,6 +80,7 @@ impl Policy {
             _ => self.restriction_on(&target, Verdict::Deny),
         };
         let obstacle = denied
+            .or_else(|| self.unseen_store_at(&target))
             .or_else(|| self.wall_before(&target, question))
             .or_else(|| self.restriction_on(&target, Verdict::Ask))
             .or_else(|| self.guard_on(&target, mode != Mode::BypassPermissions));
@@ -100,6 +101,23 @@ impl Policy {
         })
     }
 
+    fn unseen_store_at(&self, target: &Target) -> Option<Obstacle> {
+        let Resolved { path, place, is_dir } = &target.resolved;
+        let rule =
+            (*place == Place::Outside).then(|| self.unseen_stores.first_match(path, *is_dir))??;
+        Some(Obstacle::rule(Verdict::Deny, &rule.label, path.display()))
+    }
+
+    /// Whether settings have named a path above the target for the cell to have, and it has it.
+    pub(super) fn is_granted_by_name(&self, target: &Target) -> bool {
+        !target.is_beyond_cell()
+            && self.grants.iter().any(|grant| {
+                grant.is_explicit
+                    && (target.access == Access::Read || grant.writable)
+                    && target.written.starts_with(&grant.path)
+            })
+    }
+
     /// What no answer from the user can lift.
     fn wall_before(
         &self,
@@ -113,22 +131,8 @@ impl Policy {
         if mode == Mode::Plan && target.access == Access::Write {
             return Some(Obstacle::plan_mode(path, files));
         }
-        let (setting, source) = match target.access {
-            Access::Read => {
-                ("blockReadsOutsideWorkingDirectories", &self.switches.reads_outside_blocked)
-            }
-            Access::Write => {
-                ("blockWritesOutsideWorkingDirectories", &self.switches.writes_outside_blocked)
-            }
-        };
-        if let Some(source) = source.as_ref().filter(|_| !self.is_in_working_dirs(path)) {
-            let blocked = Obstacle::built_in(
-                Verdict::Deny,
-                setting,
-                outside(path),
-                "The user can add its folder to additionalDirectories.",
-            );
-            return Some(Obstacle { source: source.clone(), ..blocked });
+        if let Some(blocked) = self.boundary_for_tool(target) {
+            return Some(blocked);
         }
         // bypassPermissions skips questions, and only a question or a rule leads out of the cell.
         if mode != Mode::BypassPermissions
@@ -168,14 +172,7 @@ impl Policy {
         let Resolved { path, place, .. } = &target.resolved;
         let is_read = target.access == Access::Read;
         let is_working = self.is_in_working_dirs(path);
-        let is_granted = || {
-            self.grants.iter().any(|grant| {
-                grant.is_explicit
-                    && (is_read || grant.writable)
-                    && target.written.starts_with(&grant.path)
-            })
-        };
-        let is_ours = is_working || (!target.is_beyond_cell() && is_granted());
+        let is_ours = is_working || self.is_granted_by_name(target);
         if *place == Place::Private {
             Decision::allow(
                 "the cell's own files",
@@ -223,6 +220,6 @@ impl Policy {
     }
 }
 
-fn outside(path: &Path) -> String {
+pub(super) fn outside(path: &Path) -> String {
     format!("{} is outside the working directories", path.display())
 }

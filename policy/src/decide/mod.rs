@@ -1,7 +1,9 @@
 //! From a tool call to a decision: deny rules, then ask rules, then the mode, then allow rules.
 
 mod bash;
+mod boundary;
 mod file;
+mod hooks;
 mod named;
 mod parts;
 
@@ -16,7 +18,7 @@ use crate::mode::Mode;
 use crate::obstacle::Obstacle;
 use crate::policy::Policy;
 use crate::rule::{self, Label};
-use crate::settings::{Hook, HookEvent};
+use crate::settings::HookEvent;
 
 /// Claude Code's tools that touch nothing outside the conversation.
 const HARMLESS_TOOLS: [&str; 7] =
@@ -125,7 +127,7 @@ impl Decision {
 impl Policy {
     /// Decides a call. This runs nothing, and changes nothing.
     pub fn decide(&self, question: &Question<'_>) -> Decision {
-        let Question { tool, input, mode, .. } = *question;
+        let Question { tool, input, .. } = *question;
         let mut decision = match (tool, rule::access_of(tool)) {
             ("Bash", _) => self.decide_bash(question),
             (_, Some(access)) => self.decide_file_tool(question, access),
@@ -136,7 +138,7 @@ impl Policy {
             if let Some(label) = self
                 .walls
                 .rules(verdict)
-                .for_call(tool, input)
+                .for_call_or_equivalent(tool, input)
                 .filter(|_| verdict >= decision.verdict)
             {
                 decision = Decision {
@@ -145,9 +147,11 @@ impl Policy {
                 };
             }
         }
-        if mode == Mode::DontAsk && decision.verdict == Verdict::Ask {
+        if decision.verdict == Verdict::Ask
+            && let Some(why) = self.why_nobody_answers(question)
+        {
             decision.verdict = Verdict::Deny;
-            decision.reason.push_str(", and dontAsk mode refuses instead of asking");
+            decision.reason.push_str(&why);
         }
         decision
     }
@@ -159,6 +163,16 @@ impl Policy {
             rules.commands.len() + rules.calls.len() + paths
         };
         count(&self.allow) + count(&self.walls.ask) + count(&self.walls.deny)
+    }
+
+    /// As the end of a sentence.
+    fn why_nobody_answers(&self, question: &Question<'_>) -> Option<String> {
+        if question.mode == Mode::DontAsk {
+            return Some(", and dontAsk mode refuses instead of asking".into());
+        }
+        // That setting silences the user, and not the hooks that answer in the user's place.
+        self.forbids_questions()
+            .filter(|_| self.hooks_for(HookEvent::PermissionRequest, question).is_empty())
     }
 
     fn decide_other(&self, &Question { tool, input, mode, .. }: &Question<'_>) -> Decision {
@@ -175,26 +189,6 @@ impl Policy {
                 host.map_or_else(|| tool.into(), |host| format!("WebFetch(domain:{host})"));
             Decision::unlisted(mode, format!("no rule allows this {tool} call"), Some(suggestion))
         }
-    }
-
-    /// The hooks to run for a call at `event`. One that is defined twice runs once.
-    pub fn hooks_for(&self, event: HookEvent, question: &Question<'_>) -> Vec<&Hook> {
-        let mut hooks: Vec<&Hook> = Vec::new();
-        for hook in
-            self.hooks.iter().filter(|hook| hook.event == event && hook.matches_tool(question.tool))
-        {
-            let applies = hook.condition.as_ref().is_none_or(|rules| {
-                rules.for_call(question.tool, question.input).is_some()
-                    || match rule::access_of(question.tool) {
-                        Some(access) => self.file_matches(rules, question, access),
-                        None => question.tool == "Bash" && bash::may_match(rules, question),
-                    }
-            });
-            if applies && !hooks.iter().any(|other| other.program == hook.program) {
-                hooks.push(hook);
-            }
-        }
-        hooks
     }
 }
 

@@ -33,6 +33,11 @@ impl DomainPattern {
         self.is_exact
     }
 
+    /// Whether it is `*.` and a domain.
+    pub fn is_for_subdomains(&self) -> bool {
+        self.any_subdomain && !self.labels.is_empty()
+    }
+
     /// `host` is as [`host_of`] returns it.
     pub fn matches(&self, host: &str) -> bool {
         let labels: Vec<&str> = host.split('.').collect();

@@ -12,6 +12,7 @@ pub(crate) use self::domain::{DomainPattern, host_of};
 pub(crate) use self::path::{Anchors, PathPattern, escape, exact_line};
 pub(crate) use self::path_rules::PathRules;
 pub(crate) use self::wildcard::{CommandPattern, Wildcard};
+use crate::equivalent::{equivalents, with_implied_inputs};
 use crate::files::Access;
 
 const MAX_RULE_BYTES: usize = 16 << 10;
@@ -20,12 +21,12 @@ pub(crate) const EDITING_TOOLS: [&str; 4] = ["Edit", "Write", "MultiEdit", "Note
 /// Inputs that `Tool(name:value)` cannot match: they have a syntax of their own.
 const MAIN_INPUTS: [&str; 5] = ["command", "file_path", "path", "notebook_path", "url"];
 /// For tools whose rules hold free text, only these names make `name:value` a parameter.
-const BASH_INPUTS: [&str; 4] =
-    ["timeout", "description", "run_in_background", "dangerouslyDisableSandbox"];
-const FILE_TOOL_INPUTS: [&str; 17] = [
-    "offset", "limit", "pages", "content", "old_string", "new_string", "replace_all", "pattern",
-    "glob", "type", "output_mode", "head_limit", "multiline", "context", "cell_id", "cell_type",
-    "edit_mode",
+const BASH_INPUTS: &[&str] =
+    &["timeout", "description", "run_in_background", "dangerouslyDisableSandbox", "pty"];
+const FILE_TOOL_INPUTS: &[&str] = &[
+    "offset", "limit", "pages", "allow_large", "content", "old_string", "new_string",
+    "replace_all", "pattern", "glob", "type", "output_mode", "head_limit", "multiline", "context",
+    "-A", "-B", "-C", "-i", "-n", "-o", "cell_id", "cell_type", "edit_mode", "new_source",
 ];
 
 /// Why a rule cannot be parsed.
@@ -138,6 +139,20 @@ pub(crate) fn access_of(tool: &str) -> Option<Access> {
     reads.or(EDITING_TOOLS.contains(&tool).then_some(Access::Write))
 }
 
+/// The names that make `name:value` a parameter in a rule on Bash or a file tool.
+pub(crate) fn inputs_of(tool: &str) -> &'static [&'static str] {
+    if tool == "Bash" { BASH_INPUTS } else { FILE_TOOL_INPUTS }
+}
+
+/// A tool is the same under its older name.
+pub(crate) fn newer_name(tool: &str) -> Option<&'static str> {
+    match tool {
+        "BashOutput" => Some("TaskOutput"),
+        "KillShell" | "KillBash" => Some("TaskStop"),
+        _ => None,
+    }
+}
+
 /// `restricts` is set for deny and ask rules. One rule can have two readings, or none that counts.
 pub(crate) fn parse(
     text: &str,
@@ -196,11 +211,8 @@ fn parse_name(tool: &str, restricts: bool) -> Result<Vec<Matcher>, RuleError> {
     let names: Vec<String> = match tool {
         "Read" => READING_TOOLS.map(String::from).into(),
         "Edit" => EDITING_TOOLS.map(String::from).into(),
-        // A tool is the same under its older name.
-        "BashOutput" => vec![tool.into(), "TaskOutput".into()],
-        "KillShell" | "KillBash" => vec![tool.into(), "TaskStop".into()],
         _ if server_and_tool == Some(None) => vec![tool.into(), format!("{tool}__*")],
-        _ => vec![tool.into()],
+        _ => [tool].into_iter().chain(newer_name(tool)).map(String::from).collect(),
     };
     Ok(names.iter().map(|name| Matcher::Call(CallPattern::Tool(Wildcard::new(name)))).collect())
 }
@@ -218,17 +230,18 @@ fn parse_parameter(
         return Err(RuleError::MainInput(name.into()));
     }
     let is_input = match tool {
-        "Bash" => BASH_INPUTS.contains(&name),
         "WebFetch" => name == "prompt",
-        _ if access_of(tool).is_some() => FILE_TOOL_INPUTS.contains(&name),
+        _ if tool == "Bash" || access_of(tool).is_some() => inputs_of(tool).contains(&name),
         _ => {
             !name.is_empty()
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
         }
     };
+    let newer = newer_name(tool);
+    let is_old_id = newer.is_some() && matches!(name, "bash_id" | "shell_id");
     Ok(is_input.then(|| CallPattern::Parameter {
-        tool: Wildcard::new(tool),
-        name: name.into(),
+        tool: Wildcard::new(newer.unwrap_or(tool)),
+        name: if is_old_id { "task_id" } else { name }.into(),
         value: Wildcard::new(value.trim()),
     }))
 }
@@ -238,14 +251,10 @@ impl CallPattern {
         match self {
             Self::Tool(tool) => tool.matches(called),
             Self::Parameter { tool, name, value } => {
-                tool.matches(called)
-                    && match &input[name] {
-                        Value::String(text) => value.matches(text),
-                        scalar @ (Value::Bool(_) | Value::Number(_)) => {
-                            value.matches(&scalar.to_string())
-                        }
-                        _ => false,
-                    }
+                // Each step of a MultiEdit has its own inputs.
+                let steps = input["edits"].as_array().filter(|_| called == "MultiEdit");
+                let mut inputs = [input].into_iter().chain(steps.into_iter().flatten());
+                tool.matches(called) && inputs.any(|input| matches_scalar(value, &input[name]))
             }
             Self::Domain(domain) => {
                 called == "WebFetch"
@@ -261,6 +270,19 @@ impl CallPattern {
                 tool == called && subjects.any(|text| subject.matches(text))
             }
         }
+    }
+}
+
+fn matches_scalar(pattern: &Wildcard, value: &Value) -> bool {
+    match value {
+        Value::String(text) => pattern.matches(text),
+        Value::Bool(flag) => pattern.matches(&flag.to_string()),
+        // The second spells 5000.0 as 5000.
+        Value::Number(number) => {
+            pattern.matches(&number.to_string())
+                || number.as_f64().is_some_and(|number| pattern.matches(&number.to_string()))
+        }
+        _ => false,
     }
 }
 
@@ -331,6 +353,16 @@ impl Rules {
 
     pub fn for_call(&self, tool: &str, input: &Value) -> Option<&Label> {
         self.calls.iter().find(|rule| rule.pattern.matches(tool, input)).map(|rule| &rule.label)
+    }
+
+    /// For a restriction, which also holds for the calls that do the same.
+    pub fn for_call_or_equivalent(&self, tool: &str, input: &Value) -> Option<&Label> {
+        if self.calls.is_empty() {
+            return None;
+        }
+        self.for_call(tool, &with_implied_inputs(tool, input)).or_else(|| {
+            equivalents(tool, input).find_map(|call| self.for_call(call.tool, &call.input))
+        })
     }
 
     pub fn for_command(&self, command: &str) -> Option<&Label> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Locations;
 use super::json::{Json, Node};
+use super::keys;
 use super::reader::Reader;
 use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction, Misleading, NotEnforced};
 use crate::rule::{self, Anchors, Label, Rules};
@@ -69,6 +70,8 @@ pub struct Hook {
     pub timeout: Duration,
     /// Whether the call goes on without waiting for it.
     pub is_async: bool,
+    /// Whether the model is told if it then exits with 2.
+    pub wakes_model: bool,
     /// Whether any status but 0 blocks, and not only 2.
     pub blocks_on_failure: bool,
     /// The file that defines it.
@@ -85,6 +88,13 @@ impl Hook {
             ToolMatcher::Names(names) => names.iter().any(|name| name == tool),
             ToolMatcher::Regex(regex) => regex.find(tool).is_some(),
         }
+    }
+
+    /// Whether running one makes running the other needless.
+    pub(crate) fn acts_like(&self, other: &Self) -> bool {
+        let manner =
+            |hook: &Self| (hook.event, hook.is_async, hook.wakes_model, hook.blocks_on_failure);
+        self.program == other.program && manner(self) == manner(other)
     }
 
     /// The existing files that it runs, as far as its text tells.
@@ -130,7 +140,7 @@ impl Hook {
 
 pub(super) fn read(reader: &mut Reader<'_>, root: &Node, anchors: &Anchors<'_>) -> Vec<Hook> {
     let Some(events) = reader.section(root, "hooks") else { return Vec::new() };
-    reader.check_keys(events, &HookEvent::ALL.map(HookEvent::name), &[]);
+    reader.check_keys(events, &keys::HOOKS);
     let mut hooks = Vec::new();
     for event in HookEvent::ALL {
         // Only these two can stop a call, so only their loss would drop a restriction.
@@ -142,6 +152,7 @@ pub(super) fn read(reader: &mut Reader<'_>, root: &Node, anchors: &Anchors<'_>) 
         for group in reader.list(events, event.name(), if_broken) {
             // In the flat form, the group is its own handler.
             let handlers = if group.get("hooks").is_some() {
+                reader.check_keys(group, &keys::HOOK);
                 reader.list(group, "hooks", if_broken)
             } else {
                 std::slice::from_ref(group)
@@ -165,6 +176,7 @@ pub(super) fn read(reader: &mut Reader<'_>, root: &Node, anchors: &Anchors<'_>) 
                 );
             }
             for handler in handlers {
+                reader.check_keys(handler, &keys::HOOK);
                 match read_handler(event, group, handler, reader.file, anchors) {
                     Ok(hook) => {
                         if let HookProgram::Unsupported(kind) = &hook.program {
@@ -210,7 +222,10 @@ fn read_handler(
         .ok_or("it needs a command");
     let program = match (text(handler, "type")?, handler.get("args").map(|args| &args.value)) {
         (Some(kind), _) if kind != "command" => HookProgram::Unsupported(kind),
-        (_, None) => HookProgram::Shell(command?),
+        (_, None) => match text(handler, "shell")? {
+            Some(shell) if shell != "bash" => HookProgram::Unsupported(shell),
+            _ => HookProgram::Shell(command?),
+        },
         (_, Some(Json::List(arguments))) => {
             let arguments = arguments
                 .iter()
@@ -236,12 +251,19 @@ fn read_handler(
         }
         Ok::<_, String>(rules)
     });
+    let is_on = |key| matches!(handler.get(key), Some(Node { value: Json::Bool(true), .. }));
+    let blocks_on_failure = match text(handler, "onFailure")?.as_deref() {
+        None | Some("continue") => false,
+        Some("block") => true,
+        Some(_) => return Err("onFailure must be \"block\" or \"continue\"".into()),
+    };
     Ok(Hook {
         event,
         program,
         timeout,
-        is_async: matches!(handler.get("async"), Some(Node { value: Json::Bool(true), .. })),
-        blocks_on_failure: handler.get("onFailure").and_then(Node::text) == Some("block"),
+        is_async: is_on("async") || is_on("asyncRewake"),
+        wakes_model: is_on("asyncRewake"),
+        blocks_on_failure,
         source: source.into(),
         matcher: parse_matcher(&text(group, "matcher")?.unwrap_or_default())?,
         condition: condition.transpose()?,
@@ -252,7 +274,9 @@ fn parse_matcher(matcher: &str) -> Result<ToolMatcher, String> {
     if matches!(matcher.trim(), "" | "*") {
         Ok(ToolMatcher::Any)
     } else if matcher.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" _-,|".contains(&byte)) {
-        Ok(ToolMatcher::Names(matcher.split(['|', ',']).map(|name| name.trim().into()).collect()))
+        let names = matcher.split(['|', ',']).map(str::trim);
+        let names = names.flat_map(|name| [name].into_iter().chain(rule::newer_name(name)));
+        Ok(ToolMatcher::Names(names.map(String::from).collect()))
     } else if matcher.len() > 1000 {
         Err("its matcher is longer than 1,000 characters".into())
     } else {

@@ -29,14 +29,14 @@ const OPTIONS: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Node {
     /// Absent in settings that did not come from a file.
     pub line: Option<usize>,
     pub value: Json,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Json {
     Null,
     Bool(bool),
@@ -60,6 +60,25 @@ impl Node {
 
     pub fn text(&self) -> Option<&str> {
         if let Json::Text(text) = &self.value { Some(text) } else { None }
+    }
+
+    /// Every string in it, at any depth.
+    pub fn all_texts(&self) -> Vec<&str> {
+        match &self.value {
+            Json::Text(text) => vec![text],
+            Json::List(items) => items.iter().flat_map(Self::all_texts).collect(),
+            Json::Object(fields) => fields.iter().flat_map(|(_, node)| node.all_texts()).collect(),
+            Json::Null | Json::Bool(_) | Json::Number(_) => Vec::new(),
+        }
+    }
+
+    /// Whether it asks for anything, which null, false and an empty list do not.
+    pub fn is_set(&self) -> bool {
+        match &self.value {
+            Json::Null | Json::Bool(false) => false,
+            Json::List(items) => !items.is_empty(),
+            _ => true,
+        }
     }
 
     pub fn from_value(value: &Value) -> Self {

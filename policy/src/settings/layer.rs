@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use super::Locations;
 use super::hooks::{self, Hook};
 use super::json::{Json, Node};
+use super::keys;
 use super::openings::Openings;
 use super::reader::Reader;
 use crate::mode::Mode;
 use crate::network::HostPattern;
 use crate::policy::PathGrant;
 use crate::problem::Problem;
-use crate::problem::ProblemKind::{self, BrokenRestriction};
+use crate::problem::ProblemKind::{self, BrokenRestriction, NotEnforced};
 use crate::rule::{Anchors, PathPattern, Rule, Rules};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,11 +50,18 @@ pub(crate) struct Restrictions {
     /// Kept apart from `deny`, since a narrower `allowRead` wins over them.
     pub unreadable: Vec<Rule<PathPattern>>,
     pub withheld_env: Vec<String>,
-    pub domains: Vec<Rule<HostPattern>>,
+    pub denied_domains: Vec<Rule<HostPattern>>,
+    pub asked_domains: Vec<Rule<HostPattern>>,
     pub only_listed_domains: bool,
+    pub requires_sandbox: bool,
     pub disables_bypass: bool,
+    pub disables_auto: bool,
+    pub never_prompts: bool,
     pub blocks_reads_outside: bool,
+    pub blocks_tool_reads_outside: bool,
     pub blocks_writes_outside: bool,
+    /// What the three above count as outside the working directories.
+    pub excluded_paths: Vec<PathBuf>,
 }
 
 /// The settings that widen a cell or run code, which count only from a trusted file.
@@ -66,10 +74,11 @@ pub(crate) struct Widenings {
     pub domains: Vec<Rule<HostPattern>>,
     pub openings: Openings,
     pub hooks: Vec<Hook>,
-    pub disables_hooks: bool,
+    pub disables_hooks: Option<bool>,
     pub env: Vec<(String, String)>,
 }
 
+/// The switches that count only in managed settings, and are off in any other.
 #[derive(Default)]
 pub(crate) struct ManagedOnly {
     pub rules: bool,
@@ -83,15 +92,20 @@ pub(crate) struct Layer {
     pub restrictions: Restrictions,
     pub widenings: Widenings,
     pub default_mode: Option<Mode>,
+    pub default_mode_is_auto: bool,
     pub auto_allows_bash: Option<bool>,
+    pub hides_credential_stores: Option<bool>,
+    /// Whether it has lost its widenings, and so cannot choose a laxer mode either.
+    pub only_tightens: bool,
     pub managed_only: ManagedOnly,
     pub problems: Vec<Problem>,
     pub hook_problems: Vec<Problem>,
 }
 
 impl Layer {
-    pub fn read(origin: Origin, root: &Node, locations: &Locations) -> Self {
-        let mut hook_reader = Reader { file: &origin.name, problems: Vec::new() };
+    /// The file's own layer, and then one for each key such as `"permissions.deny"`.
+    pub fn read(origin: &Origin, root: &Node, locations: &Locations) -> Vec<Self> {
+        let (mut reader, mut hook_reader) = (Reader::new(&origin.name), Reader::new(&origin.name));
         let anchors =
             Anchors { workdir: &locations.workdir, slash: &origin.anchor, home: &locations.home };
         let mut layer = Self {
@@ -102,26 +116,86 @@ impl Layer {
                 ..Widenings::default()
             },
             default_mode: None,
+            default_mode_is_auto: false,
             auto_allows_bash: None,
+            hides_credential_stores: None,
+            only_tightens: false,
             managed_only: ManagedOnly::default(),
             problems: Vec::new(),
             hook_problems: hook_reader.problems,
         };
-        let mut reader = Reader { file: &origin.name, problems: Vec::new() };
         layer.read_root(&mut reader, root, &anchors);
         layer.problems = reader.problems;
-        layer
+
+        let mut layers = vec![layer];
+        layers.extend(reader.dotted.iter().flat_map(|root| Self::read(origin, root, locations)));
+        for dotted in &mut layers[1..] {
+            dotted.keep_only_restrictions("a key with dots in its name can only tighten");
+        }
+        layers
+    }
+
+    pub(super) fn is_managed(&self) -> bool {
+        self.origin.scope == Scope::Managed
+    }
+
+    /// Whether it is from whoever runs the machine or started toolcell.
+    pub(super) fn is_operators(&self) -> bool {
+        matches!(self.origin.scope, Scope::Managed | Scope::Given)
+    }
+
+    pub(super) fn is_project(&self) -> bool {
+        self.origin.scope == Scope::Project
+    }
+
+    /// Whether a switch that counts only in managed settings is on, and counts.
+    pub(super) fn managed_flag(&self, reader: &mut Reader<'_>, parent: &Node, key: &str) -> bool {
+        reader.flag(parent, key) == Some(true) && self.counts_as_managed(reader, parent, key)
+    }
+
+    fn counts_as_managed(&self, reader: &mut Reader<'_>, parent: &Node, key: &str) -> bool {
+        if let Some(node) = parent.get(key).filter(|_| !self.is_managed()) {
+            let message = format!("ignored {key}: it counts only in managed settings");
+            reader.note(ProblemKind::Ignored, node, message);
+        }
+        self.is_managed()
+    }
+
+    /// Whether `strictPluginOnlyCustomization` shuts out the hooks of other settings.
+    fn admits_only_plugin_hooks(&self, reader: &mut Reader<'_>, root: &Node) -> bool {
+        const KEY: &str = "strictPluginOnlyCustomization";
+        let is_on = match root.get(KEY) {
+            Some(list @ Node { value: Json::List(_), .. }) => list.all_texts().contains(&"hooks"),
+            _ => reader.flag(root, KEY) == Some(true),
+        };
+        is_on && self.counts_as_managed(reader, root, KEY)
+    }
+
+    /// Names the restrictions that need a program or a model which toolcell does not run.
+    fn note_what_is_not_run(&self, reader: &mut Reader<'_>, root: &Node) {
+        if let Some(node) = root.get("policyHelper") {
+            let message = "toolcell does not run policyHelper, so what it prints does not hold; save that in managed-settings.d";
+            reader.note(NotEnforced, node, message);
+        }
+        for key in ["hard_deny", "soft_deny", "classifyAllShell"] {
+            let node = root.get("autoMode").and_then(|auto| auto.get(key));
+            if let Some(node) = node.filter(|node| node.is_set()) {
+                let message = format!(
+                    "autoMode.{key} does not hold, since toolcell has no classifier; write deny rules"
+                );
+                reader.note(NotEnforced, node, message);
+            }
+        }
+        // Only an administrator's plugins are likely to be guards.
+        if let Some(node) = root.get("enabledPlugins").filter(|_| self.is_managed()) {
+            reader.note(NotEnforced, node, "toolcell does not run the hooks of enabledPlugins");
+        }
     }
 
     fn read_root(&mut self, reader: &mut Reader<'_>, root: &Node, anchors: &Anchors<'_>) {
         if !matches!(root.value, Json::Object(_)) {
             return reader.note(ProblemKind::BrokenFile, root, "settings must be a JSON object");
         }
-        let used = [
-            "permissions", "sandbox", "hooks", "env", "toolcell", "disableAllHooks",
-            "allowManagedPermissionRulesOnly", "allowManagedHooksOnly",
-        ];
-        reader.check_keys(root, &used, &[]);
         for (key, node) in root.fields().iter().filter(|(key, _)| key == "deny" || key == "ask") {
             reader.note(
                 BrokenRestriction,
@@ -129,10 +203,23 @@ impl Layer {
                 format!("{key} does nothing here; move it inside \"permissions\""),
             );
         }
+        reader.check_keys(root, &keys::ROOT);
+        self.note_what_is_not_run(reader, root);
+        for key in ["env", "autoMode"] {
+            if let Some(node) = root.get(key).filter(|it| !matches!(it.value, Json::Object(_))) {
+                reader.note(
+                    ProblemKind::Ignored,
+                    node,
+                    format!("ignored {key}: it must be an object"),
+                );
+            }
+        }
         self.managed_only.rules =
-            reader.flag(root, "allowManagedPermissionRulesOnly") == Some(true);
-        self.managed_only.hooks = reader.flag(root, "allowManagedHooksOnly") == Some(true);
-        self.widenings.disables_hooks = reader.flag(root, "disableAllHooks") == Some(true);
+            self.managed_flag(reader, root, "allowManagedPermissionRulesOnly");
+        self.managed_only.hooks = self.managed_flag(reader, root, "allowManagedHooksOnly");
+        self.managed_only.hooks |= self.admits_only_plugin_hooks(reader, root);
+        self.restrictions.disables_auto = reader.disables(root, "disableAutoMode");
+        self.widenings.disables_hooks = reader.flag(root, "disableAllHooks");
         self.widenings.env.extend(root.get("env").map_or(&[][..], Node::fields).iter().filter_map(
             |(name, node)| match &node.value {
                 Json::Text(text) => Some((name.clone(), text.clone())),

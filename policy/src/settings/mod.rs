@@ -1,13 +1,21 @@
 //! Finds, reads and merges Claude Code's settings.
 
+mod credentials;
+mod entry;
+mod filesystem;
 mod hooks;
+mod hosts;
 pub(crate) mod json;
+mod keys;
 mod layer;
 mod merge;
+mod mistakes;
 mod openings;
 mod permissions;
 mod reader;
 mod sandbox;
+mod trust;
+mod unreadable;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -160,7 +168,9 @@ pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
             text => Ok(text),
         });
         match text.and_then(|text| text.map(|text| json::parse(&origin.name, &text)).transpose()) {
-            Ok(root) => layers.extend(root.map(|root| Layer::read(origin, &root, locations))),
+            Ok(root) => {
+                layers.extend(root.iter().flat_map(|root| Layer::read(&origin, root, locations)))
+            }
             Err(problem) => problems.push(problem),
         }
         in_use.push(path.to_owned());
@@ -178,7 +188,7 @@ pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
                     name: name.clone(),
                     anchor: locations.workdir.clone(),
                 };
-                layers.push(Layer::read(origin, &Node::from_value(value), locations));
+                layers.extend(Layer::read(&origin, &Node::from_value(value), locations));
             }
         }
     }

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::json::{Json, Node};
+use super::keys;
 use super::layer::Layer;
 use super::reader::Reader;
-use crate::network::HostPattern;
-use crate::problem::ProblemKind::{self, BrokenGrant, BrokenRestriction};
-use crate::rule::{Anchors, Label, PathPattern, Rule};
+use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction};
+use crate::rule::{Anchors, PathPattern};
 
 /// What trusted settings let through a cell's walls, besides files and hosts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,30 +46,18 @@ impl Layer {
         network: &Node,
         anchors: &Anchors<'_>,
     ) {
-        let used = [
-            "allowedDomains", "deniedDomains", "strictAllowlist", "allowManagedDomainsOnly",
-            "allowUnixSockets",
-        ];
-        let unenforced = [
-            "allow", "ask", "deny", "allowAllUnixSockets", "allowLocalPorts", "httpProxyPort",
-            "socksProxyPort", "tlsTerminate",
-        ];
-        reader.check_keys(network, &used, &unenforced);
-        self.widenings.domains = read_hosts(reader, network, "allowedDomains", BrokenGrant);
-        self.restrictions.domains = read_hosts(reader, network, "deniedDomains", BrokenRestriction);
+        reader.check_keys(network, &keys::NETWORK);
+        reader.expect_only(network, "covers", "commands");
+        self.read_hosts(reader, network);
         self.restrictions.only_listed_domains =
             reader.flag(network, "strictAllowlist") == Some(true);
-        self.managed_only.domains = reader.flag(network, "allowManagedDomainsOnly") == Some(true);
+        self.managed_only.domains = self.managed_flag(reader, network, "allowManagedDomainsOnly");
         self.widenings.openings.sockets = read_paths(reader, network, "allowUnixSockets", anchors);
     }
 
     /// `toolcell`, the section of our own.
     pub(super) fn read_own(&mut self, reader: &mut Reader<'_>, own: &Node, anchors: &Anchors<'_>) {
-        reader.check_keys(
-            own,
-            &["unguard", "hostPorts", "publishPorts", "devices", "passEnv", "secretEnv"],
-            &[],
-        );
+        reader.check_keys(own, &keys::OWN);
         for (text, node) in reader.texts(own, "unguard", BrokenGrant) {
             match PathPattern::parse(text, anchors, false) {
                 Ok(pattern) if !text.is_empty() => self.widenings.unguard.push(pattern),
@@ -92,28 +80,6 @@ impl Layer {
                 .extend(reader.texts(own, key, if_broken).into_iter().map(|(name, _)| name.into()));
         }
     }
-}
-
-fn read_hosts(
-    reader: &mut Reader<'_>,
-    network: &Node,
-    key: &str,
-    if_broken: ProblemKind,
-) -> Vec<Rule<HostPattern>> {
-    let mut rules = Vec::new();
-    for (text, node) in reader.texts(network, key, if_broken) {
-        let label =
-            Label { text: format!("{key}: {text}"), source: reader.file.into(), line: node.line };
-        match HostPattern::parse(text) {
-            Ok(pattern) => rules.push(Rule { pattern, label }),
-            Err(_) => {
-                let text = crate::secrets::redact(text);
-                let advice = "write a host such as example.com, *.example.com or example.com:443, with no scheme or path";
-                reader.note(if_broken, node, format!("cannot use {key} entry {text:?}: {advice}"));
-            }
-        }
-    }
-    rules
 }
 
 fn read_ports(reader: &mut Reader<'_>, own: &Node, key: &str) -> Vec<u16> {

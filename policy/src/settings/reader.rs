@@ -2,13 +2,24 @@
 
 use super::json::{Json, Node};
 use crate::problem::{Problem, ProblemKind};
+use crate::rule::Label;
 
 pub(super) struct Reader<'a> {
     pub file: &'a str,
     pub problems: Vec<Problem>,
+    /// For each key such as `"permissions.deny"`, settings that hold its value where it belongs.
+    pub dotted: Vec<Node>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub fn new(file: &'a str) -> Self {
+        Self { file, problems: Vec::new(), dotted: Vec::new() }
+    }
+
+    pub fn label(&self, text: String, node: &Node) -> Label {
+        Label { text, source: self.file.into(), line: node.line }
+    }
+
     pub fn note(&mut self, kind: ProblemKind, node: &Node, message: impl AsRef<str>) {
         self.problems.push(Problem::new(kind, self.file, node.line, message));
     }
@@ -54,42 +65,26 @@ impl Reader<'_> {
         None
     }
 
-    /// Checks an object's keys. `used` are ours; `unenforced` are Claude Code's, and do nothing here.
-    /// Any other is passed over, unless it looks like a slip for one of ours.
-    pub fn check_keys(&mut self, node: &Node, used: &[&str], unenforced: &[&str]) {
-        let mut seen = Vec::new();
-        for (key, value) in node.fields() {
-            let key = key.as_str();
-            let is_slip_for = |known: &&&str| {
-                key.len() <= known.len() + 2
-                    && strsim::damerau_levenshtein(&key.to_lowercase(), &known.to_lowercase())
-                        <= 1 + known.len() / 8
-            };
-            let asks_for_nothing = matches!(&value.value, Json::List(items) if items.is_empty())
-                || matches!(value.value, Json::Bool(false));
-            if seen.contains(&key) {
-                self.note(
-                    ProblemKind::BrokenRestriction,
-                    value,
-                    format!("{key} appears twice, so the first would be lost; merge them"),
-                );
-            } else if used.contains(&key) {
-                seen.push(key);
-            } else if unenforced.contains(&key) {
-                if !asks_for_nothing {
-                    self.note(
-                        ProblemKind::NotEnforced,
-                        value,
-                        format!("toolcell does not act on {key}"),
-                    );
-                }
-            } else if let Some(known) = used.iter().find(is_slip_for) {
-                self.note(
-                    ProblemKind::Misspelt,
-                    value,
-                    format!("{key:?} is not a setting; did you mean {known:?}?"),
-                );
-            }
+    /// Whether `key` is `"disable"`, the one value that Claude Code has for it.
+    pub fn disables(&mut self, parent: &Node, key: &str) -> bool {
+        let Some(node) = parent.get(key) else { return false };
+        match &node.value {
+            Json::Text(text) if text == "disable" => return true,
+            Json::Bool(flag) => return *flag,
+            _ => self.note(
+                ProblemKind::BrokenRestriction,
+                node,
+                format!("{key} must be \"disable\""),
+            ),
+        }
+        false
+    }
+
+    /// For a setting of which a cell meets one value, and cannot act on another.
+    pub fn expect_only(&mut self, parent: &Node, key: &str, met: &str) {
+        if let Some(node) = parent.get(key).filter(|node| node.text() != Some(met)) {
+            let message = format!("toolcell does not act on {key}, and works as with {met:?}");
+            self.note(ProblemKind::NotEnforced, node, message);
         }
     }
 }

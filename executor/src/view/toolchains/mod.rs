@@ -26,6 +26,8 @@ const NEVER_SHOWN: [&str; 6] = [".ssh", ".aws", ".gnupg", ".config", ".cache", "
 pub(crate) struct Finder<'a> {
     layout: &'a mut Layout,
     walls: &'a Walls,
+    /// Whether the server's operator lets cells have what is at a real path.
+    may_show: &'a dyn Fn(&Path) -> bool,
     home: Option<PathBuf>,
 }
 
@@ -37,21 +39,32 @@ fn join(root: &Path, part: &str) -> PathBuf {
     root.join(part).components().collect()
 }
 
+fn program_dirs() -> Vec<PathBuf> {
+    search_path().into_iter().filter(|dir| !dir.ends_with("sbin") || !is_system(dir)).collect()
+}
+
+/// The folders above `dirs` that could be the root of a toolchain.
+fn prefixes_of(dirs: &[PathBuf]) -> Vec<&Path> {
+    let mut prefixes: Vec<&Path> = dirs.iter().filter_map(|dir| dir.parent()).collect();
+    prefixes.retain(|prefix| !["/", "/usr"].iter().any(|plain| prefix == &Path::new(plain)));
+    prefixes.dedup();
+    prefixes
+}
+
 impl<'a> Finder<'a> {
-    pub fn new(layout: &'a mut Layout, walls: &'a Walls) -> Self {
-        Self { layout, walls, home: host_home() }
+    pub fn new(
+        layout: &'a mut Layout,
+        walls: &'a Walls,
+        may_show: &'a dyn Fn(&Path) -> bool,
+    ) -> Self {
+        Self { layout, walls, may_show, home: host_home() }
     }
 
     /// Shows the toolchains, and returns the variables that they need.
     pub fn add_toolchains(&mut self) -> Environment {
         let mut env = Environment::new();
-        let dirs: Vec<PathBuf> = search_path()
-            .into_iter()
-            .filter(|dir| !dir.ends_with("sbin") || !is_system(dir))
-            .collect();
-        let mut prefixes: Vec<&Path> = dirs.iter().filter_map(|dir| dir.parent()).collect();
-        prefixes.retain(|prefix| !["/", "/usr"].iter().any(|plain| prefix == &Path::new(plain)));
-        prefixes.dedup();
+        let dirs = program_dirs();
+        let prefixes = prefixes_of(&dirs);
         for toolchain in TOOLCHAINS {
             let named = toolchain.variable.and_then(path_in);
             let usual = || toolchain.usual.iter().filter_map(|path| self.expand(path)).collect();
@@ -115,6 +128,7 @@ impl<'a> Finder<'a> {
         };
         (real.to_str().is_some() && !is_denied(path) && !is_denied(&real) && !leads_through_cell())
             .then_some(real)
+            .filter(|real| (self.may_show)(real))
     }
 
     /// Returns whether `root` is one.
@@ -131,20 +145,34 @@ impl<'a> Finder<'a> {
             }
         }
         self.link(root, &real);
-        for path in toolchain.private.iter().map(|file| real.join(file)) {
-            let spec = &mut self.layout.spec;
-            let is_seen =
-                is_system(&path) || spec.grant_of(&path).is_some_and(|grant| !grant.writable);
-            let is_file = || {
-                open_exactly(&path, OFlags::PATH)
-                    .and_then(|file| file.metadata())
-                    .is_ok_and(|file| file.is_file())
-            };
-            if is_seen && is_file() && !spec.replaced.iter().any(|(known, _)| *known == path) {
-                spec.replaced.push((path, Vec::new()));
+        true
+    }
+
+    /// Empties the toolchains' credential files that the cell sees. One in a system folder is seen
+    /// whether or not toolchains were asked for.
+    pub fn blank_private_files(&mut self) {
+        let dirs = program_dirs();
+        for toolchain in TOOLCHAINS.iter().filter(|toolchain| !toolchain.private.is_empty()) {
+            let named = toolchain.variable.and_then(path_in);
+            let roots = prefixes_of(&dirs).into_iter().chain(named.as_deref());
+            let roots = roots.filter(|root| root.join(toolchain.marker).exists());
+            for root in roots.filter_map(|root| root.canonicalize().ok()) {
+                toolchain.private.iter().for_each(|file| self.blank(root.join(file)));
             }
         }
-        true
+    }
+
+    fn blank(&mut self, path: PathBuf) {
+        let spec = &mut self.layout.spec;
+        let is_seen = spec.grant_of(&path).map_or(is_system(&path), |grant| !grant.writable);
+        let is_file = || {
+            open_exactly(&path, OFlags::PATH)
+                .and_then(|file| file.metadata())
+                .is_ok_and(|file| file.is_file())
+        };
+        if is_seen && is_file() && !spec.replaced.iter().any(|(known, _)| *known == path) {
+            spec.replaced.push((path, Vec::new()));
+        }
     }
 
     fn is_too_broad(&self, path: &Path) -> bool {

@@ -1,0 +1,132 @@
+//! What one policy allows beyond another, for an operator to refuse.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::hash::Hash;
+
+use crate::guard::Guard;
+use crate::network::NetworkRules;
+use crate::policy::Policy;
+use crate::settings::{Hook, Openings};
+use crate::walls::Walls;
+
+/// One thing that a policy allows and the policy that it was built on does not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Excess {
+    /// What sort of thing it is.
+    pub kind: ExcessKind,
+    /// The thing, as in "the host port 5432".
+    pub what: String,
+}
+
+/// The sorts of [`Excess`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExcessKind {
+    /// A host on the network.
+    Domain,
+    /// A loopback port, in either direction.
+    Port,
+    /// A device.
+    Device,
+    /// A variable of the host.
+    Variable,
+    /// A Unix socket of the host.
+    Socket,
+    /// A restriction, a guard or a hook of the other policy does not hold in full.
+    Weakening,
+}
+
+/// The items of `asked` that are not among `given`.
+fn extra<'a, T: Eq + Hash + ?Sized + 'a>(
+    asked: impl IntoIterator<Item = &'a T>,
+    given: impl IntoIterator<Item = &'a T>,
+) -> impl Iterator<Item = &'a T> {
+    let given: HashSet<&T> = given.into_iter().collect();
+    asked.into_iter().filter(move |item| !given.contains(item))
+}
+
+#[derive(Default)]
+struct Excesses(Vec<Excess>);
+
+impl Excesses {
+    fn add(&mut self, kind: ExcessKind, what: &str, items: impl Iterator<Item: Debug>) {
+        self.0.extend(items.map(|item| Excess { kind, what: format!("{what} {item:?}") }));
+    }
+
+    fn of_walls(&mut self, policy: &Policy, base: &Policy) {
+        // Rules only add up, but for the read denies that `allowRead` and the preset reopen.
+        let Walls { deny, ask: _, guard: Guard { lifted, roots: _, in_use: _ } } = &policy.walls;
+        let holding: HashSet<_> = deny
+            .reads
+            .iter()
+            .chain(policy.unseen_stores.iter())
+            .map(|rule| &rule.pattern)
+            .collect();
+        let lost = base.walls.deny.reads.iter().filter(|rule| !holding.contains(&rule.pattern));
+        self.add(ExcessKind::Weakening, "reopening", lost.map(|rule| &rule.label.text));
+        let unguarded = extra(lifted, &base.walls.guard.lifted).map(|pattern| pattern.base());
+        self.add(ExcessKind::Weakening, "toolcell.unguard in", unguarded);
+    }
+
+    fn of_hooks(&mut self, hooks: &[Hook], base: &[Hook]) {
+        let is_among = |hook: &Hook, others: &[Hook]| {
+            others.iter().any(|other| other.source == hook.source && other.acts_like(hook))
+        };
+        let lost = base.iter().filter(|hook| !is_among(hook, hooks));
+        self.add(ExcessKind::Weakening, "disabling the hooks of", lost.map(|hook| &hook.source));
+        // Another hook could replace an input or an output after one of these has passed it.
+        let added = hooks.iter().filter(|hook| !base.is_empty() && !is_among(hook, base));
+        self.add(ExcessKind::Weakening, "adding hooks from", added.map(|hook| &hook.source));
+    }
+
+    fn of_network(&mut self, network: &NetworkRules, base: &NetworkRules) {
+        let kind = if base.strict.is_some() { ExcessKind::Weakening } else { ExcessKind::Domain };
+        self.add(kind, "the domain rule", extra(network.allow_rules(), base.allow_rules()));
+    }
+
+    fn of_openings(&mut self, openings: &Openings, base: &Openings) {
+        let Openings { host_ports, publish_ports, sockets, devices, passed_env, secret_env } =
+            openings;
+        self.add(ExcessKind::Socket, "the socket", extra(sockets, &base.sockets));
+        self.add(ExcessKind::Port, "the host port", extra(host_ports, &base.host_ports));
+        self.add(ExcessKind::Port, "the published port", extra(publish_ports, &base.publish_ports));
+        self.add(ExcessKind::Device, "the device", extra(devices, &base.devices));
+        let variables = extra(
+            passed_env.iter().chain(secret_env),
+            base.passed_env.iter().chain(&base.secret_env),
+        );
+        self.add(ExcessKind::Variable, "the server's variable", variables);
+    }
+}
+
+impl Policy {
+    /// What this allows beyond `base`, which was loaded from its highest settings alone. Paths are
+    /// left out, since only a cell's layout tells where they lead.
+    pub fn excess_over(&self, base: &Self) -> Vec<Excess> {
+        // Every field is named, so that a new one does not compile until it has been judged.
+        let Self {
+            walls: _,
+            unseen_stores: _,
+            hooks,
+            network,
+            openings,
+            grants: _,
+            // These spare only questions, or hold only inside the cell.
+            allow: _,
+            env: _,
+            // These only tighten, or take the value of the highest settings.
+            switches: _,
+            withheld_env: _,
+            locations: _,
+            problems: _,
+        } = self;
+        let mut found = Excesses::default();
+        found.of_walls(self, base);
+        found.of_hooks(hooks, &base.hooks);
+        found.of_network(network, &base.network);
+        found.of_openings(openings, &base.openings);
+        found.0
+    }
+}
