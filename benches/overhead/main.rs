@@ -6,6 +6,7 @@
 mod client;
 mod decision;
 mod fleet;
+mod git;
 mod measure;
 mod neighbours;
 mod network;
@@ -30,7 +31,7 @@ type Group = (&'static str, fn(&Path));
 fn main() {
     let asked: Vec<String> =
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let groups: [Group; 14] = [
+    let groups: [Group; _] = [
         ("density", fleet::density),
         ("throughput", fleet::throughput),
         ("mcp", mcp),
@@ -38,6 +39,7 @@ fn main() {
         ("network", network::run),
         ("tree", rules::on_a_large_tree),
         ("search", rules::under_many_rules),
+        ("git", git::beside_hidden_files),
         ("work", rules::on_real_work),
         ("decision", decision::run),
         ("calls", calls),

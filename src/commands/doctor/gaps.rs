@@ -31,6 +31,12 @@ pub fn describe(name: &str, isolation: Isolation) -> (&'static str, Option<&'sta
             "root's private files outside /etc can be read",
             Some("run toolcell as an ordinary user, or on a file system with ID-mapped mounts"),
         ),
+        "command_recheck" => (
+            "a program's arguments are judged before it starts, and not again once it is loaded",
+            Some(
+                "let toolcell use ptrace: set kernel.yama.ptrace_scope to 0 or 1, and allow it in any profile around it",
+            ),
+        ),
         _ => ("see the threat model", Some("change the settings that cause it")),
     }
 }
