@@ -140,6 +140,7 @@ fn a_restriction_that_cannot_be_read_stops_the_load() {
         json!({"permissions": {"denyInsteadOfPrompting": "yes"}}),
         json!({"disableAutoMode": "yes"}),
         json!({"permissions.deny": "Bash"}),
+        (0..100).map(|number| (format!("sandbox.key{number}"), true)).collect(),
         json!({"hooks": {"PreToolUse": [{"command": "true", "onFailure": "Block"}]}}),
     ] {
         assert!(try_load(json!({"given": settings})).is_err(), "{settings}");
@@ -389,6 +390,19 @@ fn a_mistyped_restriction_gets_its_right_spelling() {
         "Bash(echo $(date) $(id))", "Bash(pty:true)", "Agent(Explore)", "mcp__*",
     ];
     given(json!({"permissions": {"deny": sound}})).warns("");
+}
+
+#[test]
+fn a_restriction_holds_however_an_accent_is_encoded() {
+    let names = ["caf\u{e9}", "cafe\u{301}"];
+    for written in names {
+        let rule = json!({"permissions": {"deny": [format!("Read({written})")]}});
+        for settings in [rule, filesystem(json!({"denyRead": [written]}))] {
+            let loaded = given(settings);
+            assert_eq!(names.map(|name| loaded.file(name)[0]), [Deny, Deny]);
+            assert_eq!(loaded.file("cafe")[0], Allow);
+        }
+    }
 }
 
 #[test]

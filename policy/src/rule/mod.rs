@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use self::domain::{DomainPattern, host_of};
-pub(crate) use self::path::{Anchors, PathPattern, escape, exact_line};
+pub(crate) use self::path::{Anchors, PathPattern, escape, exact_line, unicode_forms};
 pub(crate) use self::path_rules::PathRules;
 pub(crate) use self::wildcard::{CommandPattern, Wildcard};
 use crate::equivalent::{equivalents, with_implied_inputs};
@@ -173,15 +173,22 @@ pub(crate) fn parse(
         (_, Some(_)) | ("WebFetch", _) if is_parameter => {}
         // Claude Code never consults a path on the other file tools, so it must allow nothing here.
         (_, Some(_)) if !restricts && tool != "Read" && tool != "Edit" => {}
-        (_, Some(access)) => matchers.push(match pattern.strip_prefix('!') {
-            None => Matcher::Path(access, PathPattern::parse(pattern, anchors, restricts)?),
+        (_, Some(access)) => match pattern.strip_prefix('!') {
+            None => {
+                matchers
+                    .push(Matcher::Path(access, PathPattern::parse(pattern, anchors, restricts)?));
+                let others = unicode_forms(pattern).into_iter().skip(1).filter(|_| restricts);
+                let others =
+                    others.filter_map(|form| PathPattern::parse(&form, anchors, true).ok());
+                matchers.extend(others.map(|pattern| Matcher::Path(access, pattern)));
+            }
             Some("") => return Err(RuleError::Negation),
             Some(exempt) => {
                 let pattern = Some(PathPattern::parse(exempt, anchors, true)?)
                     .filter(|pattern| restricts && pattern.is_relative());
-                Matcher::Exemption(access, pattern.ok_or(RuleError::Negation)?)
+                matchers.push(Matcher::Exemption(access, pattern.ok_or(RuleError::Negation)?));
             }
-        }),
+        },
         ("WebFetch", _) => {
             let domain =
                 DomainPattern::parse(pattern.strip_prefix("domain:").ok_or(RuleError::Domain)?)?;

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::gitignore::exact_line;
@@ -418,6 +419,18 @@ fn parse_segment(name: &str) -> Result<Segment, RuleError> {
             .map(Segment::Glob)
             .map_err(|_| RuleError::Path("it has an invalid `[...]` range")),
     }
+}
+
+/// `pattern`, and the forms of it that look the same: `é` is one character or two, and a name that
+/// was made on a Mac often has the second. A restriction holds for all of them.
+pub(crate) fn unicode_forms(pattern: &str) -> Vec<Cow<'_, str>> {
+    let mut forms = vec![Cow::Borrowed(pattern)];
+    if !pattern.is_ascii() {
+        let composed = ComposingNormalizerBorrowed::new_nfc().normalize(pattern);
+        let decomposed = DecomposingNormalizerBorrowed::new_nfd().normalize(pattern);
+        forms.extend([composed, decomposed].into_iter().filter(|form| form != pattern));
+    }
+    forms
 }
 
 /// `path` as a pattern that matches nothing else.

@@ -1,6 +1,6 @@
 //! The `sandbox.credentials` setting.
 
-use super::filesystem::path_rule;
+use super::filesystem::path_rules;
 use super::json::Node;
 use super::keys;
 use super::layer::{Layer, Scope};
@@ -35,8 +35,8 @@ impl Layer {
         for entry in reader.list(credentials, "files", BrokenRestriction) {
             reader.check_keys(entry, &keys::CREDENTIAL_FILE);
             let Some(path) = withheld(reader, entry, "files", "path") else { continue };
-            let rule = path_rule(reader, format!("credentials: {path}"), path, entry, anchors);
-            self.restrictions.deny.reads.list_mut().extend(rule);
+            let rules = path_rules(reader, format!("credentials: {path}"), path, entry, anchors);
+            self.restrictions.deny.reads.list_mut().extend(rules);
         }
         for entry in reader.list(credentials, "envVars", BrokenRestriction) {
             reader.check_keys(entry, &keys::CREDENTIAL_VARIABLE);

@@ -2,6 +2,8 @@
 
 use super::json::{Json, Node};
 
+const MAX_REASON_BYTES: usize = 300;
+
 /// What a field of an entry may hold.
 #[derive(Clone, Copy)]
 pub(super) enum Shape {
@@ -31,13 +33,15 @@ pub(super) struct Entry<'n> {
     pub subjects: Vec<&'n str>,
     /// What is wrong with its shape.
     pub flaw: Option<String>,
+    /// Its author's words on why, for the model and the user.
+    pub reason: Option<&'n str>,
 }
 
 impl<'n> Entry<'n> {
     /// `subject` is the field that a string stands for, and `fields` are the optional ones.
     pub fn read(node: &'n Node, subject: &str, fields: &[(&str, Shape)]) -> Self {
         if let Some(text) = node.text() {
-            return Self { node, subjects: vec![text], flaw: None };
+            return Self { node, subjects: vec![text], flaw: None, reason: None };
         }
         let given = node.fields();
         let flaw_of = |(index, (key, value)): (usize, &(String, Node))| {
@@ -55,16 +59,14 @@ impl<'n> Entry<'n> {
         let subjects: Vec<&str> = named.flat_map(|(_, value)| value.all_texts()).collect();
         let flaw = given.iter().enumerate().find_map(flaw_of);
         let flaw = flaw.or_else(|| subjects.is_empty().then(|| format!("it names no {subject}")));
-        Self { node, subjects, flaw }
+        let reason = node.get("reason").and_then(Node::text);
+        let reason = reason.map(|reason| &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)]);
+        Self { node, subjects, flaw, reason }
     }
 
     /// How a decision cites the entry for one of its subjects.
-    pub fn citation(&self, list: &str, subject: &str, with_reason: bool) -> String {
-        match self.node.get("reason").and_then(Node::text).filter(|_| with_reason) {
-            Some(reason) => {
-                format!("{list}: {subject} ({})", &reason[..reason.floor_char_boundary(300)])
-            }
-            None => format!("{list}: {subject}"),
-        }
+    pub fn citation(&self, list: &str, subject: &str) -> String {
+        let reason = self.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+        format!("{list}: {subject}{reason}")
     }
 }

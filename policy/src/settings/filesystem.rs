@@ -2,12 +2,12 @@
 
 use super::entry::{Entry, Shape};
 use super::json::{Json, Node};
-use super::layer::{Layer, Scope};
+use super::layer::Layer;
 use super::reader::Reader;
 use super::{keys, mistakes};
 use crate::policy::PathGrant;
 use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction, Misleading, NotEnforced};
-use crate::rule::{Anchors, PathPattern, Rule};
+use crate::rule::{Anchors, PathPattern, Rule, unicode_forms};
 
 const DENY_FIELDS: &[(&str, Shape)] = &[("access", Shape::OneOf(&["write"]))];
 const ASK_FIELDS: &[(&str, Shape)] = &[
@@ -31,7 +31,7 @@ impl Layer {
             ("denyWrite", self.restrictions.deny.writes.list_mut()),
         ] {
             for (path, node) in reader.texts(filesystem, key, BrokenRestriction) {
-                rules.extend(path_rule(reader, format!("{key}: {path}"), path, node, anchors));
+                rules.extend(path_rules(reader, format!("{key}: {path}"), path, node, anchors));
             }
         }
         for (key, fields) in [("deny", DENY_FIELDS), ("ask", ASK_FIELDS)] {
@@ -83,21 +83,21 @@ impl Layer {
         }
         let is_sound = entry.flaw.is_none();
         // A project's words must not urge the user to say yes.
-        let with_reason = self.origin.scope != Scope::Project;
+        entry.reason.take_if(|_| self.is_project());
         for path in &entry.subjects {
-            let citation = entry.citation(&list, path, with_reason);
-            let Some(rule) = path_rule(reader, citation, path, node, anchors) else { continue };
+            let citation = entry.citation(&list, path);
+            let closing = path_rules(reader, citation, path, node, anchors);
             let restrictions = &mut self.restrictions;
             // A command's read cannot wait for an answer, so under `ask` too it is refused.
             if !is_sound || node.get("access").is_none() {
-                restrictions.unreadable.push(rule.clone());
+                restrictions.unreadable.extend_from_slice(&closing);
             }
             let rules = if is_sound && key == "ask" {
                 &mut restrictions.ask
             } else {
                 &mut restrictions.deny
             };
-            rules.writes.list_mut().push(rule);
+            rules.writes.list_mut().extend(closing);
         }
     }
 }
@@ -109,24 +109,28 @@ fn possible_paths(node: &Node) -> Vec<&str> {
     unknown.flat_map(|(_, value)| value.all_texts()).collect()
 }
 
-/// A restriction on a path of the `sandbox` settings.
-pub(super) fn path_rule(
+/// The rules for a restriction on a path of the `sandbox` settings.
+pub(super) fn path_rules(
     reader: &mut Reader<'_>,
     citation: String,
     path: &str,
     node: &Node,
     anchors: &Anchors<'_>,
-) -> Option<Rule<PathPattern>> {
+) -> Vec<Rule<PathPattern>> {
     match PathPattern::parse_sandbox_path(path, anchors) {
-        Ok(pattern) => {
+        Ok(_) => {
             if let Some(advice) = mistakes::in_sandbox_path(path) {
                 reader.note(Misleading, node, format!("{citation:?}: {advice}"));
             }
-            Some(Rule { pattern, label: reader.label(citation, node) })
+            let label = reader.label(citation, node);
+            let forms = unicode_forms(path).into_iter();
+            let patterns =
+                forms.filter_map(|form| PathPattern::parse_sandbox_path(&form, anchors).ok());
+            patterns.map(|pattern| Rule { pattern, label: label.clone() }).collect()
         }
         Err(error) => {
             reader.note(BrokenRestriction, node, format!("cannot parse {citation:?}: {error}"));
-            None
+            Vec::new()
         }
     }
 }

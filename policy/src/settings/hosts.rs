@@ -46,7 +46,11 @@ impl Layer {
         }
     }
 
-    fn allow_hosts(&mut self, reader: &mut Reader<'_>, Entry { node, subjects, flaw }: Entry<'_>) {
+    fn allow_hosts(
+        &mut self,
+        reader: &mut Reader<'_>,
+        Entry { node, subjects, flaw, .. }: Entry<'_>,
+    ) {
         if let Some(flaw) = flaw {
             reader.note(BrokenGrant, node, format!("skipped a network.allow entry: {flaw}"));
         } else if is_about_part_of_a_site(node) {
@@ -89,7 +93,7 @@ impl Layer {
                 let message = format!("the {list} entry {text:?} holds for all of {hosts:?}");
                 reader.note(Misleading, node, message);
             }
-            let label = reader.label(entry.citation(&list, text, true), node);
+            let label = reader.label(entry.citation(&list, text), node);
             let patterns = hosts.iter().filter_map(|host| HostPattern::parse(host).ok());
             rules.extend(patterns.map(|pattern| Rule { pattern, label: label.clone() }));
         }

@@ -15,6 +15,9 @@ use crate::problem::Problem;
 use crate::problem::ProblemKind::{self, BrokenRestriction, NotEnforced};
 use crate::rule::{Anchors, PathPattern, Rule, Rules};
 
+/// Each takes a layer, which is far larger than the key.
+const MAX_DOTTED_KEYS: usize = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     Managed,
@@ -128,7 +131,15 @@ impl Layer {
         layer.problems = reader.problems;
 
         let mut layers = vec![layer];
-        layers.extend(reader.dotted.iter().flat_map(|root| Self::read(origin, root, locations)));
+        for root in &reader.dotted {
+            if layers.len() > MAX_DOTTED_KEYS {
+                let message = format!("more than {MAX_DOTTED_KEYS} keys have dots in their names");
+                let problem = Problem::new(BrokenRestriction, &origin.name, root.line, message);
+                layers[0].problems.push(problem);
+                break;
+            }
+            layers.extend(Self::read(origin, root, locations));
+        }
         for dotted in &mut layers[1..] {
             dotted.keep_only_restrictions("a key with dots in its name can only tighten");
         }
