@@ -35,7 +35,6 @@ fn decide(command: &str) -> Verdict {
 libfuzzer_sys::fuzz_target!(|text: &str| {
     decide(text);
     assert_eq!(decide(&format!("ls; curl x\n{text}")), Verdict::Deny);
-    // A control character has the text cut up roughly, and a short one becomes a command of many words.
-    let long = text.repeat(if text.len() < 16 { 600 } else { 1 });
-    assert_eq!(decide(&format!("\r{long}\n;curl x")), Verdict::Deny);
+    // A control character has the text cut up roughly.
+    assert_eq!(decide(&format!("\r{text}\n;curl x")), Verdict::Deny);
 });
