@@ -79,6 +79,7 @@ in_both_isolations!(
         cell.edit(&printed[0], "one", "two").ok();
         assert_eq!(cell.write(&printed[0], "three").ok()["changes"][0]["path"], printed[0]);
         assert_eq!(world.read(real), "three");
+        assert_eq!(cell.bash("echo >>$'caf\\xE9/men\\xFC.txt'")["changes"][0]["path"], printed[0]);
         let others = found("Glob", "*.md");
         assert!(
             others.len() == 2 && others.iter().all(|path| cell.read(path).text().contains("other"))

@@ -109,7 +109,7 @@ impl Rulebook {
 
         self.infer_reads(instance, output, cwds, &mut denials);
         let changes = record.changes.into_iter().map(|(path, change)| Change {
-            path: path.display().to_string(),
+            path: toolcell_policy::path_to_text(path.as_ref()),
             kind: match change {
                 sandbox::Change::Created => ChangeKind::Created,
                 sandbox::Change::Modified => ChangeKind::Modified,

@@ -13,6 +13,7 @@ use toolcell_policy::{Access, Hook, HookEvent, Question, Verdict, with_implied_i
 
 pub(crate) use self::output::Heard;
 use self::response::Done;
+use crate::aside::Lane;
 use crate::call::Call;
 use crate::call::result::ToolResult;
 use crate::cell::Cell;
@@ -101,6 +102,7 @@ impl Cell {
                 Ok(task) => task.await.unwrap_or_else(|error| Err(error.to_string())),
                 Err(cause) => Err(cause),
             };
+            Lane::step_aside_for(finished.as_ref().map_or(0, |it| it.stdout.len())).await;
             heard.add(hook, finished);
         }
         heard
@@ -167,14 +169,14 @@ fn path_field(tool: &str) -> &'static str {
 
 /// The call's file as hooks expect it: absolute, and with no `.` or `..` to slip past a comparison.
 fn absolute_path(&Question { tool, input, cwd, files, .. }: &Question<'_>) -> Option<String> {
-    let written = Path::new(input[path_field(tool)].as_str()?);
+    let written = toolcell_policy::path_from_text(input[path_field(tool)].as_str()?);
     let in_home = written.strip_prefix("~").ok().zip(crate::view::layout::host_home());
-    let path = in_home.map_or_else(|| cwd.join(written), |(rest, home)| home.join(rest));
+    let path = in_home.map_or_else(|| cwd.join(&written), |(rest, home)| home.join(rest));
     // After a link, `..` leads elsewhere than its text says.
     let path = if path.components().any(|part| part == Component::ParentDir) {
         files.resolve(&path, Access::Read).path
     } else {
         path.components().collect()
     };
-    Some(path.display().to_string())
+    Some(toolcell_policy::path_to_text(&path))
 }

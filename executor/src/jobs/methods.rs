@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::aside::Lane;
 use crate::audit::trail::Trail;
 use crate::error::Error;
 use crate::jobs::{JobOutput, JobStatus};
@@ -59,7 +60,7 @@ impl Cell {
         }
         let rules = Arc::clone(&self.rules);
         let redactor = self.redactor.clone();
-        self.job_audits.spawn(async move {
+        self.job_audits.spawn(Lane::default().run(async move {
             let (exit, limit) = job.end().await;
             trail.note(|entry| entry.name = "job/exited".into());
             if let Some(exit) = &exit {
@@ -67,9 +68,11 @@ impl Cell {
             }
             let (record, instance) = (job.latest_record().await, job.instance.upgrade());
             trail.note_report(&rules.report(instance.as_deref(), record, &[], &[], &redactor));
+            // The line repeats the command, which may be long.
+            Lane::step_aside().await;
             // It is kept, and the next call hears of the failure.
             let _ = trail.write();
-        });
+        }));
     }
 
     /// Writes to a job's standard input, and then closes it if `close` is set.
