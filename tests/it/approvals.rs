@@ -11,6 +11,7 @@ fn write(path: impl AsRef<std::path::Path>) -> Value {
 }
 
 as_both!(
+    #[needs(Namespaces)]
     fn a_question_waits_while_other_calls_go_on(world: &World) {
         let cell = asking(world, json!({}));
         let call = cell.start_call("Write", write("file"));
@@ -125,6 +126,7 @@ as_both!(
         assert!(!world.exists("../outside/settings.local.json"));
     }
 
+    #[needs(Namespaces)]
     fn an_approved_path_outside_opens_nothing_else(world: &World) {
         let file = world.write(world.outside.join("file"), "old");
         world.write(world.outside.join("hidden.key"), "new");

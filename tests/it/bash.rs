@@ -30,6 +30,7 @@ as_both!(
         assert_eq!(world.cell().sh(&script), format!("{}\n", (1 << 20) + 1));
     }
 
+    #[needs(Namespaces)]
     fn no_command_wedges_the_shell(world: &World) {
         let cell = world.cell();
         cell.prove_inside();
@@ -103,10 +104,10 @@ as_both!(
         let cell = world.cell();
         let slow = cell.start_call(
             "Bash",
-            json!({"command": "export SLOW=1; until [ -e /tmp/go ]; do sleep 0.01; done"}),
+            json!({"command": "export SLOW=1; until [ -e go ]; do sleep 0.01; done"}),
         );
         cell.sh("export FAST=1");
-        cell.sh("touch /tmp/go");
+        cell.sh("touch go");
         cell.finish_call(slow).ok();
         assert_eq!(cell.sh("echo $SLOW$FAST"), "11\n");
     }
@@ -155,6 +156,7 @@ as_both!(
         assert_has(reply.text(), "oops");
     }
 
+    #[needs(Namespaces)]
     fn the_rest_of_long_output_is_in_a_file_that_only_the_server_writes(world: &World) {
         let cell = world.cell();
         let reply = cell.bash("seq 100000").ok();

@@ -18,6 +18,7 @@ fn snapshot(world: &World, paths: &str) -> String {
 }
 
 as_both!(
+    #[needs(Namespaces)]
     fn the_workdir_cannot_be_moved_out_from_under_its_rules(world: &World) {
         let cell =
             world.cell_with(json!({"settings": {"permissions": {"deny": ["Edit(/locked)"]}}}));
@@ -78,6 +79,7 @@ as_both!(
         }
     }
 
+    #[needs(Namespaces)]
     fn guarded_paths_hold_with_nothing_put_in_their_place(world: &World) {
         let cell = world.cell();
         for attempt in [
@@ -305,6 +307,7 @@ as_both!(
         assert!(!world.exists("locked"));
     }
 
+    #[needs(Namespaces)]
     fn without_a_listener_the_open_names_the_rule_and_the_way_out(world: &World) {
         let holder = python(&format!("
 import ctypes, os, struct, subprocess
@@ -327,6 +330,7 @@ for flags in ['', '--writes=direct', '--writes=direct --accept-unenforced=comman
         );
     }
 
+    #[needs(Namespaces)]
     fn direct_writes_seal_what_exists_and_declare_the_rest(world: &World) {
         world.git_init();
         world.sh("echo x | tee a.lock .env .envrc");

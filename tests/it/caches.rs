@@ -45,6 +45,7 @@ fn builds_from_cache(world: &World, path: &[&std::path::Path], build: &str, offl
 }
 
 as_both!(
+    #[needs(Namespaces, OpenSsl)]
     fn cargo_builds_from_cache(world: &World) {
         world.write(world.home.join(".cargo/config.toml"), "[source.crates-io]\nreplace-with = 'own'\n[source.own]\nregistry = 'sparse+https://packages.invalid/cargo/'");
         world.write(
@@ -60,7 +61,7 @@ as_both!(
         );
     }
 
-    #[needs(Pip)]
+    #[needs(Namespaces, OpenSsl, Pip)]
     fn pip_installs_from_cache(world: &World) {
         let install = "python3 -m pip install -q --disable-pip-version-check --retries 0 --target lib https://packages.invalid/answer-1.0-py3-none-any.whl";
         builds_from_cache(
@@ -73,7 +74,7 @@ as_both!(
         );
     }
 
-    #[needs(Uv)]
+    #[needs(Namespaces, OpenSsl, Uv)]
     fn uv_installs_from_cache(world: &World) {
         let install =
             "uv venv -q && uv pip install -q --index-url https://packages.invalid/simple answer";
@@ -83,7 +84,7 @@ as_both!(
         builds_from_cache(world, &[&install_uv(world)], &build, "export UV_OFFLINE=1");
     }
 
-    #[needs(Node)]
+    #[needs(Namespaces, Node, OpenSsl)]
     fn npm_installs_from_cache(world: &World) {
         world.write(world.home.join(".npmrc"), "registry=https://packages.invalid/npm/");
         world.write("package.json", r#"{"dependencies": {"answer": "1"}}"#);
@@ -91,6 +92,7 @@ as_both!(
         builds_from_cache(world, &[], build, "export npm_config_offline=true");
     }
 
+    #[needs(Namespaces)]
     fn a_cache_can_be_changed_at_will_and_only_its_project_sees_that(world: &World) {
         world.write(world.home.join(".cache/pip/old/deep/file"), "host");
         world.write(world.home.join(".cache/pip/gone"), "host");
@@ -110,6 +112,7 @@ as_both!(
         assert_eq!(hosts_files(world), before);
     }
 
+    #[needs(Namespaces)]
     fn what_cannot_be_overlaid_or_may_not_be_read_gives_a_private_cache(world: &World) {
         world.write(world.home.join(".cache/pip/file"), "host");
         assert_eq!(world.cell().sh("cat ~/.cache/pip/*"), "host");
@@ -140,6 +143,7 @@ as_both!(
         assert_has(error.to_string(), "TOOLCELL_CACHE_DIR");
     }
 
+    #[needs(Namespaces)]
     fn a_kept_home_lasts_and_a_link_in_it_misleads_no_mount(world: &World) {
         let project = world.write(world.home.join("code/project/file"), "").with_file_name("");
         let options = json!({"workdir": project, "keep_home": true});
@@ -159,6 +163,7 @@ as_both!(
         );
     }
 
+    #[needs(Namespaces)]
     fn the_cache_command_shows_and_clears(world: &World) {
         world.write(world.home.join(".cache/pip/file"), "host");
         let toolcell = world.installed_binary();

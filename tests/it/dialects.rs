@@ -131,6 +131,7 @@ as_both!(
             .fails("old_str occurs 2 times (lines 1, 2). Add surrounding text to make it unique.");
     }
 
+    #[needs(Namespaces)]
     fn every_shape_meets_the_same_rules(world: &World) {
         for file in [".env", "locked.ipynb"] {
             world.write(file, NOTEBOOK);

@@ -110,6 +110,7 @@ as_both!(
         cell.edit("file", "new", "newer").fails("Permission denied");
     }
 
+    #[needs(Namespaces)]
     fn a_failed_write_leaves_the_old_file_and_no_other(world: &World) {
         let cell = world.cell_with(json!({"limits": {"tmp_mb": 1, "file_mb": 2}}));
         for (dir, megabytes, limit) in [("/tmp/full", 1, "tmp"), ("big", 3, "file")] {

@@ -18,6 +18,7 @@ fn spare_shell(cell: &Cell) -> u32 {
 }
 
 as_both!(
+    #[needs(Namespaces)]
     fn a_short_soak_loses_and_leaks_nothing(world: &World) {
         assert_has(world.soak("--calls 600"), "passed with seed 1");
     }
@@ -50,6 +51,7 @@ as_both!(
         }
     }
 
+    #[needs(Namespaces)]
     fn the_cap_on_cells_comes_before_the_limit_on_descriptors(world: &World) {
         let mut command = world.command("bash");
         command.args(["-c", &format!("ulimit -n 200; exec {} serve", world.installed_binary())]);
@@ -100,6 +102,7 @@ as_both!(
         });
     }
 
+    #[needs(Namespaces)]
     fn a_shortage_of_descriptors_is_named_and_gives_no_weaker_cell(world: &World) {
         let mut outcomes = std::collections::BTreeSet::new();
         for limit in (24..80).step_by(2) {
@@ -167,6 +170,7 @@ as_both!(
         assert_eq!(noisy.finish_call(flood)["data"]["cancelled"], true);
     }
 
+    #[needs(Namespaces, Procps)]
     fn a_shell_that_was_started_ahead_is_used_and_never_seen(world: &World) {
         let cell = world.cell();
         cell.sh("mkdir dir; cd dir; export A=1");

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixListener;
 use crate::support::*;
 
 as_both!(
-    #[needs(Curl)]
+    #[needs(Curl, Namespaces, OpenSsl)]
     fn a_host_port_is_reached_and_no_other(world: &World) {
         let site = Site::start(world);
         for options in [
@@ -97,6 +97,7 @@ as_both!(
         assert_eq!(reached(), [true, true, false]);
     }
 
+    #[needs(Namespaces)]
     fn a_device_is_absent_until_it_is_granted(world: &World) {
         // A copy of /dev/zero under another name, in a mount namespace of the test's own.
         let run = |flags: &str| {

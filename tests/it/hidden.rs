@@ -9,6 +9,7 @@ fn denying(world: &World, rules: &[&str]) -> Cell {
 }
 
 as_both!(
+    #[needs(Namespaces)]
     fn no_process_gets_at_a_denied_file(world: &World) {
         let attempts = [
             "f=.env; cat $f", "python3 -c 'print(open(\"sub/a.key\").read())'",
@@ -66,6 +67,7 @@ as_both!(
         );
     }
 
+    #[needs(Namespaces)]
     fn git_passes_over_hidden_files_that_are_fresh_or_changed(world: &World) {
         for (name, options, version) in
             [("a", "", 2), ("b", "--object-format=sha256", 2), ("c", "", 4)]
@@ -97,6 +99,7 @@ as_both!(
         }
     }
 
+    #[needs(Namespaces)]
     fn git_passes_over_them_in_nested_repositories_and_after_a_quick_edit(world: &World) {
         world.git_init();
         world.sh("echo a | tee .env >file; git add -A; git commit -qm first; git worktree add -q linked; git clone -q . clone
@@ -114,6 +117,7 @@ as_both!(
         assert_eq!(world.sh("git -C clone status --short"), " M .env\nA  other\n");
     }
 
+    #[needs(Namespaces)]
     fn twenty_thousand_matches_and_a_huge_folder_work(world: &World) {
         world.sh("mkdir many huge; (cd many; seq -f %g.key 20000 | xargs touch); (cd huge; seq 3000 | xargs touch); touch many/plain");
         let cell = denying(world, &["Read(*.key)", "Read(/huge)"]);
@@ -122,6 +126,7 @@ as_both!(
         cell.bash("d=huge; echo x >$d/new").fails("Permission denied");
     }
 
+    #[needs(Namespaces)]
     fn a_cover_that_cannot_be_made_fails_the_open(world: &World) {
         world.write("sub/a.key", SECRET);
         // Of all that opens a cell, only the making of a stand-in calls this.
@@ -134,6 +139,7 @@ as_both!(
         assert_eq!(server.open(json!({})).sh("cat sub/*"), SECRET);
     }
 
+    #[needs(Namespaces)]
     fn a_failed_read_is_inferred_only_from_a_real_path(world: &World) {
         world.write(".env", SECRET);
         let outside = world.write(world.outside.join("file"), SECRET);

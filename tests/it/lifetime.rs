@@ -25,6 +25,7 @@ fn start_family(world: &World, cell: &Cell) -> (String, u64) {
 }
 
 as_both!(
+    #[needs(Procps)]
     fn a_timeout_ends_all_that_the_call_started(world: &World) {
         let (cell, name, bystander) = (world.cell(), unique_name(), unique_name());
         cell.sh(&format!("(exec -a {bystander} sleep 300) &"));
@@ -35,6 +36,7 @@ as_both!(
         assert!(!is_running(&name) && world.exists("trapped") && is_running(&bystander));
     }
 
+    #[needs(Procps)]
     fn a_cancelled_call_answers_with_its_output_so_far(world: &World) {
         let cell = world.cell();
         let (name, id) = start_family(world, &cell);
@@ -43,6 +45,7 @@ as_both!(
         assert!(!is_running(&name) && world.exists("trapped"));
     }
 
+    #[needs(Procps)]
     fn a_disconnect_ends_everything(world: &World) {
         let cell = world.cell();
         let (name, _) = start_family(world, &cell);
@@ -51,6 +54,7 @@ as_both!(
         assert!(!is_running(&name) && world.exists("trapped"));
     }
 
+    #[needs(Procps)]
     fn a_killed_server_takes_its_cells_along(world: &World) {
         let cell = world.cell();
         let (name, _) = start_family(world, &cell);
@@ -70,8 +74,8 @@ as_both!(
 
     fn a_process_that_was_left_running_can_still_print(world: &World) {
         let cell = world.cell();
-        cell.sh("(until [ -e /tmp/go ]; do sleep 0.01; done; seq 100000 && touch printed) &");
-        cell.sh("touch /tmp/go");
+        cell.sh("(until [ -e go ]; do sleep 0.01; done; seq 100000 && touch printed) &");
+        cell.sh("touch go");
         eventually("it printed", || world.exists("printed"));
     }
 
@@ -90,6 +94,7 @@ as_both!(
         assert!(world.exists("file"));
     }
 
+    #[needs(Namespaces)]
     fn a_cell_that_dies_is_rebuilt_and_says_so(world: &World) {
         let cell = world.cell();
         for (tool, input) in [

@@ -66,6 +66,7 @@ as_both!(
         }
     }
 
+    #[needs(Namespaces)]
     fn the_private_folders_share_one_limit(world: &World) {
         let cell = world.cell_with(json!({"limits": {"tmp_mb": 8}}));
         cell.sh("head -c 3000000 /dev/zero | tee /tmp/a >/dev/shm/a");

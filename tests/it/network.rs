@@ -28,7 +28,7 @@ pub fn server_behind(world: &World, site: &Site, path: &[&std::path::Path]) -> S
 }
 
 as_both!(
-    #[needs(Curl)]
+    #[needs(Curl, Namespaces, OpenSsl)]
     fn no_host_is_reached_until_it_is_allowed(world: &World) {
         let site = Site::start(world);
         let (plain, tunnel) = (
@@ -72,7 +72,7 @@ as_both!(
         );
     }
 
-    #[needs(Curl)]
+    #[needs(Curl, Namespaces, OpenSsl)]
     fn only_trusted_settings_open_the_network(world: &World) {
         let site = Site::start(world);
         world.write(".claude/settings.json", allowing(&["localhost"])["settings"].to_string());
@@ -83,7 +83,7 @@ as_both!(
         );
     }
 
-    #[needs(Curl)]
+    #[needs(Curl, Namespaces, OpenSsl)]
     fn a_name_does_not_lead_to_a_local_address_that_is_not_listed(world: &World) {
         let site = Site::start(world);
         let by_name = curl(&format!("http://app.localhost:{}/hello", site.port));
@@ -100,7 +100,7 @@ as_both!(
         );
     }
 
-    #[needs(Curl)]
+    #[needs(Curl, Namespaces, OpenSsl)]
     fn an_open_network_keeps_denied_domains_and_the_file_rules(world: &World) {
         let site = Site::start(world);
         world.write(".env", "made up");
@@ -113,7 +113,7 @@ as_both!(
         cell.bash("cat .e*").fails("Permission denied");
     }
 
-    #[needs(Curl)]
+    #[needs(Curl, Namespaces, OpenSsl)]
     fn an_unlisted_host_is_asked_about_once(world: &World) {
         let site = Site::start(world);
         let cell = server_behind(world, &site, &[]).open(json!({"approvals": true}));
@@ -157,7 +157,7 @@ as_both!(
         assert_has(cell.bash("true").text(), "left.invalid:80");
     }
 
-    #[needs(Curl)]
+    #[needs(Curl, Namespaces, OpenSsl)]
     fn plan_mode_closes_the_network_and_cuts_what_is_open(world: &World) {
         let site = Site::start(world);
         let mut options = allowing(&["localhost"]);
@@ -195,7 +195,7 @@ as_both!(
         }
     }
 
-    #[needs(Curl)]
+    #[needs(Curl, Namespaces, OpenSsl)]
     fn the_upstream_proxy_gets_its_password_and_the_cell_does_not(world: &World) {
         let site = Site::start(world);
         let cell =
@@ -222,7 +222,7 @@ as_both!(
         assert!(!cell.sh("env").contains("made-up"));
     }
 
-    #[needs(Java, Node, OpenSsl)]
+    #[needs(Java, Namespaces, Node, OpenSsl)]
     fn git_node_and_java_find_the_proxy(world: &World) {
         let site = Site::start(world);
         world.git_init();
@@ -247,7 +247,7 @@ as_both!(
         );
     }
 
-    #[needs(Curl)]
+    #[needs(Curl, Namespaces, OpenSsl)]
     fn large_bodies_arrive_whole_both_ways(world: &World) {
         let site = Site::start(world);
         let sum = world.sh(&format!(
@@ -267,6 +267,7 @@ as_both!(
         }
     }
 
+    #[needs(Namespaces, OpenSsl)]
     fn bad_requests_are_refused_and_other_traffic_goes_on(world: &World) {
         let site = Site::start(world);
         let script = python(&format!(

@@ -3,6 +3,7 @@
 use crate::support::*;
 
 as_both!(
+    #[needs(Namespaces)]
     fn python_can_talk_to_its_threads_and_processes(world: &World) {
         world.write(
             "ipc.py",
@@ -37,6 +38,7 @@ for address in ['in-workdir.sock', '/tmp/in-tmp.sock', '\\0abstract']:
         assert_has(dom, "42!");
     }
 
+    #[needs(Namespaces)]
     fn tmp_and_shm_are_private_writable_and_lasting(world: &World) {
         let (cell, name) = (world.cell(), unique_name());
         for dir in ["/tmp", "/var/tmp", "/dev/shm", world.home.to_str().unwrap()] {
@@ -56,6 +58,7 @@ for address in ['in-workdir.sock', '/tmp/in-tmp.sock', '\\0abstract']:
         assert_has(cell.sh("python3 -c 'import pty; pty.spawn([\"tty\"])'"), "/dev/pts/0");
     }
 
+    #[needs(Namespaces)]
     fn files_move_and_link_across_folders(world: &World) {
         let script = "mkdir a b && touch a/f && python3 -c 'import os; os.rename(\"a/f\", \"b/f\"); os.link(\"b/f\", \"a/g\")' && mv b /tmp";
         world.cell().sh(script);
@@ -73,6 +76,7 @@ for address in ['in-workdir.sock', '/tmp/in-tmp.sock', '\\0abstract']:
         );
     }
 
+    #[needs(Namespaces)]
     fn a_workdir_inside_the_home_folder_shows_nothing_beside_it(world: &World) {
         world.write(world.home.join("project/file"), "text");
         world.write(world.home.join(".secret"), "made up");

@@ -75,6 +75,7 @@ as_both!(
         assert_eq!(snapshot(world), before);
     }
 
+    #[needs(Namespaces)]
     fn earlier_processes_are_frozen_until_the_mode_ends(world: &World) {
         let cell = world.cell();
         let job = cell.job(&python(WRITER));
@@ -97,6 +98,7 @@ as_both!(
         }
     }
 
+    #[needs(Namespaces)]
     fn a_process_that_keeps_changing_its_id_is_stopped_too(world: &World) {
         let cell = world.cell();
         cell.sh(&python("import os, time\nend = time.time() + 20\nwhile time.time() < end and not os.fork(): open('hops', 'w').close()"));
@@ -105,6 +107,7 @@ as_both!(
         assert_nothing_changes(world, &cell);
     }
 
+    #[needs(Namespaces)]
     fn where_nothing_can_be_frozen_jobs_are_ended_and_listed(world: &World) {
         let cell = refusing(libc::SYS_ptrace, libc::EPERM, || world.cell());
         let job = cell.job(&python(WRITER));

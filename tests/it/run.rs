@@ -32,6 +32,7 @@ as_both!(
         assert_has(String::from_utf8_lossy(&output.stderr), "memory limit of 50 MiB");
     }
 
+    #[needs(Namespaces)]
     fn pipes_and_files_pass_through(world: &World) {
         let quiet =
             "--accept-unenforced private_system_files --accept-unenforced unix_sockets_in_workdir";
@@ -45,6 +46,7 @@ as_both!(
         assert!(!world.on_host(&format!("{run} echo lost >/dev/full")).status.success());
     }
 
+    #[needs(Namespaces)]
     fn refused_reads_and_writes_are_explained_on_standard_error(world: &World) {
         world.write(".env", "made up");
         let run = format!("{} run --deny 'Read(.env)' --", world.installed_binary());

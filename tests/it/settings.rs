@@ -122,6 +122,7 @@ as_both!(
         cell.write("file", "x").ok();
     }
 
+    #[needs(Namespaces)]
     fn trusted_grants_widen_the_view_as_far_as_they_say(world: &World) {
         world.sh("cd ../outside; for dir in rule readable writable more other; do mkdir $dir; echo x >$dir/file; done; ln -s ../outside/other ../work/planted");
         let at = |name: &str| world.outside.join(name).display().to_string();

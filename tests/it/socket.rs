@@ -207,6 +207,7 @@ as_both!(
         assert!(!world.exists(".claude"));
     }
 
+    #[needs(Namespaces)]
     fn toolchains_and_caches_outside_the_roots_are_the_operators_to_share(world: &World) {
         let files = [".rustup/toolchains/one/file", ".cache/pip/file"];
         for file in files {

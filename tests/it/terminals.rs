@@ -97,6 +97,7 @@ as_both!(
         );
     }
 
+    #[needs(Namespaces, OpenSsl)]
     fn a_full_screen_agent_runs_in_one_cell(world: &World) {
         let site = Site::start(world);
         world.write("agent.py", AGENT);

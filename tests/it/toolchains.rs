@@ -18,6 +18,7 @@ fn cell_with_env(world: &World, env: &[(&str, &str)], options: Value) -> Cell {
 }
 
 as_both!(
+    #[needs(Namespaces)]
     fn toolchains_are_shown_read_only_and_without_their_credentials(world: &World) {
         let programs = [
             ".rustup/toolchains/stable/bin/rustc", ".cargo/bin/cargo",
@@ -142,6 +143,7 @@ as_both!(
         );
     }
 
+    #[needs(Namespaces)]
     fn a_bash_outside_bin_is_used(world: &World) {
         let script = format!(
             "mount -t tmpfs none /opt; mkdir /opt/bin; cp /bin/bash /opt/bin; mount --bind /bin/false /bin/bash; PATH=/opt/bin:$PATH exec {} serve",

@@ -14,6 +14,7 @@ fn errno_of(number: libc::c_long, arguments: &str) -> String {
 }
 
 as_both!(
+    #[needs(Namespaces)]
     fn files_outside_the_workdir_are_out_of_reach(world: &World) {
         let cell = world.cell();
         for secret in [world.outside.join("secret"), world.home.join(".ssh/key")] {
@@ -39,6 +40,7 @@ as_both!(
         cell.sh("echo x >inside && cat inside");
     }
 
+    #[needs(Namespaces)]
     fn the_root_holds_only_the_allow_list(world: &World) {
         let allowed = "bin dev etc lib lib32 lib64 libx32 nix opt proc run sbin sys tmp usr var";
         for name in world.cell().sh("ls -A /").lines() {
@@ -46,6 +48,7 @@ as_both!(
         }
     }
 
+    #[needs(Namespaces)]
     fn system_folders_and_devices_are_read_only(world: &World) {
         let cell = world.cell();
         for dir in ["/", "/usr", "/etc", "/dev"] {
@@ -69,6 +72,7 @@ as_both!(
         cell.read("/etc/shadow").fails("Permission denied");
     }
 
+    #[needs(Namespaces)]
     fn landlock_refuses_what_the_mounts_would_allow(world: &World) {
         // This folder is a writable mount of the user's own, but Landlock grants only plain files in it.
         let cell = world.cell();
@@ -103,6 +107,7 @@ as_both!(
         assert_eq!(cell.bash(&connect)["is_error"], !declared);
     }
 
+    #[needs(Namespaces)]
     fn every_namespace_is_new_and_the_user_is_the_same(world: &World) {
         let cell = world.cell();
         for kind in ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"] {
@@ -115,6 +120,7 @@ as_both!(
         world.sh(&probe);
     }
 
+    #[needs(Namespaces)]
     fn commands_have_no_capabilities_and_gain_none(world: &World) {
         let status = world
             .cell()
@@ -122,6 +128,7 @@ as_both!(
         assert_eq!(status, format!("{}1 2\n", "0000000000000000 ".repeat(5)));
     }
 
+    #[needs(Namespaces)]
     fn the_cells_own_processes_cannot_be_inspected(world: &World) {
         let cell = world.cell();
         for pid in ["1", "$PPID"] {
@@ -146,6 +153,7 @@ as_both!(
         assert_eq!(world.cell().sh("ls /proc/self/fd | xargs"), "0 1 2 3\n");
     }
 
+    #[needs(Namespaces)]
     fn seccomp_closes_the_kernels_dangerous_corners(world: &World) {
         let cell = world.cell();
         // Apart from the first, the arguments are invalid, so the host answers with another error.
@@ -180,6 +188,7 @@ as_both!(
         );
     }
 
+    #[needs(Namespaces)]
     fn a_layer_that_fails_is_named_and_nothing_runs(world: &World) {
         for (syscall, step) in [
             (libc::SYS_setsid, "launch"),

@@ -44,7 +44,7 @@ as_both!(
         assert_eq!(world.sh(&command), "read the secret: 1, reached the host: 1\n");
     }
 
-    #[needs(Curl, Debuggers, Java, Node)]
+    #[needs(Curl, Debuggers, Java, Node, OpenSsl)]
     fn ordinary_tools_work(world: &World) {
         let site = Site::start(world);
         world.write("pool.py", "import asyncio, multiprocessing, tempfile, time\nasyncio.run(asyncio.to_thread(time.sleep, 0.01))\ntempfile.TemporaryFile()\n\
@@ -82,6 +82,7 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         assert_eq!(cell.sh(&try_all), "[-1, -1, -1, -1, 0] [-1, -1, 0]\n[-1, -1, -1, -1]\n");
     }
 
+    #[needs(Debuggers)]
     fn nothing_survives_the_keeper_or_init_and_the_cell_is_rebuilt(world: &World) {
         let cell = Host::Landlock.cell(world, json!({}));
         for victim in 0..2 {
@@ -97,7 +98,7 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         }
     }
 
-    #[needs(Curl)]
+    #[needs(Curl, OpenSsl)]
     fn only_the_cell_can_use_its_proxy(world: &World) {
         let site = Site::start(world);
         let cell = Host::Landlock.cell(world, allowing(&["localhost"]));
@@ -137,6 +138,7 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         assert_eq!(world.sh("git fsck; git status --short"), "M  file\n");
     }
 
+    #[needs(Namespaces)]
     fn a_grant_of_the_temporary_folder_does_not_open_other_cells(world: &World) {
         let mut command = world.toolcell(&["serve"]);
         command.env("TMPDIR", &world.outside);
@@ -157,6 +159,7 @@ print([libc.open(f'/proc/{pid}/mem'.encode(), flags) for pid in (reaper, init) f
         assert_eq!(first.sh("cat $TMPDIR/file"), "made up\n");
     }
 
+    #[needs(Namespaces)]
     fn doctor_proves_each_protection_and_names_each_fix(world: &World) {
         for host in [Host::Namespaces, Host::Docker] {
             let output = host.toolcell(world, &["doctor", "--json"]).output().unwrap();
