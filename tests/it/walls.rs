@@ -63,6 +63,7 @@ as_both!(
         cell.sh("echo x >/dev/null && cat /etc/passwd /proc/version");
     }
 
+    #[needs(Namespaces)]
     fn roots_private_files_are_hidden(world: &World) {
         let cell = world.cell();
         cell.sh("test -e /etc/shadow && head -c1 /etc/passwd");
@@ -239,6 +240,7 @@ as_one!(
 
 as_one!(
     Root,
+    #[needs(Namespaces)]
     fn without_id_mapping_etc_is_covered_and_the_gap_is_declared(world: &World) {
         // Root of a user namespace owns root's files, but may not map them away.
         let mut command = world.command("unshare");
