@@ -22,7 +22,7 @@ const DAMAGE: &[u8] = b"[]\"\\=#; \t\r\n.-_1a\xef\xbb";
 fn generate(random: &mut Rng) -> Vec<u8> {
     let mut file = Vec::from(if random.u8(..8) == 0 { &b"\xef\xbb\xbf"[..] } else { b"" });
     let add = |file: &mut Vec<u8>, random: &mut Rng, choices: &[&[u8]]| {
-        file.extend(*random.choice(choices).unwrap())
+        file.extend(*random.choice(choices).unwrap());
     };
     for line in 0..random.usize(1..6) {
         if random.u8(..20) < if line == 0 { 19 } else { 6 } {

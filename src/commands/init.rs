@@ -26,7 +26,7 @@ pub fn run(arguments: InitArguments) -> io::Result<u8> {
     };
     match create() {
         Ok(()) => {
-            say(printable(&format!("Wrote {}. Try: toolcell explain Read .env", path.display())))
+            say(printable(&format!("Wrote {}. Try: toolcell explain Read .env", path.display())));
         }
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
             complain(format_args!(

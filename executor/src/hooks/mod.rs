@@ -4,7 +4,7 @@ mod output;
 mod process;
 mod response;
 
-use std::path::{Component, Path};
+use std::path::Component;
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -169,7 +169,7 @@ pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
         });
         match text.and_then(|text| text.map(|text| json::parse(&origin.name, &text)).transpose()) {
             Ok(root) => {
-                layers.extend(root.iter().flat_map(|root| Layer::read(&origin, root, locations)))
+                layers.extend(root.iter().flat_map(|root| Layer::read(&origin, root, locations)));
             }
             Err(problem) => problems.push(problem),
         }

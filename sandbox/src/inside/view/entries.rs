@@ -55,7 +55,7 @@ pub(super) fn metadata_of(path: &Path) -> io::Result<Metadata> {
 pub(super) fn in_dir<T>(dir: &Path, work: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     match dir.as_os_str().len() {
         ..=long_path::LONGEST_WHOLE => work(dir),
-        ..=long_path::LONGEST => {
+        length if length <= long_path::LONGEST => {
             rustix::process::fchdir(open_path(dir)?)?;
             let done = work(Path::new("."));
             std::env::set_current_dir("/").and(done)
