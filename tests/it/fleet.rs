@@ -17,6 +17,22 @@ fn spare_shell(cell: &Cell) -> u32 {
     find().unwrap()
 }
 
+/// Has a server die as it replaces `dir/file`, and returns a way to start the next.
+fn die_in_a_write(world: &World) -> impl Fn() -> Server {
+    let start = move || {
+        let mut command = world.toolcell(&["serve"]);
+        command.env("TMPDIR", &world.outside);
+        Server::start(command, &world.work)
+    };
+    // The broker dies as it puts the new content in place, and the server as it would tidy up.
+    let server = dying_at(&[libc::SYS_renameat2, libc::SYS_unlinkat], start);
+    let cell = server.open(json!({"caches": "none"}));
+    cell.call("Read", json!({"file_path": "dir/file"})).ok();
+    cell.start_call("Write", json!({"file_path": "dir/file", "content": "new"}));
+    eventually("the server has died", || server.has_exited());
+    start
+}
+
 as_both!(
     #[needs(Namespaces)]
     fn a_short_soak_loses_and_leaks_nothing(world: &World) {
@@ -123,23 +139,22 @@ as_both!(
     fn the_next_start_removes_a_write_that_died_with_its_server(world: &World) {
         world.write("dir/file", "old");
         world.write("dir/.toolcell-0123456789abcdef", "the user's own");
-        let start = || {
-            let mut command = world.toolcell(&["serve"]);
-            command.env("TMPDIR", &world.outside);
-            Server::start(command, &world.work)
-        };
-        // The broker dies as it puts the new content in place, and the server as it would tidy up.
-        let server = dying_at(&[libc::SYS_renameat2, libc::SYS_unlinkat], start);
-        let cell = server.open(json!({"caches": "none"}));
-        cell.call("Read", json!({"file_path": "dir/file"})).ok();
-        cell.start_call("Write", json!({"file_path": "dir/file", "content": "new"}));
-        eventually("the server has died", || server.has_exited());
+        let start = die_in_a_write(world);
         assert_eq!(world.sh("LC_ALL=C ls -A dir | grep -c ^.toolcell-"), "2\n");
 
         start().request("server/info", json!({}));
         assert_eq!(world.sh("LC_ALL=C ls -A dir"), ".toolcell-0123456789abcdef\nfile\n");
         assert_eq!(world.read("dir/file"), "old");
         assert_eq!(world.sh("find ../outside -type f"), "");
+    }
+
+    fn the_next_start_spares_a_save_that_a_dying_write_had_displaced(world: &World) {
+        world.write("dir/file", "old");
+        let start = die_in_a_write(world);
+        // As if the files had been exchanged just after the host's save.
+        world.sh("printf theirs >dir/.toolcell-*; printf new >dir/file");
+        start().request("server/info", json!({}));
+        assert_eq!(world.sh("cat dir/.toolcell-*"), "theirs");
     }
 
     fn a_file_that_appears_while_cells_open_and_close_is_hidden(world: &World) {
