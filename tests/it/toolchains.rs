@@ -19,6 +19,16 @@ fn cell_with_env(world: &World, env: &[(&str, &str)], options: Value) -> Cell {
 
 as_both!(
     #[needs(Namespaces)]
+    fn doing_without_toolchains_does_not_bare_their_credentials(world: &World) {
+        program(world, "cargo/bin/cargo");
+        world.write(world.home.join("cargo/credentials.toml"), SECRET);
+        let settings = json!({"sandbox": {"filesystem": {"allowRead": ["~/cargo"]}}});
+        let options = json!({"toolchains": false, "settings": settings});
+        let cell = cell_with_env(world, &[("PATH", "~/cargo/bin:/usr/bin:/bin")], options);
+        assert_eq!(cell.sh("cargo; cat ~/cargo/credentials.toml"), "cargo/bin/cargo\n");
+    }
+
+    #[needs(Namespaces)]
     fn toolchains_are_shown_read_only_and_without_their_credentials(world: &World) {
         let programs = [
             ".rustup/toolchains/stable/bin/rustc", ".cargo/bin/cargo",
