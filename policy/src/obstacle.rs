@@ -151,6 +151,13 @@ impl Obstacle {
         Self::built_in(Verdict::Deny, "guarded path", reason, hint).about(path)
     }
 
+    /// The shared part of a split index, which would record a changed hidden file as unchanged.
+    pub fn split_index(path: &Path) -> Self {
+        let reason = "a hidden file has changed, which git could not record in a split index";
+        let hint = "Do without --split-index, or have the user commit that file.";
+        Self::built_in(Verdict::Deny, "hidden file", reason, hint).about(path)
+    }
+
     /// A folder that is being moved, and whose content cannot be checked.
     pub fn unreadable_folder(path: &Path) -> Self {
         Self::built_in(

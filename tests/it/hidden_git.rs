@@ -105,6 +105,37 @@ in_both_isolations!(
         world.sh("git show :index | cmp - index && git show :fixture/index | cmp - index");
     }
 
+    fn a_stored_index_says_of_a_hidden_file_what_it_said_before(world: &World, host: Host) {
+        world.git_init();
+        world.sh("echo 0 >.env; echo a >file; git add -A; git commit -qm first");
+        let cell = denying(world, host, &["Read(.env)"]);
+        let commit =
+            "echo b >>file; git add -A; git commit -qam next; git show --name-only --format=";
+        let entry = || world.sh("git ls-files --debug .env");
+        for (change, status) in [
+            ("true", ""),
+            ("touch -d 2001-01-01 .env; git status", ""),
+            ("touch .env", ""),
+            ("echo 1 >.env", " M .env\n"),
+        ] {
+            world.sh(change);
+            let before = entry();
+            assert_eq!(cell.sh(commit), "file\n", "{change}");
+            assert_eq!(entry(), before, "{change}");
+            assert_eq!(world.sh("git --no-optional-locks status --short"), status, "{change}");
+        }
+        cell.bash("git update-index --split-index");
+        assert_eq!(world.sh("git status --short"), " M .env\n");
+    }
+
+    fn a_change_in_the_second_of_the_index_is_still_seen_by_the_host(world: &World, host: Host) {
+        world.git_init();
+        world.sh("git config core.trustctime false; echo 0 >.env; echo a >file; touch -d 2001-01-01 .env; git add -A
+            git commit -qm first; echo 1 >.env; touch -d 2001-01-01 .env .git/index");
+        denying(world, host, &["Read(.env)"]).sh("echo b >>file; git commit -qam next");
+        assert_eq!(world.sh("git status --short"), " M .env\n");
+    }
+
     fn the_host_still_sees_its_own_change_to_a_hidden_file(world: &World, host: Host) {
         world.git_init();
         world.sh("echo a | tee .env >file; git add -A; git commit -qm first; echo b >.env");

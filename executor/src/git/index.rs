@@ -75,8 +75,13 @@ impl Index {
 
     /// `None` if git has blanked it, as it does to make itself read the file.
     pub fn size(&self, entry: Entry) -> Option<u32> {
-        let is_empty = || self.bytes[entry.0 + HASH..].starts_with(&self.hash(b"blob 0\0"));
+        let is_empty = || self.object(entry) == self.hash(b"blob 0\0");
         Some(self.field(entry, SIZE)).filter(|&size| size > 0 || is_empty())
+    }
+
+    /// The id of the entry's content.
+    pub fn object(&self, Entry(start): Entry) -> &[u8] {
+        &self.bytes[start + HASH..][..self.hash_length]
     }
 
     /// Whether the entry has the times, to the nanosecond, and the size of `file`.
@@ -92,6 +97,17 @@ impl Index {
     pub fn describe(&mut self, entry: Entry, file: &Metadata) -> bool {
         let changes = stat_fields(file).map(|(offset, value)| self.set_field(entry, offset, value));
         changes.contains(&true)
+    }
+
+    /// Gives `entry` the stat data of an entry of another index, or else none, which makes git read the
+    /// file. Returns whether that changed anything.
+    pub fn copy_stat(&mut self, entry: Entry, from: Option<(&Self, Entry)>) -> bool {
+        let mut is_changed = false;
+        for offset in (CTIME..HASH).step_by(4).filter(|&offset| offset != MODE) {
+            let value = from.map_or(0, |(other, entry)| other.field(entry, offset));
+            is_changed |= self.set_field(entry, offset, value);
+        }
+        is_changed
     }
 
     /// Brings the checksum up to date, unless the index does without one (`index.skipHash`).

@@ -2,10 +2,9 @@
 //!
 //! When git opens its index or a list of excludes, it is handed a copy in memory. In that, a hidden file
 //! that is tracked has the very stat data that git will see, so git has no cause to read it; and one
-//! that is not tracked is excluded. If git stores those stat data, the host's git finds that they differ
-//! from the real file's, and reads that again.
+//! that is not tracked is excluded. When git stores its index, the stat data that it had are put back.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::{File, Metadata};
 use std::io::Read;
@@ -17,6 +16,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use toolcell_policy::Walls;
 use toolcell_sandbox::{HIDDEN_LIST, Reading, Spec, Substitute};
 
+use crate::files::open_regular;
 use crate::git::config::read_bounded;
 use crate::git::index::{Entry, Index};
 use crate::git::repository::{common_dir_of, git_dir_of};
@@ -34,6 +34,19 @@ pub(super) struct HiddenFromGit {
     /// The device of the stand-ins, if the cell has any.
     stand_ins: Option<u64>,
     user_excludes: PathBuf,
+    /// The work tree of each git folder whose index has been handed over in a copy.
+    work_trees: HashMap<PathBuf, PathBuf>,
+}
+
+/// An index that git is storing, with the stat data of hidden files put back.
+pub(super) struct Restored {
+    pub bytes: Vec<u8>,
+    /// The time that the file must keep, so that git still distrusts a hidden file that is as new.
+    pub modified: Option<SystemTime>,
+}
+
+fn is_shared_part(index: &Path) -> bool {
+    index.file_name().is_some_and(|name| name.as_bytes().starts_with(b"sharedindex."))
 }
 
 /// Whether git could be opening its index or its excludes. A stash has an index of its own, for example.
@@ -51,6 +64,7 @@ impl HiddenFromGit {
             unfinished: Vec::new(),
             hidden: BTreeSet::new(),
             user_excludes: spec.home.join(USER_EXCLUDES),
+            work_trees: HashMap::new(),
         })
     }
 
@@ -76,7 +90,56 @@ impl HiddenFromGit {
             return Some(Substitute::Content { bytes, modified: SystemTime::now() });
         }
         // Anywhere else, a file of that name is content, which git must hash as it is.
-        (reading.path.parent() == git_dir.as_deref()).then(|| self.index(reading, root))?
+        let git_dir = git_dir.filter(|dir| reading.path.parent() == Some(dir))?;
+        let copy = self.index(reading, root)?;
+        self.work_trees.insert(git_dir, root.into());
+        Some(copy)
+    }
+
+    /// What to store when `new` is renamed to `to`. `None` if that is no index, or can stay as it is.
+    pub fn restore(&self, new: &Path, to: &Path) -> Option<Restored> {
+        let root = self.work_trees.get(to.parent()?).filter(|_| to.ends_with("index"))?;
+        self.with_former_stat(new, root, to)
+    }
+
+    /// Whether a file stored at `to` would tell the host's git that a hidden file is unchanged, which is not known. The
+    /// shared part of a split index is named after its content, so nothing can be put back in it.
+    pub fn would_mislead(&self, to: &Path) -> bool {
+        let root = to.parent().and_then(|git_dir| self.work_trees.get(git_dir));
+        let Some(root) = root.filter(|_| self.stand_ins.is_none() && is_shared_part(to)) else {
+            return false;
+        };
+        let Some(old) = read_index(&to.with_file_name("index")) else { return false };
+        let is_changed = |(entry, (_, seen)): (Entry, (_, Metadata))| !old.describes(entry, &seen);
+        self.hidden_entries(&old, root).into_iter().any(is_changed)
+    }
+
+    fn with_former_stat(&self, new: &Path, root: &Path, old_path: &Path) -> Option<Restored> {
+        let (mut index, old) = (read_index(new)?, read_index(old_path));
+        let old_file = old_path.metadata().ok();
+        let written = old_file.as_ref().map_or(0, |file| file.mtime() as u32);
+        let old_entries = old.iter().flat_map(|old| {
+            let entries = self.hidden_entries(old, root).into_iter();
+            entries.map(move |(entry, (name, _))| (name, (old, entry)))
+        });
+        let old_entries: HashMap<PathBuf, (&Index, Entry)> = old_entries.collect();
+        let (mut is_changed, mut keeps_time) = (false, false);
+        for (entry, (name, seen)) in self.hidden_entries(&index, root) {
+            let mut former = old_entries.get(&name).copied();
+            former.take_if(|(old, former)| old.object(*former) != index.object(entry));
+            // git would have read a file as new as its index, and will not once the index is newer.
+            if let Some((old, recent)) = former.filter(|(old, it)| old.modified(*it) >= written) {
+                if Some(seen.dev()) == self.stand_ins {
+                    keeps_time = true;
+                } else if !old.describes(recent, &seen) {
+                    former = None;
+                }
+            }
+            is_changed |= index.copy_stat(entry, former);
+        }
+        index.seal();
+        let modified = old_file.filter(|_| keeps_time).and_then(|file| file.modified().ok());
+        is_changed.then(|| Restored { bytes: index.into_bytes(), modified })
     }
 
     fn read_list(&mut self) {
@@ -93,8 +156,8 @@ impl HiddenFromGit {
         from_root.take_while(move |path| path.starts_with(root)).filter(move |path| *path != root)
     }
 
-    /// The entries of hidden files, each with what git will see in its place.
-    fn hidden_entries(&self, index: &Index, root: &Path) -> Vec<(Entry, Metadata)> {
+    /// The entries of hidden files, each with its name and what git will see in its place.
+    fn hidden_entries(&self, index: &Index, root: &Path) -> Vec<(Entry, (PathBuf, Metadata))> {
         let relative = self.hidden_in(root).filter_map(|path| path.strip_prefix(root).ok());
         let names: HashSet<&[u8]> = relative.map(|name| name.as_os_str().as_bytes()).collect();
         let lengths: HashSet<usize> = names.iter().map(|name| name.len()).collect();
@@ -105,7 +168,7 @@ impl HiddenFromGit {
                 (0..=name.len()).filter(|&end| matches!(name.get(end), None | Some(b'/')));
             if ends.any(|end| lengths.contains(&end) && names.contains(&name[..end])) {
                 let seen = root.join(path).symlink_metadata().ok().filter(Metadata::is_file);
-                found.extend(seen.map(|seen| (entry, seen)));
+                found.extend(seen.map(|seen| (entry, (path.into(), seen))));
             }
         });
         found
@@ -115,15 +178,16 @@ impl HiddenFromGit {
         let file = reading.file.metadata().ok()?;
         let (mut index, written) = (Index::read(reading.file)?, file.mtime() as u32);
         let (mut is_changed, mut vouched_for) = (false, Vec::new());
-        for (entry, seen) in self.hidden_entries(&index, root) {
+        for (entry, (_, seen)) in self.hidden_entries(&index, root) {
             let is_stand_in = Some(seen.dev()) == self.stand_ins;
-            // A real file's stat data would tell the host's git too that it is unchanged, so it must be.
-            if !is_stand_in && !index.describes(entry, &seen) {
+            let is_as_stored = index.describes(entry, &seen);
+            // A real file's stat data tell the host's git too that it is unchanged, if they are stored.
+            if !is_stand_in && !is_as_stored && is_shared_part(reading.path) {
                 continue;
             }
-            is_changed |= is_stand_in && index.describe(entry, &seen);
+            is_changed |= index.describe(entry, &seen);
             if index.modified(entry) >= written {
-                if !is_stand_in && could_still_change_unseen(&seen) {
+                if !is_stand_in && is_as_stored && could_still_change_unseen(&seen) {
                     return Some(Substitute::NotYet);
                 }
                 vouched_for.push(entry);
@@ -135,11 +199,15 @@ impl HiddenFromGit {
             None => return None,
         };
         // The shared part of a split index is named after its checksum.
-        if !reading.path.file_name()?.as_bytes().starts_with(b"sharedindex.") {
+        if !is_shared_part(reading.path) {
             index.seal();
         }
         Some(Substitute::Content { bytes: index.into_bytes(), modified })
     }
+}
+
+fn read_index(path: &Path) -> Option<Index> {
+    Index::read(&open_regular(path).ok()?)
 }
 
 /// git compares whole seconds.

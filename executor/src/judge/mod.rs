@@ -7,9 +7,11 @@ mod git_roles;
 mod hidden_from_git;
 mod objections;
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
+use std::time::SystemTime;
 
 use toolcell_policy::{Obstacle, Walls};
 use toolcell_sandbox::{Judge, Kind, Reading, Ruling, Spec, Substitute, Write};
@@ -22,6 +24,7 @@ pub(crate) use self::hidden_from_git::USER_EXCLUDES;
 pub(crate) use self::objections::Note;
 use self::objections::Objections;
 use crate::call::result::Action;
+use crate::files::open_regular;
 
 /// Folders that tools fill. Changes in them tell the least.
 const GENERATED_DIRS: [&str; 16] = [
@@ -34,6 +37,8 @@ struct CellJudge {
     walls: Walls,
     repositories: Repositories,
     hidden_from_git: Option<HiddenFromGit>,
+    /// The time to give the index that the rename being judged stores.
+    index_time: Cell<Option<SystemTime>>,
 }
 
 pub(crate) fn new(spec: &Spec) -> Option<Box<dyn Judge>> {
@@ -43,6 +48,7 @@ pub(crate) fn new(spec: &Spec) -> Option<Box<dyn Judge>> {
         walls,
         repositories: Repositories::default(),
         hidden_from_git: HiddenFromGit::new(spec),
+        index_time: Cell::default(),
     }))
 }
 
@@ -79,9 +85,18 @@ impl CellJudge {
     }
 
     fn rename(&self, from: &Path, to: &Path, kind: Kind) -> Ruling {
-        let checked = (kind == Kind::File && self.is_judged_by_content(to))
-            .then(|| harmless_content(to, &any_length::content(from).ok()?, &self.spec))
-            .flatten();
+        let hidden = self.hidden_from_git.as_ref().filter(|_| kind == Kind::File);
+        if hidden.is_some_and(|hidden| hidden.would_mislead(to)) {
+            return Objections::from(Some(Obstacle::split_index(to))).ruling(Action::Write);
+        }
+        let checked = if let Some(index) = hidden.and_then(|hidden| hidden.restore(from, to)) {
+            self.index_time.set(index.modified);
+            Some(index.bytes)
+        } else {
+            (kind == Kind::File && self.is_judged_by_content(to))
+                .then(|| harmless_content(to, &any_length::content(from).ok()?, &self.spec))
+                .flatten()
+        };
         // A file passes as harmless only if the very bytes that were checked are installed.
         match checked.filter(|_| self.on_rename(from, to, kind, true).is_empty()) {
             Some(bytes) => Ruling::Install(bytes),
@@ -142,6 +157,7 @@ impl Judge for CellJudge {
     fn write(&self, write: Write<'_>) -> Ruling {
         let repositories = &self.repositories;
         repositories.forget_pending();
+        self.index_time.take();
         let found = match write {
             Write::Create(path, kind) => {
                 self.on_create(path, kind, || repositories.may_create(path, kind))
@@ -168,6 +184,10 @@ impl Judge for CellJudge {
 
     fn done(&mut self, write: Write<'_>) {
         self.repositories.note(write);
+        if let (Write::Rename(_, index, _), Some(time)) = (write, self.index_time.take()) {
+            // It has just been written, so this fails only if the host has replaced it with its own.
+            let _ = open_regular(index).and_then(|index| index.set_modified(time));
+        }
     }
 
     fn stages(&self, write: Write<'_>) -> bool {
