@@ -100,7 +100,7 @@ in_both_isolations!(
             world.sh("rm -f go ran; git reset -q --hard $(git rev-list --max-parents=0 HEAD)");
             cell.sh(&unseen(&format!("{STOPPED_REBASE}; {plant}")));
             let on_host = world.on_host("git rebase --continue");
-            assert_has(String::from_utf8_lossy(&on_host.stderr), "runs only in the cell");
+            assert_has(String::from_utf8_lossy(&on_host.stderr), "runs only in a cell");
             assert!(!world.exists("ran"), "{plant}");
             world.sh("git rebase --abort");
         }
