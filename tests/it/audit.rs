@@ -89,7 +89,7 @@ as_both!(
         assert_has(world.cell().sh("cat audit"), "refused");
     }
 
-    #[needs(Namespaces)]
+    #[needs(Namespaces, RealRoot)]
     fn a_call_that_cannot_be_logged_does_not_run(world: &World) {
         let script = format!(
             "mount -t tmpfs -o size=256k none ../outside; exec {} serve --audit-log ../outside/audit",

@@ -10,16 +10,19 @@ use nix::sys::signal::Signal;
 use crate::support::*;
 
 macro_rules! on_every_host {
-    ($($test:ident),*) => {$(
+    ($needs:expr, $($test:ident),*) => {$(
         mod $test {
             use super::*;
-            on_hosts!($test, &[], "namespaces": Namespaces, "landlock": Landlock, "docker": Docker, "ubuntu": Ubuntu);
+            on_hosts!($test, $needs, "namespaces": Namespaces, "landlock": Landlock, "docker": Docker, "ubuntu": Ubuntu);
         }
     )*};
 }
 
+on_every_host!(&[Need::RealRoot], the_host_is_out_of_reach);
 on_every_host!(
-    the_host_is_out_of_reach, rules_and_plan_mode_hold, a_cell_works_within_itself,
+    &[],
+    rules_and_plan_mode_hold,
+    a_cell_works_within_itself,
     limits_hold_and_nothing_survives
 );
 

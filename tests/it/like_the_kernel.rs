@@ -84,6 +84,7 @@ os.chmod('moved/closed', 0o700)";
         cell.sh("f=from; mv $f elsewhere; chmod 700 elsewhere/closed");
     }
 
+    #[needs(RealRoot)]
     fn another_identity_is_refused_as_for_any_user(world: &World, host: Host) {
         let script = python(
             "import errno, os

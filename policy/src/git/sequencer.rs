@@ -10,9 +10,7 @@ pub const IN_CELL_VARIABLE: &str = "TOOLCELL_CELL";
 /// `new`, with each `exec` line that `old` lacks made to fail outside a cell. `git rebase --exec` then
 /// works in the cell, and leaves nothing that the host would run.
 pub fn rebase_todo_for_host(old: &[u8], new: &[u8]) -> Vec<u8> {
-    let check = format!(
-        ": \"${{{IN_CELL_VARIABLE}:?this runs only in a cell}}\"; "
-    );
+    let check = format!(": \"${{{IN_CELL_VARIABLE}:?this runs only in a cell}}\"; ");
     let lines = |todo| <[u8]>::split_inclusive(todo, |&byte| byte == b'\n');
     let known: HashSet<&[u8]> = lines(old).filter_map(command_of).collect();
     let mut todo = Vec::with_capacity(new.len());

@@ -27,6 +27,8 @@ pub enum Need {
     /// `pgrep` and its kin.
     Procps,
     Pytest,
+    /// To run it as root, uid 0 of a user namespace will not do.
+    RealRoot,
     Ripgrep,
     Ssh,
     Uv,
@@ -66,10 +68,9 @@ impl Test {
     fn unmet_needs(&self) -> Vec<Need> {
         let mut needs = self.needs.concat();
         // Only in a namespace can an ordinary user play root.
-        needs.extend(
-            (self.who == Who::Root && !nix::unistd::geteuid().is_root())
-                .then_some(Need::Namespaces),
-        );
+        let plays_root = self.who == Who::Root && !nix::unistd::geteuid().is_root();
+        needs.extend(plays_root.then_some(Need::Namespaces));
+        needs.retain(|&need| need != Need::RealRoot || plays_root);
         needs.retain(|&need| need != Need::Namespaces || !has_namespaces(self.who));
         needs.sort();
         needs.dedup();
