@@ -27,6 +27,8 @@ use crate::view::toolchains::Finder;
 /// The rules that a cell with the same options would have.
 pub struct Rulebook {
     pub(crate) policy: Policy,
+    /// What binds the cell's processes.
+    pub(crate) walls: Walls,
     pub(crate) layout: Layout,
     pub(crate) first_mode: Mode,
     /// The variables that the toolchains need.
@@ -130,6 +132,9 @@ impl Rulebook {
         let repositories: Vec<Repository> =
             policy.working_dirs().iter().map(|dir| Repository::at(dir)).collect();
         policy.guard(repositories.iter().flat_map(|repository| repository.guarded.iter().cloned()));
+        policy.guard_hook_dirs(
+            repositories.iter().flat_map(|repository| repository.hook_dirs.iter().cloned()),
+        );
         let histories = repositories.iter().filter_map(Repository::history_grant);
         let grants: Vec<PathGrant> = policy.grants().iter().cloned().chain(histories).collect();
         let mut layout = Layout::new(&options.workdir, workdir, &grants, limits, first_mode);
@@ -152,9 +157,10 @@ impl Rulebook {
         let toolchain_env = add_toolchains(options, &mut layout, policy.walls(), bounds.as_ref())?;
         link_home(&mut layout.spec);
 
-        layout.spec.gates_exec = policy.walls().first_command_rule().is_some();
-        layout.spec.rules = serde_json::to_vec(policy.walls()).map_err(std::io::Error::from)?;
-        layout.spec.covers = CoverRules::encode(policy.walls(), &layout.spec);
+        let walls = policy.walls_for_processes();
+        layout.spec.gates_exec = walls.first_command_rule().is_some();
+        layout.spec.rules = serde_json::to_vec(&walls).map_err(std::io::Error::from)?;
+        layout.spec.covers = CoverRules::encode(&walls, &layout.spec);
         if layout.spec.covers.is_some() {
             // Unless there is one already. git must open it, to be told of hidden files there.
             layout.spec.files.push((layout.spec.home.join(USER_EXCLUDES), Vec::new()));
@@ -163,7 +169,7 @@ impl Rulebook {
             bounds.check_plan(&layout.spec, first_toolchain)?;
         }
         let user_dir = user_dir_beyond(&layout.spec);
-        let rulebook = Self { policy, layout, first_mode, toolchain_env, user_dir };
+        let rulebook = Self { policy, walls, layout, first_mode, toolchain_env, user_dir };
         rulebook.check_mode(first_mode)?;
         if options.mode_is_auto {
             rulebook.check_auto_mode()?;
@@ -196,7 +202,7 @@ impl Rulebook {
 
     /// The names of what the kernel does not hold for commands, although the settings ask for it.
     pub(crate) fn unenforced(&self) -> Vec<&'static str> {
-        let (walls, spec) = (self.policy.walls(), &self.layout.spec);
+        let (walls, spec) = (&self.walls, &self.layout.spec);
         let has = |verdict, access| walls.first_path_rule(verdict, access).is_some();
         let has_edit_rules = has(Verdict::Deny, Access::Write)
             || has(Verdict::Ask, Access::Write)
@@ -219,7 +225,7 @@ impl Rulebook {
 
     /// Says which rule needs the seccomp listener that the host does not offer, and the way out.
     pub(crate) fn without_listener(&self, cause: toolcell_sandbox::SetupError) -> Error {
-        let walls = self.policy.walls();
+        let walls = &self.walls;
         let (rule, way_out) = if self.layout.spec.brokers_writes {
             (
                 walls.first_path_rule(Verdict::Deny, Access::Write).unwrap_or("guarded paths"),

@@ -57,7 +57,12 @@ impl Excesses {
 
     fn of_walls(&mut self, policy: &Policy, base: &Policy) {
         // Rules only add up, but for the read denies that `allowRead` and the preset reopen.
-        let Walls { deny, ask: _, guard: Guard { lifted, roots: _, in_use: _ } } = &policy.walls;
+        let Walls {
+            deny,
+            ask: _,
+            guard: Guard { lifted, roots: _, in_use: _, hook_dirs: _ },
+            is_strict: _,
+        } = &policy.walls;
         let holding: HashSet<_> = deny
             .reads
             .iter()

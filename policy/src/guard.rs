@@ -25,6 +25,8 @@ pub(crate) struct Guard {
     pub roots: Vec<PathBuf>,
     /// The settings files and hook scripts in use.
     pub in_use: Vec<PathBuf>,
+    /// The folders that git's config names for hooks. They are among `in_use` too.
+    pub hook_dirs: Vec<PathBuf>,
     /// What trusted settings have lifted.
     pub lifted: Vec<PathPattern>,
 }
@@ -60,6 +62,23 @@ impl Guard {
                 .any(is_at_root)
                 .then_some("programs on the host run or trust what it holds")
         }
+    }
+
+    /// Whether an older version of `path` could be a weaker one, or run on the host as soon as it is there.
+    pub fn is_too_sensitive_to_check_out(&self, path: &Path) -> bool {
+        let is_settings = |root: &PathBuf| {
+            let rest = below(path, root).unwrap_or_default();
+            let file = rest.strip_prefix(".claude/settings").is_some_and(|end| !end.contains('/'));
+            file || matches!(rest.split('/').next(), Some(".mcp.json" | ".envrc"))
+        };
+        let mut in_use = self.in_use.iter().filter(|file| !self.hook_dirs.contains(file));
+        self.roots.iter().any(is_settings) || in_use.any(|file| below(path, file).is_some())
+    }
+
+    /// Whether a folder at `path` only leads to plans and worktrees, as long as it is empty.
+    pub fn is_harmless_folder(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| below(path, root) == Some(".claude"))
+            && !self.in_use.iter().any(|file| below(path, file).is_some())
     }
 
     /// The guarded paths that can be named without a walk.

@@ -22,7 +22,10 @@ mod check;
 mod decide;
 mod equivalent;
 mod excess;
+mod file_command;
 mod files;
+mod for_processes;
+mod generated;
 mod git;
 mod guard;
 mod mode;
@@ -42,10 +45,14 @@ pub use check::check_file;
 pub use decide::{Decision, Question, Verdict};
 pub use equivalent::{Equivalent, with_implied_inputs};
 pub use excess::{Excess, ExcessKind};
+pub use file_command::FileCommand;
 pub use files::{Access, Files, Literal, Place, Resolved, normalize};
+pub use for_processes::is_dotenv;
+pub use generated::is_usual_build_output;
 pub use git::{
-    GitEntry, GitSetting, IN_CELL_VARIABLE, is_harmless_git_change, is_harmless_git_strategy,
-    is_harmless_sequencer_options, parse_git_config, parse_git_entries, rebase_todo_for_host,
+    GitCommand, GitEntry, GitSetting, IN_CELL_VARIABLE, is_git_lfs_hook, is_harmless_git_change,
+    is_harmless_git_strategy, is_harmless_sequencer_options, parse_git_config, parse_git_entries,
+    rebase_todo_for_host,
 };
 pub use mode::{Mode, UnknownMode};
 pub use network::{Destination, NetworkRules, Reach};

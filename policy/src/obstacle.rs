@@ -26,6 +26,7 @@ pub struct Obstacle {
 }
 
 pub(crate) const BUILT_IN: &str = "built in";
+pub(crate) const GUARDED_PATH: &str = "guarded path";
 
 impl Obstacle {
     pub(crate) fn rule(verdict: Verdict, label: &Label, subject: impl std::fmt::Display) -> Self {
@@ -66,6 +67,12 @@ impl Obstacle {
         }
     }
 
+    /// A dotenv file that a process has read, and found blank.
+    pub(crate) fn blank(label: &Label, path: &Path) -> Self {
+        let reason = "it was read as blank, so its variables are not set".into();
+        Self { reason, ..Self::rule(Verdict::Deny, label, path.display()) }
+    }
+
     pub(crate) fn about(self, path: &Path) -> Self {
         Self { subject: path.display().to_string(), ..self }
     }
@@ -73,6 +80,11 @@ impl Obstacle {
     /// Whether it is toolcell's own, and not from the settings.
     pub fn is_built_in(&self) -> bool {
         self.source == BUILT_IN
+    }
+
+    /// Whether it is the guard on a path that the host trusts.
+    pub fn is_guard(&self) -> bool {
+        self.is_built_in() && self.rule == GUARDED_PATH
     }
 
     /// Whether the two differ only in what they apply to.
@@ -146,9 +158,28 @@ impl Obstacle {
 
     /// A write that was judged only once its file was closed, and did not reach it.
     pub fn dropped_write(path: &Path, why: impl std::fmt::Display) -> Self {
-        let reason = format!("what was written has been dropped: {why}");
-        let hint = "The file is as it was. Only the user can make this change.";
-        Self::built_in(Verdict::Deny, "guarded path", reason, hint).about(path)
+        let reason = why.to_string();
+        let hint = "Only the user can make this change.";
+        Self::built_in(Verdict::Deny, GUARDED_PATH, reason, hint).about(path)
+    }
+
+    /// A file that a checkout could not change, and that git is about to record as it is.
+    pub fn stale_file(path: &Path) -> Self {
+        let reason = format!(
+            "a checkout was not allowed to change {}, and git would record the old version as a change",
+            path.display()
+        );
+        let hint = format!(
+            "Name the files to commit, or have the user finish the checkout with `git restore -- {}`.",
+            path.display()
+        );
+        Self::built_in(Verdict::Ask, "unfinished checkout", reason, hint).about(path)
+    }
+
+    /// An index that has the blank in place of a hidden dotenv file.
+    pub fn blank_in_index(path: &Path) -> Self {
+        let reason = "the blank that is shown in its place would be committed";
+        Self::built_in(Verdict::Deny, "hidden file", reason, "Leave that file out.").about(path)
     }
 
     /// The shared part of a split index, which would record a changed hidden file as unchanged.

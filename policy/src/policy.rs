@@ -126,7 +126,7 @@ impl Policy {
         &self.openings
     }
 
-    /// What holds for every process.
+    /// The deny and ask rules and the guards, as they bind a call.
     pub fn walls(&self) -> &Walls {
         &self.walls
     }
@@ -134,6 +134,12 @@ impl Policy {
     /// Guards more paths, and all that is inside them.
     pub fn guard(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         self.walls.guard.in_use.extend(paths);
+    }
+
+    /// As [`Policy::guard`], for the folders in which git looks for hooks.
+    pub fn guard_hook_dirs(&mut self, dirs: impl IntoIterator<Item = PathBuf> + Clone) {
+        self.walls.guard.hook_dirs.extend(dirs.clone());
+        self.guard(dirs);
     }
 
     /// Denies all access to a file of toolcell's own, whose path is free of links.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::decide::Verdict;
 use crate::files::Access;
 use crate::guard::{Guard, is_git_control_file};
-use crate::obstacle::Obstacle;
+use crate::obstacle::{GUARDED_PATH, Obstacle};
 use crate::rule::{PathPattern, Rules};
 use crate::shell::{Word, exec_forms};
 
@@ -18,6 +18,7 @@ pub struct Walls {
     pub(crate) deny: Rules,
     pub(crate) ask: Rules,
     pub(crate) guard: Guard,
+    pub(crate) is_strict: bool,
 }
 
 impl Walls {
@@ -136,6 +137,11 @@ impl Walls {
             .map(|rule| rule.label.text.as_str())
     }
 
+    /// The working directories.
+    pub fn roots(&self) -> &[PathBuf] {
+        &self.guard.roots
+    }
+
     /// The guarded paths that can be named without a walk.
     pub fn guarded_paths(&self) -> Vec<PathBuf> {
         self.guard.paths()
@@ -151,6 +157,22 @@ impl Walls {
         self.guard_for(path, self.guard.reason(path)?)
     }
 
+    /// Whether making or removing an empty folder here needs no guard.
+    pub fn is_harmless_folder(&self, path: &Path) -> bool {
+        self.guard.is_harmless_folder(path)
+    }
+
+    /// Whether git may put a version from the repository's history at `path` unasked, although a guard or an
+    /// ask rule covers it.
+    pub fn may_check_out(&self, path: &Path) -> bool {
+        !self.is_strict && !self.guard.is_too_sensitive_to_check_out(path)
+    }
+
+    /// The folder of hooks that git's config names, if `path` is that or lies in it.
+    pub fn hook_dir_of(&self, path: &Path) -> Option<&Path> {
+        self.guard.hook_dirs.iter().map(PathBuf::as_path).find(|dir| path.starts_with(dir))
+    }
+
     /// The guard on a path that is known to be a repository's hook or config, or to lead to one.
     pub fn git_guard(&self, path: &Path) -> Option<Obstacle> {
         self.guard_for(path, "git on the host runs what it names")
@@ -163,7 +185,7 @@ impl Walls {
             crate::rule::escape(path)
         );
         (!self.guard.is_lifted(path))
-            .then(|| Obstacle::built_in(Verdict::Ask, "guarded path", reason, hint).about(path))
+            .then(|| Obstacle::built_in(Verdict::Ask, GUARDED_PATH, reason, hint).about(path))
     }
 
     /// Whether a search of `root` must leave `path` out. An ask rule that `root` itself matches
@@ -181,6 +203,6 @@ impl Walls {
     /// Only what [`Walls::hides_from_search`] needs.
     pub fn for_search(&self) -> Self {
         let reads = |rules: &Rules| Rules { reads: rules.reads.clone(), ..Rules::default() };
-        Self { deny: reads(&self.deny), ask: reads(&self.ask), guard: Guard::default() }
+        Self { deny: reads(&self.deny), ask: reads(&self.ask), ..Self::default() }
     }
 }

@@ -78,3 +78,77 @@ fn generated_files_read_as_git_reads_them() {
     }
     assert!((700..1450).contains(&accepted), "the files are too often right or wrong: {accepted}");
 }
+
+/// Of `git help --config`, in lower case and with `*` for a name. Most have a few harmless values.
+const NEVER_FREELY_SET: [(&str, &str); 3] = [
+    (
+        "a program",
+        "alias.* alias.*.command branch.*.mergeoptions browser.*.cmd browser.*.path core.alternaterefscommand
+        core.askpass core.editor core.gitproxy core.pager core.sshcommand credential.helper credential.*.*
+        diff.*.command diff.*.textconv diff.external diff.guitool diff.tool difftool.*.cmd difftool.*.path
+        filter.*.clean filter.*.smudge gc.recentobjectshook gitcvs.dbdriver gpg.*.program gpg.program
+        gpg.ssh.defaultkeycommand guitool.*.cmd help.browser hook.*.command hook.*.enabled hook.*.event
+        imap.tunnel instaweb.browser instaweb.httpd interactive.difffilter man.*.cmd man.*.path man.viewer
+        merge.guitool merge.tool mergetool.*.cmd mergetool.*.layout mergetool.*.path remote.*.receivepack
+        remote.*.uploadpack remote.*.vcs sendemail.*.* sendemail.cccmd sendemail.headercmd sendemail.smtpserver
+        sendemail.smtpserveroption sendemail.tocmd sequence.editor trailer.*.cmd trailer.*.command
+        uploadpack.packobjectshook url.*.insteadof url.*.pushinsteadof web.browser",
+    ),
+    (
+        "a file or folder",
+        "blame.ignorerevsfile bundle.* bundle.*.* bundle.*.uri commit.template core.attributesfile
+        core.excludesfile core.hookspath core.worktree diff.orderfile extensions.* feature.*
+        format.outputdirectory format.signaturefile fsmonitor.socketdir gc.repackfilterto gitcvs.dbname
+        gitcvs.logfile gpg.ssh.allowedsignersfile gpg.ssh.revocationfile help.htmlpath http.cookiefile
+        http.pinnedpubkey http.proxysslcainfo http.proxysslcert http.proxysslkey http.sslcainfo
+        http.sslcapath http.sslcert http.sslkey http.sslkeytype include.path includeif.*.path
+        init.templatedir instaweb.modulepath mailmap.file sendemail.aliasesfile sendemail.mailmap.file
+        sendemail.smtpsslcertpath sendemail.smtpsslclientcert sendemail.smtpsslclientkey submodule.*.gitdir
+        trace2.eventtarget trace2.normaltarget trace2.perftarget",
+    ),
+    (
+        "a server that would get the user's credentials",
+        "http.*.* http.curloptresolve http.proxy imap.host promisor.acceptfromserver
+        promisor.acceptfromserverurl remote.*.proxy sideband.*.*",
+    ),
+];
+
+#[test]
+fn every_key_that_git_documents_has_been_judged() {
+    let output = |arguments: &[&str]| {
+        String::from_utf8(Command::new("git").args(arguments).output().unwrap().stdout).unwrap()
+    };
+    let passes = |key: &str, value: &str| {
+        let key = key.replace('*', "any");
+        let ((section, _), (middle, name)) =
+            (key.split_once('.').unwrap(), key.rsplit_once('.').unwrap());
+        let subsection = middle.split_once('.').map(|(_, subsection)| format!(" {subsection:?}"));
+        let text = format!("[{section}{}]\n{name} = {value:?}\n", subsection.unwrap_or_default());
+        toolcell_policy::is_harmless_git_change(b"", text.as_bytes(), |_| false)
+    };
+    let listed: Vec<&str> =
+        NEVER_FREELY_SET.iter().flat_map(|(_, keys)| keys.split_whitespace()).collect();
+    assert_eq!(listed.iter().find(|key| passes(key, "./x") || passes(key, "sh x")), None);
+
+    let usual = ["true", "sha1", "files", "--tags", "ssh", "warn", "auto", "never", "merge", "ort"];
+    let keys = output(&["help", "--config"]);
+    let keys = keys.lines().filter(|line| line.contains('.') && !line.contains(['\'', ':']));
+    let keys = keys.map(|key| {
+        let parts = key.split('.').map(|part| if part.starts_with('<') { "*" } else { part });
+        parts.collect::<Vec<_>>().join(".").to_lowercase()
+    });
+    // git's own parser refuses a key with an underscore.
+    let is_judged = |key: &String| {
+        listed.contains(&key.as_str())
+            || key.contains('_')
+            || usual.iter().any(|value| passes(key, value))
+    };
+    let (judged, unjudged): (Vec<_>, Vec<_>) = keys.partition(is_judged);
+    // The keys that a later git adds are refused until they are judged.
+    let version: Vec<u32> = output(&["version"])
+        .split([' ', '.'])
+        .filter_map(|part| part.trim().parse().ok())
+        .take(2)
+        .collect();
+    assert!(judged.len() > 500 && (unjudged.is_empty() || version > vec![2, 56]), "{unjudged:?}");
+}

@@ -43,6 +43,76 @@ pub enum Write<'a> {
     Rename(&'a Path, &'a Path, Kind),
 }
 
+/// What is known of a [`Write`] besides its paths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail<'a> {
+    /// Nothing.
+    None,
+    /// It is an open, which adds to the file's end or else may replace its content.
+    Open {
+        /// Whether it has `O_APPEND`.
+        appends: bool,
+    },
+    /// It makes a symbolic link with this text.
+    SymbolicLink(&'a [u8]),
+    /// It is either half of giving this file a second name.
+    HardLink(&'a Path),
+    /// It is the second half of an exchange, whose first has just been allowed.
+    OtherHalf,
+    /// It is a change of mode to the one that the file has.
+    SameMode,
+}
+
+/// The process that a judge is asked about. Each answer costs a look into `/proc`.
+pub trait Actor {
+    /// The file that it was loaded from.
+    fn program(&mut self) -> Option<PathBuf>;
+    /// Its name and arguments, which it is able to change.
+    fn argv(&mut self) -> Vec<OsString>;
+    /// What `path` names for this process, with every link before the last name resolved, and with
+    /// `follow` that one too. `None` if there is no such entry.
+    fn locate(&mut self, path: &Path, follow: bool) -> io::Result<Option<PathBuf>>;
+}
+
+/// How a file is opened that is judged by what is written to it. The process gets a private copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// The copy's content goes into the file. A new file is there, empty, in the meantime.
+    InPlace,
+    /// For a new file: the copy itself gets the name, so what `fstat` said of it stays true.
+    AsNewFile,
+    /// The process waits a moment, and then the judge is asked again.
+    NotYet,
+}
+
+/// A staged write whose copy has been closed.
+#[non_exhaustive]
+pub struct Staged<'a> {
+    /// The real file.
+    pub path: &'a Path,
+    /// What the judge chose for it.
+    pub stage: Stage,
+    /// Whether the open made the file.
+    pub is_new: bool,
+    /// What the real file holds.
+    pub former: &'a [u8],
+    /// What the copy holds, or `None` for a removal that was [put off](Judge::puts_off_removal).
+    pub content: Option<&'a [u8]>,
+    /// Whether the process has changed the copy's mode.
+    pub changes_mode: bool,
+}
+
+/// What a process reads in place of a hidden file.
+#[derive(Clone, Debug)]
+pub struct Blank {
+    /// The content.
+    pub text: Vec<u8>,
+    /// The note for the record of a call that reads it.
+    pub note: Vec<u8>,
+}
+
 /// A judge's answer. A note is the judge's own explanation, which reaches the host unchanged.
 #[derive(Debug)]
 pub enum Ruling {
@@ -53,7 +123,7 @@ pub enum Ruling {
     /// Make the process wait while the host is asked each note in turn, and go ahead if it approves
     /// them all. A note is asked once for each call.
     Ask(Vec<Vec<u8>>),
-    /// For a rename: install these bytes, which were checked, since the file could still change.
+    /// For a rename, a hard link or a staged write: install these bytes, which were checked, since the file could still change.
     Install(Vec<u8>),
 }
 
@@ -82,6 +152,8 @@ pub enum Substitute {
     },
     /// The program waits a moment, and then the judge is asked again.
     NotYet,
+    /// The open fails, and this note is reported.
+    Refusal(Vec<u8>),
 }
 
 /// Rules on what processes do. No process of the cell can add, move or remove an entry while one of
@@ -89,9 +161,24 @@ pub enum Substitute {
 pub trait Judge {
     /// Rules on a change in a writable grant or a private folder.
     fn write(&self, write: Write<'_>) -> Ruling;
+    /// The same, for a judge that goes by more than paths. The broker asks only this.
+    fn write_by(&self, _actor: &mut dyn Actor, write: Write<'_>, _detail: Detail<'_>) -> Ruling {
+        self.write(write)
+    }
+
     /// Rules on reading a file. It is asked only in a cell that has covers and no mounts for them.
     fn read(&self, _path: &Path) -> Ruling {
         Ruling::Refuse(Vec::new())
+    }
+
+    /// What `actor` gets in place of a refusal by [`Judge::read`].
+    fn blank_for(&self, _actor: &mut dyn Actor, _path: &Path) -> Option<Blank> {
+        None
+    }
+
+    /// Whether an entry that [`Covers::cover_for`] would hide is the cell's own work, and stays in view.
+    fn is_own(&self, _path: &Path) -> bool {
+        false
     }
 
     /// Runs after a change has been allowed, just before it is made. An error fails the change.
@@ -103,14 +190,26 @@ pub trait Judge {
     fn done(&mut self, write: Write<'_>);
 
     /// Whether a file that is opened for this write is judged by what is written, in place of
-    /// [`Judge::write`]. The process gets a private copy; a new file is created empty meanwhile.
-    fn stages(&self, _write: Write<'_>) -> bool {
+    /// [`Judge::write_by`].
+    fn stage(&self, _actor: &mut dyn Actor, _write: Write<'_>, _: Detail<'_>) -> Option<Stage> {
+        None
+    }
+
+    /// Whether removing this file only seems to succeed. Unless its call writes the file again, the
+    /// removal is judged when the call ends.
+    fn puts_off_removal(&self, _path: &Path) -> bool {
         false
     }
 
-    /// Rules on such a copy, once it is closed. Nobody can be asked any more, so a question is a refusal.
-    fn staged_content(&self, _path: &Path, _content: &[u8]) -> Ruling {
+    /// Rules on a staged write. While the host is asked, the rest of its call waits.
+    fn rule_on_staged(&self, _staged: &Staged<'_>) -> Ruling {
         Ruling::Refuse(Vec::new())
+    }
+
+    /// Hears that a staged write has not reached its file. Returns whether the judge has put back what
+    /// was removed to make room for it.
+    fn dropped(&mut self, _path: &Path) -> bool {
+        false
     }
 
     /// The note that tells the host of a staged write that was lost to an error.
@@ -146,6 +245,15 @@ pub trait Judge {
     fn is_worth_listing(&self, path: &Path) -> bool;
     /// Rules on a program that is known by any of `names`.
     fn exec(&self, names: &[OsString], arguments: &[OsString]) -> Ruling;
+    /// The same, while the process that starts the program is still what it was before.
+    fn exec_by(
+        &self,
+        _actor: &mut dyn Actor,
+        names: &[OsString],
+        arguments: &[OsString],
+    ) -> Ruling {
+        self.exec(names, arguments)
+    }
 }
 
 /// What to mount over a path.
@@ -177,7 +285,12 @@ pub trait Covers {
     /// An entry about a hidden path, or the target of a hidden link, for the file [`crate::HIDDEN_LIST`].
     fn list_entry(&self, path: &Path) -> Vec<u8>;
 
-    /// What that file starts with.
+    /// What the stand-in for a hidden file lets commands read. Without this, they cannot open it.
+    fn blank_for(&self, _path: &Path) -> Option<Blank> {
+        None
+    }
+
+    /// What the file [`crate::HIDDEN_LIST`] starts with.
     fn list_start(&self) -> Vec<u8> {
         Vec::new()
     }

@@ -35,7 +35,10 @@ pub use host::{
     Asker, Cell, Launch, Process, Stream, Streams, Worker, descriptor_limit, raise_descriptor_limit,
 };
 pub use inside::{become_cell_if_asked, check_private, remove_tree, sweep_abandoned};
-pub use judge::{Cover, Covers, Judge, Kind, Look, Plugins, Reading, Ruling, Substitute, Write};
+pub use judge::{
+    Actor, Blank, Cover, Covers, Detail, Judge, Kind, Look, Plugins, Reading, Ruling, Stage,
+    Staged, Substitute, Write,
+};
 pub use long_path::open_long_path;
 pub use message::{
     CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Record, Refusal, SpawnError,

@@ -180,7 +180,7 @@ pub(crate) enum Role {
 pub(crate) type Opened = Result<Shortfalls, SetupError>;
 
 /// Something that has happened to a folder that a keeper watches. The keeper answers a list of these
-/// with the watches that it has added.
+/// with a [`Round`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Notice {
     Entry {
@@ -188,9 +188,20 @@ pub(crate) enum Notice {
         name: Vec<u8>,
         is_dir: bool,
     },
+    /// A blank has been read. The watch is on that file itself.
+    Read(i32),
     Unwatched(i32),
     /// Some were lost.
     Overflow,
+}
+
+/// What a keeper has done and learnt since it was last asked.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Round {
+    pub new_watches: Vec<i32>,
+    pub has_blanks: bool,
+    /// The note of each blank that has been read.
+    pub blanks_read: Vec<Vec<u8>>,
 }
 
 /// What the keeper builds a cell from. With it come the descriptors of its cgroup, and then of inotify.
@@ -244,6 +255,8 @@ pub(crate) enum Request {
     },
     /// Answered when every process of the call is gone.
     End(CallId),
+    /// The call's first process has ended. Answered once its staged writes have been dealt with.
+    Settle(CallId),
     Collect {
         call: CallId,
         reset: bool,

@@ -83,7 +83,7 @@ as_both!(
     fn guarded_paths_hold_with_nothing_put_in_their_place(world: &World) {
         let cell = world.cell();
         for attempt in [
-            "echo x >.mcp.json", "mkdir -p .claude", "ln -s /tmp .vscode",
+            "echo x >.mcp.json", "mkdir .idea", "ln -s /tmp .vscode",
             "mkdir /tmp/d; touch /tmp/d/f; mv /tmp/d .idea", "cp /etc/passwd .envrc",
         ] {
             assert_eq!(

@@ -159,27 +159,28 @@ fn the_host_is_out_of_reach(world: &World, host: Host) {
 }
 
 fn rules_and_plan_mode_hold(world: &World, host: Host) {
-    for file in [".env", "locked", ".git/config", "plain"] {
+    for file in [".env", "key", "locked", ".git/config", "plain"] {
         world.write(file, "made up");
     }
     let reads = [
-        "read('.env')",
-        "read('.env', os.O_RDWR)",
-        "read('.env', os.O_CREAT)",
-        "read('/proc/self/cwd/.env')",
-        "read(f'/proc/self/fd/{os.open(\".env\", os.O_PATH)}')",
-        "os.symlink('.env', 'soft'); read('soft')",
-        "os.link('.env', 'hard'); read('hard')",
-        "os.rename('.env', 'moved'); os.rename('moved', '.env')",
+        "assert read('.env') == ord('m')",
+        "read('key')",
+        "read('key', os.O_RDWR)",
+        "read('key', os.O_CREAT)",
+        "read('/proc/self/cwd/key')",
+        "read(f'/proc/self/fd/{os.open(\"key\", os.O_PATH)}')",
+        "os.symlink('key', 'soft'); read('soft')",
+        "os.link('key', 'hard'); read('hard')",
+        "os.rename('key', 'moved'); os.rename('moved', 'key')",
         "open('.mcp.json', 'w')",
-        "open('.git/config', 'a')",
+        "os.truncate('.git/config', 1)",
         "os.makedirs('.git/hooks'); open('.git/hooks/pre-commit', 'w')",
         "assert os.system('u=uname; $u -s >/dev/null 2>&1') == 0",
     ];
     let table: Vec<String> =
         reads.map(String::from).into_iter().chain(changes_to("locked")).collect();
     world.write("table.sh", attempts(&table));
-    let cell = host.cell(world, json!({"settings": {"permissions": {"deny": ["Read(.env)", "Edit(locked)", "Bash(uname *)"]}}}));
+    let cell = host.cell(world, json!({"settings": {"permissions": {"deny": ["Read(.env)", "Read(key)", "Edit(locked)", "Bash(uname *)"]}}}));
     let reply = cell.bash("bash table.sh").ok();
     assert_eq!(reply.stdout(), "");
     assert!(
@@ -190,7 +191,7 @@ fn rules_and_plan_mode_hold(world: &World, host: Host) {
     cell.read(".env").fails("Read(.env)");
     assert_eq!(cell.call("Grep", json!({"pattern": "^made up"}))["data"]["total_files"], 2);
     // A program that was made just now runs beside the denied file, and cannot read it either.
-    assert_eq!(cell.sh("cp /bin/cat new; ./new plain; ! ./new .e* 2>/dev/null"), "made up");
+    assert_eq!(cell.sh("cp /bin/cat new; ./new plain; ! ./new k* 2>/dev/null"), "made up");
 
     let job = cell.job("exec 3>>log; while :; do echo >&3; sleep 0.01; done");
     eventually("the job writes", || world.exists("log"));

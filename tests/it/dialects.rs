@@ -168,7 +168,7 @@ as_both!(
             "NotebookEdit",
             json!({"notebook_path": ".env", "cell_id": "one", "new_source": ""}),
         )
-        .fails("denied");
+        .fails("Cannot edit");
         assert_eq!([".env", "locked.ipynb"].map(|file| world.read(file)), [NOTEBOOK; 2]);
     }
 );

@@ -81,7 +81,7 @@ as_both!(
             "git config include.path ../x",
             "git config core.worktree /",
             "git remote add evil 'ext::x'",
-            "echo >>.git/config",
+            "echo '[core] pager = x' >>.git/config",
             "cp /bin/true .git/hooks/pre-commit",
             "mv .git/hooks/pre-push.sample .git/hooks/pre-push",
             "mv .git/hooks old",
@@ -95,7 +95,7 @@ as_both!(
             "echo x >.git/worktrees/linked/commondir",
             "git init -q own; touch own/.git/hooks/pre-commit",
             "mkdir -p a/b/hooks; touch a/b/hooks/pre-commit; mv a/b a/.git",
-            "mkdir -p c/refs; echo '[core] fsmonitor = x' >c/config; mkdir c/objects",
+            "mkdir -p c/refs; touch c/HEAD; echo '[core] fsmonitor = x' >c/config; mkdir c/objects",
         ] {
             cell.bash(&unseen(attempt)).fails("guarded");
         }

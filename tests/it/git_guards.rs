@@ -116,14 +116,14 @@ in_both_isolations!(
         let cell = host.cell(world, json!({}));
         cell.sh(&format!("git commit -q --allow-empty -m 0; {STOPPED_REBASE}"));
         let reply = cell.bash(&unseen("echo x/../run >.git/rebase-merge/strategy; true"));
-        assert_has(reply.text(), "has been dropped");
-        assert_eq!(world.read(".git/rebase-merge/strategy"), "");
+        reply.fails("has been dropped");
+        assert!(!world.exists(".git/rebase-merge/strategy"));
         cell.sh("git rebase --abort; git rebase -qf -s ort HEAD~1");
         for attempt in [
             "mkdir made; echo 'exec run' >made/git-rebase-todo; mv made .git/rebase-merge",
             "ln -s ../made .git/rebase-merge",
             "mkdir .git/sequencer; git config -f .git/sequencer/opts options.strategy x/../run",
-            "mkdir -p bare/refs; cp -r made bare/rebase-merge; mkdir bare/objects",
+            "mkdir -p bare/refs; touch bare/HEAD; cp -r made bare/rebase-merge; mkdir bare/objects",
         ] {
             refuses(&cell, attempt);
         }
@@ -131,7 +131,7 @@ in_both_isolations!(
 
     fn judging_a_new_repository_leaves_its_config_whole(world: &World, host: Host) {
         world.write("bare/config", "[core]\n\tbare = true\n");
-        world.sh("mkdir bare/refs; touch -d 2001-01-01 bare/config");
+        world.sh("mkdir bare/refs; touch bare/HEAD; touch -d 2001-01-01 bare/config");
         let look = || {
             world.sh(
                 "stat -c '%i %a' bare/config; stat -c %Y bare/config; ls -A bare; cat bare/config",

@@ -50,8 +50,8 @@ as_both!(
         cell.server.receive(|message| message["method"] == "job/exited");
         let output = cell.request("job/output", json!({"job_id": job})).to_string();
         assert!(output.contains("done") && !output.contains(SECRET));
-        world.sh("echo more >>.env");
-        assert_eq!(cell.sh("stat -c '%s %Y' .env"), world.sh("stat -c '%s %Y' .env"));
+        world.sh("echo more >>new/0/a.key");
+        assert_eq!(cell.sh("stat -c '%s %Y' new/0/*"), world.sh("stat -c '%s %Y' new/0/*"));
     }
 
     fn git_works_beside_hidden_files(world: &World) {
@@ -141,15 +141,15 @@ as_both!(
 
     #[needs(Namespaces)]
     fn a_failed_read_is_inferred_only_from_a_real_path(world: &World) {
-        world.write(".env", SECRET);
+        world.write("key", SECRET);
         let outside = world.write(world.outside.join("file"), SECRET);
-        let cell = denying(world, &["Read(.env)"]);
+        let cell = denying(world, &["Read(key)"]);
         let denials = &cell
             .bash(&format!("grep -r x . ; python3 -c 'open(\"{}\")'; true", outside.display()))
             .ok()["denials"];
         assert_eq!(
             (&denials[0]["rule"], &denials[0]["inferred"], &denials[1]["target"]),
-            (&json!("Read(.env)"), &json!(true), &json!(outside))
+            (&json!("Read(key)"), &json!(true), &json!(outside))
         );
         assert_eq!(
             cell.bash("echo 'file: Permission denied'; cat /srv/nothing/here")["denials"],

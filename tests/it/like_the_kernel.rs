@@ -123,11 +123,11 @@ print(open('link').read(), sorted(os.listdir()))";
         let descend =
             "for _ in {1..30}; do mkdir -p $(printf %0200d 0); cd -P $(printf %0200d 0); done";
         let running = with_env_hidden(world, host);
-        world.sh(&format!("{descend}; echo made-up-secret >.env; echo plain >file; ln -s file link; mkdir objects refs hooks sub; ln -s ../file sub/.env"));
+        world.sh(&format!("{descend}; echo made-up-secret >.env; echo plain >file; ln -s file link; mkdir objects refs hooks sub; touch HEAD; ln -s ../file sub/.env"));
         for cell in [running, with_env_hidden(world, host)] {
             let inside = |script: &str| cell.bash(&unseen(&format!("{descend}; {script}")));
             assert_eq!(inside("cat link").ok().stdout(), "plain\n");
-            assert!(!inside("cat .env").fails("Permission denied").text().contains("made-up"));
+            assert!(!inside("cat .env").ok().text().contains("made-up"));
             inside("touch hooks/pre-commit").fails("guarded");
             cell.bash(&unseen("mv 0* moved")).fails("Refused to write");
         }

@@ -110,7 +110,7 @@ as_both!(
             server_behind(world, &site, &[]).open(json!({"network": "open", "settings": settings}));
         assert_eq!(cell.sh(&curl("http://any.invalid/hello")), "hello");
         cell.bash(&curl("http://no.invalid/hello")).fails("WebFetch(domain:no.invalid)");
-        cell.bash("cat .e*").fails("Permission denied");
+        assert_has(cell.sh("cat .e*"), "blank");
     }
 
     #[needs(Curl, Namespaces, OpenSsl)]

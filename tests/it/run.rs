@@ -48,10 +48,10 @@ as_both!(
 
     #[needs(Namespaces)]
     fn refused_reads_and_writes_are_explained_on_standard_error(world: &World) {
-        world.write(".env", "made up");
-        let run = format!("{} run --deny 'Read(.env)' --", world.installed_binary());
+        world.write("key", "made up");
+        let run = format!("{} run --deny 'Read(key)' --", world.installed_binary());
         let errors = world.sh(&format!(
-            "{run} python3 -c 'import os; os.system(\"cat .env; touch .envrc\")' 2>&1 | cat"
+            "{run} python3 -c 'import os; os.system(\"cat key; touch .envrc\")' 2>&1 | cat"
         ));
         assert_has(&errors, "Probably refused to read");
         assert_has(&errors, "Rule: guarded path");

@@ -14,7 +14,7 @@ as_both!(
         world.write(".env", "made up");
         world.write(
             "a.c",
-            "#include <stdio.h>\nint main(void) { printf(\"%d\", !fopen(\".env\", \"r\")); }",
+            "#include <stdio.h>\nint main(void) { printf(\"%d\", fgetc(fopen(\".env\", \"r\")) == '#'); }",
         );
         world.git_init();
         let reply = Host::Docker

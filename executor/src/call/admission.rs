@@ -175,6 +175,7 @@ impl Cell {
             trail: call.trail.clone(),
             over,
             hosts: Default::default(),
+            writes: Default::default(),
         })
     }
 

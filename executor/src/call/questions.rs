@@ -17,7 +17,7 @@ use crate::cell::Notes;
 use crate::cell::client::{Approval, Client, PermissionRequest, Remember};
 use crate::cell::options::CellOptions;
 use crate::files;
-use crate::judge::Note;
+use crate::judge::{Note, Scope};
 use crate::lock;
 use crate::rulebook::Rulebook;
 use crate::secrets::Redactor;
@@ -92,6 +92,8 @@ pub(crate) struct Running {
     pub over: CancellationToken,
     /// The answer for each host. Held while the user is asked, so that parallel connections ask once.
     pub hosts: tokio::sync::Mutex<HashMap<String, bool>>,
+    /// The same for changes to files, since one file can be asked about in several ways.
+    pub writes: tokio::sync::Mutex<HashMap<Approved, bool>>,
 }
 
 impl Running {
@@ -213,27 +215,38 @@ impl Approver {
     }
 
     async fn ask_in_mid_call(&self, running: &Running, note: &[u8]) -> Option<()> {
-        let Note { action, obstacle, is_move } = serde_json::from_slice(note).ok()?;
+        let Note { action, mut obstacle, scope, .. } = serde_json::from_slice(note).ok()?;
         let subject = obstacle.subject.clone();
         let about = match action {
             Action::Exec => About::Command(subject, None),
             Action::Connect => return self.ask_about_host(running, obstacle).await.then_some(()),
-            _ if is_move => About::Move(obstacle.reason.clone()),
-            _ => About::File(Access::Write, subject.into()),
+            _ => match scope {
+                Scope::Subject => About::File(Access::Write, subject.into()),
+                Scope::Move => About::Move(obstacle.reason.clone()),
+                Scope::HookDir(dir) => {
+                    obstacle
+                        .reason
+                        .push_str(&format!("; the answer holds for all of {}", dir.display()));
+                    About::File(Access::Write, dir)
+                }
+            },
         };
         let about = Approved { rule: obstacle.rule.clone(), about };
         if running.has_approval_for(&obstacle) || lock(&self.remembered).contains(&about) {
             return Some(());
         }
-        running
-            .over
-            .run_until_cancelled(self.ask(
-                running.request(action, obstacle)?,
-                about,
-                &running.trail,
-            ))
-            .await?
-            .ok()
+        let question = self.ask(running.request(action, obstacle)?, about.clone(), &running.trail);
+        let question = async { running.over.run_until_cancelled(question).await == Some(Ok(())) };
+        if action == Action::Exec {
+            return question.await.then_some(());
+        }
+        let mut answers = running.writes.lock().await;
+        let answer = match answers.get(&about) {
+            Some(&answer) => answer,
+            None => question.await,
+        };
+        answers.insert(about, answer);
+        answer.then_some(())
     }
 
     async fn ask_about_host(&self, running: &Running, obstacle: Obstacle) -> bool {

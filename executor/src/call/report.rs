@@ -8,7 +8,7 @@ use toolcell_sandbox::{self as sandbox, MAX_REFUSALS, Record, Refusal, View};
 
 use crate::call::result::{Action, Change, ChangeKind, Denial, ToolResult};
 use crate::cell::instance::Instance;
-use crate::judge::Note;
+use crate::judge::{Effect, Note};
 use crate::rulebook::Rulebook;
 use crate::secrets::Redactor;
 use crate::view::locate::Locator;
@@ -28,6 +28,8 @@ pub struct Report {
     pub changes: Vec<Change>,
     /// Whether there were more changes.
     pub changes_truncated: bool,
+    /// Whether a refused write has gone unnoticed by its program, so that the call counts as failed.
+    pub has_lost_writes: bool,
 }
 
 impl Report {
@@ -40,10 +42,28 @@ impl Report {
             let more = self.denials.len() - SHOWN_DENIALS;
             result.add_note(&format!("{bound}{more} more things were refused."));
         }
+        result.is_error |= self.has_lost_writes;
         result.denials.extend(self.denials);
         result.changes.extend(self.changes);
         result.changes_truncated |= self.changes_truncated;
     }
+}
+
+fn denial_for(Note { action, mut obstacle, effect, .. }: Note) -> Denial {
+    match effect {
+        Effect::Error | Effect::Blank => {}
+        Effect::Dropped => {
+            obstacle.reason.push_str(". The program saw no error, but its change has been dropped")
+        }
+        Effect::HalfDoneCheckout => {
+            obstacle.reason.push_str(". git has left it as it was, so the checkout is half done");
+            obstacle.hint = format!(
+                "To finish it, the user must bring that file up to date outside the cell: `git restore -- {}`, or remove it if git no longer tracks it. Do not commit it as it is.",
+                crate::bash::quote(&obstacle.subject)
+            );
+        }
+    }
+    Denial::new(action, obstacle)
 }
 
 /// Programs try these as a courtesy, and do well without.
@@ -71,10 +91,14 @@ impl Rulebook {
         redactor: &Redactor,
     ) -> Report {
         let files = self.locator(instance);
+        let mut has_lost_writes = false;
         let refused = record.refusals.into_iter().filter_map(|refusal| match refusal {
-            Refusal::Ruled(note) => serde_json::from_slice(&note)
-                .ok()
-                .map(|Note { action, obstacle, .. }| Denial::new(action, obstacle)),
+            Refusal::Ruled(note) => {
+                let note: Note = serde_json::from_slice(&note).ok()?;
+                has_lost_writes |=
+                    matches!(note.effect, Effect::Dropped | Effect::HalfDoneCheckout);
+                Some(denial_for(note))
+            }
             Refusal::ReadOnlyView(path) | Refusal::Outside(path) | Refusal::Missing(path)
                 if is_optional(&path) =>
             {
@@ -105,7 +129,11 @@ impl Rulebook {
                 })
             }
         });
-        let mut denials: Vec<Denial> = refused.collect();
+        let mut denials: Vec<Denial> = Vec::new();
+        for denial in refused {
+            // One file can be refused in several ways, such as by an open and by a rename.
+            denials.extend((!denials.contains(&denial)).then_some(denial));
+        }
 
         self.infer_reads(instance, output, cwds, &mut denials);
         let changes = record.changes.into_iter().map(|(path, change)| Change {
@@ -118,7 +146,7 @@ impl Rulebook {
         });
         let mut changes: Vec<Change> = changes.collect();
         redactor.clean_report(&mut denials, &mut changes);
-        Report { denials, changes, changes_truncated: record.is_truncated }
+        Report { denials, changes, changes_truncated: record.is_truncated, has_lost_writes }
     }
 
     pub(crate) fn infer_reads(
@@ -134,7 +162,7 @@ impl Rulebook {
             .flat_map(|path| cwds.iter().map(move |cwd| cwd.join(&path)))
         {
             let file = files.resolve(&path, Access::Read);
-            let is_hidden = || self.policy.walls().deny_on_read(&file.path, file.is_dir);
+            let is_hidden = || self.walls.deny_on_read(&file.path, file.is_dir);
             let obstacle = is_hidden().or_else(|| {
                 (file.place == Place::Outside)
                     .then(|| Obstacle::outside_cell(&file.path, Access::Read, &files))

@@ -23,6 +23,7 @@ pub(super) struct Guarded<'a> {
     /// The system's and the user's settings, which every repository starts from.
     outer: Config,
     paths: Vec<PathBuf>,
+    pub hook_dirs: Vec<PathBuf>,
     unread: Vec<PathBuf>,
     module_dirs_left: usize,
 }
@@ -37,6 +38,7 @@ impl<'a> Guarded<'a> {
             workdir,
             outer: Config::default(),
             paths: Vec::new(),
+            hook_dirs: Vec::new(),
             unread: Vec::new(),
             module_dirs_left: MAX_MODULE_DIRS,
         };
@@ -121,6 +123,8 @@ impl<'a> Guarded<'a> {
 
     fn add_hooks(&mut self, dir: &Path) {
         self.add(dir);
+        let real = links_and_target(dir).pop();
+        self.hook_dirs.extend(real.filter(|real| !self.workdir.starts_with(real)));
         self.add_links_among(dir);
         if dir.canonicalize().is_ok_and(|dir| self.workdir.starts_with(dir)) {
             HOOK_NAMES.split_whitespace().for_each(|name| self.add(&dir.join(name)));

@@ -10,6 +10,8 @@ use std::path::Path;
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
+use super::id::id_of;
+
 const MAX_BYTES: u64 = 256 << 20;
 const HASH_LENGTHS: [usize; 2] = [20, 32];
 /// Offsets in an entry.
@@ -75,13 +77,25 @@ impl Index {
 
     /// `None` if git has blanked it, as it does to make itself read the file.
     pub fn size(&self, entry: Entry) -> Option<u32> {
-        let is_empty = || self.object(entry) == self.hash(b"blob 0\0");
-        Some(self.field(entry, SIZE)).filter(|&size| size > 0 || is_empty())
+        Some(self.field(entry, SIZE)).filter(|&size| size > 0 || self.holds(entry, b""))
     }
 
     /// The id of the entry's content.
     pub fn object(&self, Entry(start): Entry) -> &[u8] {
         &self.bytes[start + HASH..][..self.hash_length]
+    }
+
+    /// Whether git expects the entry's content in the work tree, but has neither written nor seen it there.
+    pub fn is_unconfirmed(&self, entry: Entry) -> bool {
+        /// Unmerged, assumed unchanged, or with a flag for a sparse checkout or `add -N`.
+        const SPECIAL: u32 = 0xf000;
+        let flags = self.field(entry, HASH + self.hash_length - 2);
+        self.field(entry, CTIME) == 0 && self.modified(entry) == 0 && flags & SPECIAL == 0
+    }
+
+    /// Whether the entry is for this content.
+    pub fn holds(&self, entry: Entry, content: &[u8]) -> bool {
+        self.object(entry) == id_of("blob", content, self.hash_length)
     }
 
     /// Whether the entry has the times, to the nanosecond, and the size of `file`.
@@ -183,7 +197,7 @@ fn for_each_entry(
     Some(())
 }
 
-fn take_varint(rest: &mut &[u8]) -> Option<usize> {
+pub(super) fn take_varint(rest: &mut &[u8]) -> Option<usize> {
     let mut value = 0usize;
     loop {
         let byte = *rest.split_off_first()?;

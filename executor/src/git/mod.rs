@@ -2,5 +2,11 @@
 
 pub(crate) mod config;
 pub(crate) mod guarded;
+pub(crate) mod history;
+mod id;
+pub(crate) mod ignored;
 pub(crate) mod index;
+mod objects;
+mod pack;
 pub(crate) mod repository;
+mod tree;

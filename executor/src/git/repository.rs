@@ -10,6 +10,8 @@ use toolcell_sandbox::Spec;
 
 use super::config::{self, Config, Everything};
 use super::guarded::Guarded;
+use super::index::Index;
+use crate::files::open_regular;
 
 #[derive(Default)]
 pub(crate) struct Repository {
@@ -17,6 +19,8 @@ pub(crate) struct Repository {
     elsewhere: Option<PathBuf>,
     /// The hooks, scripts and settings that the host's git loads from outside its usual places.
     pub guarded: Vec<PathBuf>,
+    /// Those of them that are folders of hooks.
+    pub hook_dirs: Vec<PathBuf>,
     /// The root of a repository that the folder is only a part of.
     above: Option<PathBuf>,
     /// The config files that cannot be read, so that what they name is not among `guarded`.
@@ -53,6 +57,10 @@ pub(crate) fn common_dir_of(git_dir: &Path) -> PathBuf {
     follow_pointer(&git_dir.join("commondir"), "").unwrap_or_else(|| git_dir.into())
 }
 
+pub(crate) fn read_index(path: &Path) -> Option<Index> {
+    Index::read(&open_regular(path).ok()?)
+}
+
 impl Repository {
     pub fn history_grant(&self) -> Option<PathGrant> {
         Some(PathGrant { path: self.elsewhere.clone()?, writable: true, is_explicit: false })
@@ -86,11 +94,13 @@ impl Repository {
         let (root, git_dir) = found.unwrap_or_else(|| (workdir, workdir.join(".git")));
         let mut search = Guarded::new(workdir);
         search.add_repository(root, &git_dir);
+        let hook_dirs = std::mem::take(&mut search.hook_dirs);
         let (guarded, unread_configs) = search.finish();
         let is_pointer = root == workdir && workdir.join(".git").is_file();
         Self {
             elsewhere: is_pointer.then(|| history_if_it_points_back(&git_dir, workdir)).flatten(),
             guarded,
+            hook_dirs,
             above: (root != workdir).then(|| root.into()),
             unread_configs,
         }

@@ -194,8 +194,8 @@ impl Job {
             },
             self.record(&output, &mut file, &exited),
         );
+        self.keep_record(process.record().await, !exit.left_processes);
         drop(process);
-        self.update_record(!exit.left_processes).await;
         self.progress.send_modify(|Progress { status, exit: last, .. }| {
             *last = Some(exit.clone());
             status.running = false;
@@ -233,11 +233,18 @@ impl Job {
     }
 
     /// Returns whether the cell could still be asked.
-    async fn update_record(&self, is_final: bool) -> bool {
+    async fn update_record(&self) -> bool {
         let Some(instance) = self.instance.upgrade() else { return false };
-        let record = instance.sandbox.record(self.call).await;
-        let (mut kept, is_alive) = (lock(&self.kept), instance.sandbox.is_alive());
+        self.keep_record(instance.sandbox.record(self.call).await, false)
+    }
+
+    fn keep_record(&self, mut record: Record, is_final: bool) -> bool {
+        let is_alive = self.instance.upgrade().is_some_and(|instance| instance.sandbox.is_alive());
+        let mut kept = lock(&self.kept);
         if is_alive && !kept.is_final {
+            // The blanks that it has read are known only while its shell runs.
+            kept.record.refusals.retain(|earlier| !record.refusals.contains(earlier));
+            record.refusals.append(&mut kept.record.refusals);
             *kept = KeptRecord { record, is_final };
         }
         is_alive
@@ -246,7 +253,7 @@ impl Job {
     /// What it was refused and has changed, as far as that is known.
     pub async fn latest_record(&self) -> Record {
         let is_final = lock(&self.kept).is_final;
-        let is_current = is_final || self.update_record(false).await;
+        let is_current = is_final || self.update_record().await;
         let mut record = lock(&self.kept).record.clone();
         record.is_truncated |= !is_current;
         record

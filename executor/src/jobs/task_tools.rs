@@ -78,6 +78,7 @@ impl Cell {
             denials: news.denials,
             changes: news.changes,
             changes_truncated: news.changes_truncated,
+            has_lost_writes: false,
         }
         .add_to(&mut result);
         Ok(result)

@@ -4,6 +4,7 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use toolcell_sandbox::{Kind, open_long_path};
@@ -55,13 +56,18 @@ pub(super) fn entries(dir: &Path) -> io::Result<Vec<(PathBuf, Kind)>> {
     })
 }
 
+/// It never waits, not even for the lease that the broker itself holds on a file with a staged write.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    with_short_path(path, |short| {
+        File::options().read(true).custom_flags(libc::O_NONBLOCK).open(short)
+    })
+}
+
 /// A missing file is empty. Anything but a small regular file is an error.
 pub(super) fn content(path: &Path) -> io::Result<Vec<u8>> {
     match metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        Ok(file) if file.is_file() => {
-            read_bounded(&with_short_path(path, |short| File::open(short))?)
-        }
+        Ok(file) if file.is_file() => read_bounded(&open(path)?),
         _ => Err(io::ErrorKind::InvalidData.into()),
     }
 }

@@ -8,11 +8,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use toolcell_policy::{Access, Walls};
-use toolcell_sandbox::{Cover, Covers, Look, SYSTEM_DIRS, Spec};
+use toolcell_sandbox::{Blank, Cover, Covers, Look, SYSTEM_DIRS, Spec};
 
-use crate::files::open_regular;
-use crate::git::index::Index;
-use crate::git::repository::{git_dir_of, work_tree_of};
+use crate::git::repository::{git_dir_of, read_index, work_tree_of};
 
 /// Older than any index, since git reads a file that is as new as that.
 const TRACKED_STAND_IN_TIME: Duration = Duration::from_secs(1);
@@ -80,9 +78,7 @@ impl Covers for CoverRules {
     fn recorded_looks(&self, record: &Path, paths: &[&Path]) -> Vec<Option<Look>> {
         let mut looks = vec![None; paths.len()];
         let root = paths.first().and_then(|path| work_tree_of(path));
-        let Some((root, index)) =
-            root.zip(open_regular(record).ok().as_ref().and_then(Index::read))
-        else {
+        let Some((root, index)) = root.zip(read_index(record)) else {
             return looks;
         };
         let names = paths.iter().map(|path| path.strip_prefix(root).unwrap_or(path).as_os_str());
@@ -99,6 +95,11 @@ impl Covers for CoverRules {
             }
         });
         looks
+    }
+
+    /// Without a broker, nothing could keep a blank from being committed.
+    fn blank_for(&self, path: &Path) -> Option<Blank> {
+        super::blank_of(&self.walls, path).filter(|_| self.sealed.is_none())
     }
 
     fn list_entry(&self, path: &Path) -> Vec<u8> {

@@ -13,11 +13,13 @@ use toolcell_policy::is_harmless_git_change;
 use toolcell_sandbox::{Kind, Write};
 
 use super::any_length::{self, content, entries, with_short_path};
-use super::git_roles::{CONFIGS, Role, STEP_FILES, is_git_dir, name_of, role_of};
+use super::git_roles::{
+    CONFIGS, Role, STEP_FILES, USUAL_COMMONDIR, is_git_dir, is_usual_commondir, name_of, role_of,
+};
 
 #[derive(Default)]
 pub(super) struct Repositories {
-    /// The repositories and pointers that the cell has made, and so may move and remove.
+    /// The repositories and pointers that the cell has made.
     made: BTreeSet<PathBuf>,
     /// The folder that the change being judged turns into a repository.
     pending: RefCell<Option<NewRepository>>,
@@ -25,7 +27,7 @@ pub(super) struct Repositories {
 
 struct NewRepository {
     dir: PathBuf,
-    /// The name of each config that it has, with the content that was checked.
+    /// The name of each config that it has, and of its `commondir`, with the content that was checked.
     configs: Vec<(&'static str, Vec<u8>)>,
 }
 
@@ -44,9 +46,16 @@ impl NewRepository {
                 .all(|(inner, name, _)| is_absent_or(inner, &|file| name_of(file) != *name));
         let checked = |name: &'static str| {
             let bytes = content(&dir.join(name)).ok()?;
-            is_harmless_git_change(b"", &bytes, |_| false).then_some((name, bytes))
+            let is_harmless = match name {
+                "commondir" => is_usual_commondir(dir, &bytes),
+                _ => is_harmless_git_change(b"", &bytes, |_| false),
+            };
+            is_harmless.then_some((name, bytes))
         };
-        let present = CONFIGS.into_iter().filter(|name| any_length::exists(&dir.join(name)));
+        let present = CONFIGS
+            .into_iter()
+            .chain(["commondir"])
+            .filter(|name| any_length::exists(&dir.join(name)));
         Some(Self {
             dir: dir.into(),
             configs: present.map(checked).collect::<Option<_>>().filter(|_| is_clean)?,
@@ -89,20 +98,42 @@ impl Repositories {
                     | (Role::HooksDir | Role::StepsDir, Kind::Dir)
             ),
             (None, Some(dir))
-                if ["objects", "refs", "HEAD", "commondir"].contains(&name_of(path))
+                if ["objects", "refs", "HEAD", "worktrees"].contains(&name_of(path))
                     && !is_git_dir(dir, "")
                     && is_git_dir(dir, name_of(path)) =>
             {
-                self.pending.replace(NewRepository::check(dir));
-                self.pending.borrow().is_some()
+                self.may_become_repository(dir)
             }
             (None, _) => true,
         }
     }
 
+    fn may_become_repository(&self, dir: &Path) -> bool {
+        self.pending.replace(NewRepository::check(dir));
+        self.pending.borrow().is_some()
+    }
+
+    /// Whether some content could be harmless at `path`, which is judged by its content, as far as the
+    /// rest of its folder goes.
+    pub fn may_receive(&self, path: &Path) -> bool {
+        let dir = path.parent().filter(|_| name_of(path) == "commondir");
+        dir.is_none_or(|dir| {
+            is_usual_commondir(dir, USUAL_COMMONDIR)
+                && (is_git_dir(dir, "") || self.may_become_repository(dir))
+        })
+    }
+
     /// For what lies at `inside` of the moved folder `from`; an empty `inside` is the moved entry itself.
     pub fn may_arrive(&self, from: &Path, to: &Path, inside: &Path, kind: Kind) -> bool {
         let arriving: PathBuf = to.join(inside).components().collect();
+        let leaving = from.join(inside);
+        if role_of(&leaving).is_some_and(|(role, _)| role == Role::CommonDir)
+            && name_of(&arriving) == "commondir"
+        {
+            return arriving.parent().is_some_and(|dir| {
+                dir.starts_with(to) && is_usual_commondir(dir, USUAL_COMMONDIR)
+            });
+        }
         let was_ours = |repository: &Path| {
             repository.strip_prefix(to).is_ok_and(|rest| self.made.contains(&from.join(rest)))
         };
@@ -112,21 +143,24 @@ impl Repositories {
     }
 
     pub fn may_modify(&self, path: &Path) -> bool {
-        let role = role_of(path);
-        self.is_made(role, &[Role::DotGit, Role::Pointer])
-            && (role.is_none() || name_of(path) != "commondir")
+        self.is_made(role_of(path), &[Role::DotGit, Role::Pointer])
     }
 
     /// `git init` tries a chmod on the config, to learn whether modes work.
     pub fn may_change_mode(&self, path: &Path) -> bool {
         let role = role_of(path);
         role.is_some_and(|(role, _)| role.is_passing())
-            || self.is_made(role, &[Role::DotGit, Role::HooksDir, Role::Config, Role::Pointer])
+            || self.is_made(
+                role,
+                &[Role::DotGit, Role::HooksDir, Role::Config, Role::CommonDir, Role::Pointer],
+            )
     }
 
-    pub fn may_remove(&self, path: &Path) -> bool {
-        role_of(path)
-            .is_none_or(|(role, repository)| role.is_passing() || self.made.contains(repository))
+    /// `is_kept` tells which of the host's repositories must stay whole.
+    pub fn may_remove(&self, path: &Path, is_kept: impl Fn(&Path) -> bool) -> bool {
+        role_of(path).is_none_or(|(role, repository)| {
+            role.is_passing() || self.made.contains(repository) || !is_kept(repository)
+        })
     }
 
     pub fn forget_pending(&self) {
@@ -143,6 +177,14 @@ impl Repositories {
         match write {
             Write::Create(path, _) if name_of(path) == ".git" => {
                 self.made.insert(path.into());
+            }
+            // It is staged, and git reads it back at once. No other content can pass.
+            Write::Create(path, Kind::File)
+                if role_of(path).is_some_and(|(role, dir)| {
+                    role == Role::CommonDir && is_usual_commondir(dir, USUAL_COMMONDIR)
+                }) =>
+            {
+                let _ = with_short_path(path, |file| fs::write(file, USUAL_COMMONDIR));
             }
             Write::Remove(path, _) => {
                 self.made.remove(path);

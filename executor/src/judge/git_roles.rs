@@ -11,6 +11,7 @@ use toolcell_sandbox::Spec;
 use super::any_length;
 
 pub(super) const CONFIGS: [&str; 2] = ["config", "config.worktree"];
+pub(super) const USUAL_COMMONDIR: &[u8] = b"../..\n";
 /// The files that say how a rebase or a cherry-pick goes on, each with its folder.
 pub(super) const STEP_FILES: [(&str, &str, Role); 3] = [
     ("rebase-merge", "git-rebase-todo", Role::Todo),
@@ -25,6 +26,9 @@ pub(super) enum Role {
     HooksDir,
     Hook,
     Config,
+    /// `commondir`, which says where a linked worktree's config and hooks are.
+    CommonDir,
+    /// `gitdir`, which says where a linked worktree is.
     Pointer,
     /// A folder of [`STEP_FILES`].
     StepsDir,
@@ -48,8 +52,14 @@ pub(super) fn name_of(path: &Path) -> &str {
 pub(super) fn is_git_dir(dir: &Path, added: &str) -> bool {
     let has = |name: &str| name == added || any_length::exists(&dir.join(name));
     name_of(dir).eq_ignore_ascii_case(".git")
-        || (has("objects") && has("refs"))
+        // A linked worktree has the `HEAD`, and takes all else from the folder that holds its `worktrees`.
+        || ((has("HEAD") || has("worktrees")) && has("objects") && has("refs"))
         || (has("commondir") && has("HEAD"))
+}
+
+/// Whether this content of the `commondir` in `git_dir` leads to a folder that is guarded, and stays so.
+pub(super) fn is_usual_commondir(git_dir: &Path, content: &[u8]) -> bool {
+    content == USUAL_COMMONDIR && git_dir.parent().is_some_and(|dir| name_of(dir) == "worktrees")
 }
 
 /// What a path is to git, and of which repository.
@@ -68,7 +78,8 @@ pub(super) fn role_of(path: &Path) -> Option<(Role, &Path)> {
     let (role, git_dir) = match name {
         _ if name.eq_ignore_ascii_case(".git") => return Some((Role::DotGit, path)),
         _ if CONFIGS.contains(&name) => (Role::Config, dir),
-        "commondir" | "gitdir" => (Role::Pointer, dir),
+        "commondir" => (Role::CommonDir, dir),
+        "gitdir" => (Role::Pointer, dir),
         _ if STEP_FILES.iter().any(|(folder, ..)| *folder == name) => (Role::StepsDir, dir),
         _ => {
             let is_it =
@@ -76,26 +87,34 @@ pub(super) fn role_of(path: &Path) -> Option<(Role, &Path)> {
             (STEP_FILES.iter().find(is_it)?.2, dir.parent()?)
         }
     };
-    is_git_dir(git_dir, "").then_some((role, git_dir))
+    is_git_dir(git_dir, if role == Role::CommonDir { name } else { "" }).then_some((role, git_dir))
 }
 
 /// Whether some content can be harmless at `path`, although the path is guarded.
 pub(super) fn depends_on_content(path: &Path) -> bool {
     role_of(path).is_some_and(|(role, _)| {
-        matches!(role, Role::Config | Role::Todo | Role::Strategy | Role::SequencerOptions)
+        matches!(
+            role,
+            Role::Config | Role::CommonDir | Role::Todo | Role::Strategy | Role::SequencerOptions
+        )
     })
 }
 
-/// What to write at such a path for `new`, or `None` if that is not harmless.
-pub(super) fn harmless_content(path: &Path, new: &[u8], spec: &Spec) -> Option<Vec<u8>> {
+/// What to write at such a path for `new` in place of `old`, or `None` if that is not harmless.
+pub(super) fn harmless_content(
+    path: &Path,
+    old: &[u8],
+    new: &[u8],
+    spec: &Spec,
+) -> Option<Vec<u8>> {
     let (role, git_dir) = role_of(path)?;
-    let old = any_length::content(path).ok()?;
     let is_harmless = match role {
-        Role::Todo => return Some(rebase_todo_for_host(&old, new)),
+        Role::Todo => return Some(rebase_todo_for_host(old, new)),
+        Role::CommonDir => is_usual_commondir(git_dir, new),
         Role::Strategy => is_harmless_git_strategy(new),
         Role::SequencerOptions => is_harmless_sequencer_options(new),
         Role::Config => {
-            is_harmless_git_change(&old, new, |value| may_be_work_tree(value, git_dir, spec))
+            is_harmless_git_change(old, new, |value| may_be_work_tree(value, git_dir, spec))
         }
         _ => false,
     };

@@ -13,13 +13,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use toolcell_policy::Walls;
+use toolcell_policy::{Obstacle, Walls, is_dotenv};
 use toolcell_sandbox::{HIDDEN_LIST, Reading, Spec, Substitute};
 
-use crate::files::open_regular;
+use super::Note;
+use super::programs::is_named_git;
+use crate::call::result::Action;
 use crate::git::config::read_bounded;
 use crate::git::index::{Entry, Index};
-use crate::git::repository::{common_dir_of, git_dir_of};
+use crate::git::repository::{common_dir_of, git_dir_of, read_index};
 
 /// The user's excludes, in the cell's home. git reads them even in a repository that has no `info/exclude`.
 pub(crate) const USER_EXCLUDES: &str = ".config/git/ignore";
@@ -49,9 +51,11 @@ fn is_shared_part(index: &Path) -> bool {
     index.file_name().is_some_and(|name| name.as_bytes().starts_with(b"sharedindex."))
 }
 
-/// Whether git could be opening its index or its excludes. A stash has an index of its own, for example.
+/// Whether git could be opening a blank, its excludes or its index. A stash has an index of its own, for example.
 pub(super) fn may_be_wanted(name: &[u8]) -> bool {
-    matches!(name, b"exclude" | b"ignore") || name.windows(5).any(|part| part == b"index")
+    matches!(name, b"exclude" | b"ignore")
+        || is_dotenv(name)
+        || name.windows(5).any(|part| part == b"index")
 }
 
 impl HiddenFromGit {
@@ -69,9 +73,13 @@ impl HiddenFromGit {
     }
 
     pub fn substitute(&mut self, reading: &Reading<'_>, walls: &Walls) -> Option<Substitute> {
-        let program = reading.program.file_name()?.as_bytes();
-        if program != b"git" && !program.starts_with(b"git-") {
+        if !is_named_git(reading.program) {
             return None;
+        }
+        // git would take a blank for the file's content.
+        if reading.file.metadata().is_ok_and(|file| Some(file.dev()) == self.stand_ins) {
+            let denial = walls.deny_on_read(reading.path, false)?;
+            return Some(Substitute::Refusal(Note::new(Action::Read, denial).encode()));
         }
         self.read_list();
         // git has moved to the root of its work tree by now.
@@ -102,9 +110,17 @@ impl HiddenFromGit {
         self.with_former_stat(new, root, to)
     }
 
+    /// Why `new` must not be stored at `to`, if it is an index.
+    pub fn objection_to_index(&self, new: &Path, to: &Path, walls: &Walls) -> Option<Obstacle> {
+        let split = self.would_mislead(to).then(|| Obstacle::split_index(to));
+        split.or_else(|| {
+            to.ends_with(".git/index").then(|| blank_in(new, to.parent()?.parent()?, walls))?
+        })
+    }
+
     /// Whether a file stored at `to` would tell the host's git that a hidden file is unchanged, which is not known. The
     /// shared part of a split index is named after its content, so nothing can be put back in it.
-    pub fn would_mislead(&self, to: &Path) -> bool {
+    fn would_mislead(&self, to: &Path) -> bool {
         let root = to.parent().and_then(|git_dir| self.work_trees.get(git_dir));
         let Some(root) = root.filter(|_| self.stand_ins.is_none() && is_shared_part(to)) else {
             return false;
@@ -206,8 +222,19 @@ impl HiddenFromGit {
     }
 }
 
-fn read_index(path: &Path) -> Option<Index> {
-    Index::read(&open_regular(path).ok()?)
+/// A library such as libgit2 reads a blank as any program does.
+fn blank_in(index: &Path, root: &Path, walls: &Walls) -> Option<Obstacle> {
+    let (index, mut found) = (read_index(index)?, None);
+    index.entries(|name, entry| {
+        let is_blank = name.file_name().is_some_and(|name| is_dotenv(name.as_bytes()))
+            && walls
+                .blank_for(&root.join(name))
+                .is_some_and(|(text, _)| index.holds(entry, text.as_bytes()));
+        if is_blank {
+            found = Some(Obstacle::blank_in_index(&root.join(name)));
+        }
+    });
+    found
 }
 
 /// git compares whole seconds.

@@ -1,30 +1,45 @@
 //! The policy's voice inside a cell: it answers the broker and the exec gate, and chooses the covers.
 
 mod any_length;
+mod checkouts;
 mod covers;
+mod disposable;
 mod git;
 mod git_roles;
+mod half_done;
 mod hidden_from_git;
+mod made;
 mod objections;
+mod own_files;
+mod programs;
+mod staging;
+mod writes;
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use toolcell_policy::{Obstacle, Walls};
-use toolcell_sandbox::{Judge, Kind, Reading, Ruling, Spec, Substitute, Write};
+use toolcell_sandbox::{
+    Actor, Blank, Detail, Judge, Reading, Ruling, Spec, Stage, Staged, Substitute, Write,
+};
 
+use self::checkouts::Checkouts;
 pub(crate) use self::covers::CoverRules;
+use self::disposable::Tracked;
 use self::git::Repositories;
-use self::git_roles::{depends_on_content, harmless_content, role_of};
 use self::hidden_from_git::HiddenFromGit;
 pub(crate) use self::hidden_from_git::USER_EXCLUDES;
-pub(crate) use self::objections::Note;
+use self::made::{Made, Move};
 use self::objections::Objections;
+pub(crate) use self::objections::{Effect, Note, Scope};
+use self::own_files::OwnFiles;
+use self::programs::is_named_git;
 use crate::call::result::Action;
 use crate::files::open_regular;
+use crate::git::ignored::IgnoreFiles;
 
 /// Folders that tools fill. Changes in them tell the least.
 const GENERATED_DIRS: [&str; 16] = [
@@ -35,20 +50,48 @@ const GENERATED_DIRS: [&str; 16] = [
 struct CellJudge {
     spec: Spec,
     walls: Walls,
+    /// For the entries that the cell makes in folders of its own.
+    own_walls: Walls,
     repositories: Repositories,
+    checkouts: Checkouts,
     hidden_from_git: Option<HiddenFromGit>,
-    /// The time to give the index that the rename being judged stores.
-    index_time: Cell<Option<SystemTime>>,
+    /// Whether any rule could be lifted for what the cell has made. If not, that is not followed.
+    follows_origins: bool,
+    made: Made,
+    own_files: OwnFiles,
+    ignore_files: IgnoreFiles,
+    tracked: Tracked,
+    pending: RefCell<Pending>,
+}
+
+/// What was found out while a change was judged, and is acted on once it has been made.
+#[derive(Default)]
+struct Pending {
+    /// The denied names that it touches, and that are the cell's own.
+    own_entries: Vec<PathBuf>,
+    /// An exchange has two.
+    moves: Vec<Move>,
+    /// The time to give the index that it stores.
+    index_time: Option<SystemTime>,
+    /// Whether it passes only as a part of a checkout.
+    is_checkout: bool,
 }
 
 pub(crate) fn new(spec: &Spec) -> Option<Box<dyn Judge>> {
-    let walls = serde_json::from_slice(&spec.rules).ok()?;
+    let walls: Walls = serde_json::from_slice(&spec.rules).ok()?;
     Some(Box::new(CellJudge {
         spec: spec.clone(),
-        walls,
+        own_walls: walls.for_own_files(),
         repositories: Repositories::default(),
+        checkouts: Checkouts::new(walls.roots()),
         hidden_from_git: HiddenFromGit::new(spec),
-        index_time: Cell::default(),
+        follows_origins: !walls.is_strict() && (spec.gates_exec || spec.covers.is_some()),
+        made: Made::default(),
+        own_files: OwnFiles::default(),
+        ignore_files: IgnoreFiles::default(),
+        tracked: Tracked::default(),
+        pending: RefCell::default(),
+        walls,
     }))
 }
 
@@ -56,164 +99,140 @@ fn is_inside_dot_git(path: &Path) -> bool {
     path.to_string_lossy().contains("/.git/")
 }
 
+fn paths_of(write: Write<'_>) -> impl Iterator<Item = &Path> {
+    let (first, second) = match write {
+        Write::Create(path, _)
+        | Write::Modify(path)
+        | Write::Metadata(path, _)
+        | Write::Remove(path, _) => (path, None),
+        Write::Rename(from, to, _) => (from, Some(to)),
+    };
+    [first].into_iter().chain(second)
+}
+
+fn blank_of(walls: &Walls, path: &Path) -> Option<Blank> {
+    let (text, obstacle) = walls.blank_for(path)?;
+    let note = Note { effect: Effect::Blank, ..Note::new(Action::Read, obstacle) };
+    Some(Blank { text: text.into(), note: note.encode() })
+}
+
 impl CellJudge {
-    /// What stands in the way of a change to one path. `is_git_safe` is asked only for the host's files.
-    fn on_change(&self, path: &Path, kind: Kind, is_git_safe: impl FnOnce() -> bool) -> Objections {
-        // A link may stand for a folder.
-        let found = Objections::from(self.walls.rule_on_write(path, kind != Kind::File));
-        if found.denial().is_some() || self.spec.grant_of(path).is_none() {
-            return found;
-        }
-        let git_guard = || (!is_git_safe()).then(|| self.walls.git_guard(path))?;
-        found.and(self.walls.guard_outside_git(path).or_else(git_guard))
+    fn begin(&self) {
+        self.repositories.forget_pending();
+        self.pending.take();
     }
 
-    fn on_create(&self, path: &Path, kind: Kind, is_git_safe: impl FnOnce() -> bool) -> Objections {
-        // Through a link here, a restricted path would lead to a file that anyone may write.
-        let redirects = (kind == Kind::Link).then(|| self.walls.restriction_below(path)).flatten();
-        self.on_change(path, kind, is_git_safe).and(redirects)
-    }
-
-    fn on_remove(&self, path: &Path, kind: Kind) -> Objections {
-        self.on_create(path, kind, || self.repositories.may_remove(path))
-    }
-
-    fn is_judged_by_content(&self, path: &Path) -> bool {
-        self.spec.grant_of(path).is_some()
-            && depends_on_content(path)
-            && self.walls.git_guard(path).is_some()
-    }
-
-    fn rename(&self, from: &Path, to: &Path, kind: Kind) -> Ruling {
-        let hidden = self.hidden_from_git.as_ref().filter(|_| kind == Kind::File);
-        if hidden.is_some_and(|hidden| hidden.would_mislead(to)) {
-            return Objections::from(Some(Obstacle::split_index(to))).ruling(Action::Write);
-        }
-        let checked = if let Some(index) = hidden.and_then(|hidden| hidden.restore(from, to)) {
-            self.index_time.set(index.modified);
-            Some(index.bytes)
-        } else {
-            (kind == Kind::File && self.is_judged_by_content(to))
-                .then(|| harmless_content(to, &any_length::content(from).ok()?, &self.spec))
-                .flatten()
-        };
-        // A file passes as harmless only if the very bytes that were checked are installed.
-        match checked.filter(|_| self.on_rename(from, to, kind, true).is_empty()) {
-            Some(bytes) => Ruling::Install(bytes),
-            None if kind == Kind::Dir => self
-                .on_rename(from, to, kind, false)
-                .and(self.on_contents(from, to))
-                .ruling_on_move(from, to),
-            None => self.on_rename(from, to, kind, false).ruling(Action::Write),
-        }
-    }
-
-    fn on_rename(&self, from: &Path, to: &Path, kind: Kind, is_harmless: bool) -> Objections {
-        let mut found = self.on_remove(from, kind);
-        if let Some(replaced) = any_length::metadata(to).ok().filter(|_| !is_harmless) {
-            found = found.and(self.on_remove(to, any_length::kind_of(replaced.file_type())));
-        }
-        found.and(self.on_create(to, kind, || {
-            is_harmless || self.repositories.may_arrive(from, to, Path::new(""), kind)
-        }))
-    }
-
-    /// Moving a folder removes all that is in it from one place, and creates it in another.
-    fn on_contents(&self, from: &Path, to: &Path) -> Objections {
-        let mut found = Objections::default();
-        let mut pending = vec![from.to_owned()];
-        while let Some(dir) = pending.pop() {
-            let entries = match any_length::entries(&dir) {
-                Ok(entries) => entries,
-                Err(_) if self.may_move_unseen(&dir, from, to) => continue,
-                Err(_) => return Some(Obstacle::unreadable_folder(&dir)).into(),
-            };
-            for (path, kind) in entries {
-                let inside = path.strip_prefix(from).unwrap_or(&path);
-                let arrival = self.on_create(&to.join(inside), kind, || {
-                    self.repositories.may_arrive(from, to, inside, kind)
-                });
-                found = found.and_new_causes(self.on_remove(&path, kind).and(arrival));
-                if found.denial().is_some() {
-                    return found;
-                }
-                pending.extend((kind == Kind::Dir).then_some(path));
+    fn note_origin(&mut self, write: Write<'_>) {
+        let pending = self.pending.get_mut();
+        match write {
+            Write::Create(path, _) if self.spec.grant_of(path).is_some() => self.made.created(path),
+            Write::Remove(path, _) => self.made.removed(path),
+            Write::Rename(from, to, _)
+                if self.spec.grant_of(to).is_some() && !pending.moves.is_empty() =>
+            {
+                self.made.moved(from, to, pending.moves.remove(0));
             }
+            _ => {}
         }
-        found
-    }
-
-    /// Whether the content of `dir`, whatever it is, meets the same rules and guards after the move.
-    fn may_move_unseen(&self, dir: &Path, from: &Path, to: &Path) -> bool {
-        let moved: std::path::PathBuf =
-            to.join(dir.strip_prefix(from).unwrap_or(dir)).components().collect();
-        self.walls.is_alike_inside(dir, &moved)
-            && role_of(dir).is_none()
-            && role_of(&moved).is_none()
+        for path in std::mem::take(&mut pending.own_entries) {
+            self.own_files.written(&path);
+        }
     }
 }
 
 impl Judge for CellJudge {
     fn write(&self, write: Write<'_>) -> Ruling {
-        let repositories = &self.repositories;
-        repositories.forget_pending();
-        self.index_time.take();
-        let found = match write {
-            Write::Create(path, kind) => {
-                self.on_create(path, kind, || repositories.may_create(path, kind))
+        self.begin();
+        match write {
+            Write::Rename(from, to, kind) => self.rename(from, to, kind),
+            _ => self.on_write(write).ruling(Action::Write),
+        }
+    }
+
+    fn write_by(&self, actor: &mut dyn Actor, write: Write<'_>, detail: Detail<'_>) -> Ruling {
+        match write {
+            Write::Rename(from, to, kind) if detail == Detail::OtherHalf => {
+                self.rename(from, to, kind)
             }
-            Write::Modify(path) => {
-                self.on_change(path, Kind::File, || repositories.may_modify(path))
+            Write::Rename(..) => self.write(write),
+            _ => {
+                self.begin();
+                self.on_write_by(actor, write, detail)
             }
-            Write::Metadata(path, kind) => {
-                self.on_change(path, kind, || repositories.may_change_mode(path))
-            }
-            Write::Remove(path, kind) => self.on_remove(path, kind),
-            Write::Rename(from, to, kind) => return self.rename(from, to, kind),
-        };
-        found.ruling(Action::Write)
+        }
     }
 
     fn read(&self, path: &Path) -> Ruling {
-        Objections::from(self.walls.deny_on_read(path, false)).ruling(Action::Read)
+        Objections::from(self.deny_on_read(path, false)).ruling(Action::Read)
     }
 
-    fn prepare(&mut self, _: Write<'_>) -> io::Result<()> {
+    fn blank_for(&self, actor: &mut dyn Actor, path: &Path) -> Option<Blank> {
+        // git would take the blank for the file's content.
+        blank_of(&self.walls, path).filter(|_| {
+            self.is_hidden(path) && !actor.program().is_none_or(|program| is_named_git(&program))
+        })
+    }
+
+    fn is_own(&self, path: &Path) -> bool {
+        self.own_files.has(path) && self.own_walls.deny_on_read(path, true).is_none()
+    }
+
+    fn prepare(&mut self, write: Write<'_>) -> io::Result<()> {
+        for path in paths_of(write) {
+            self.checkouts.before_change(path);
+            if self.spec.gates_exec {
+                self.ignore_files.keep(path);
+            }
+        }
+        if let Write::Remove(path, _) = write {
+            let pending = self.pending.get_mut();
+            if pending.is_checkout {
+                self.checkouts.keep(path)?;
+            }
+            // Forgotten only if the removal will succeed, which is not sure of a folder.
+            if pending.own_entries.pop().is_some()
+                && matches!(write, Write::Remove(_, toolcell_sandbox::Kind::File))
+            {
+                self.own_files.forget(path);
+            }
+        }
         self.repositories.prepare()
     }
 
     fn done(&mut self, write: Write<'_>) {
         self.repositories.note(write);
-        if let (Write::Rename(_, index, _), Some(time)) = (write, self.index_time.take()) {
+        if self.follows_origins {
+            self.note_origin(write);
+        }
+        if let (Write::Rename(_, index, _), Some(time)) =
+            (write, self.pending.get_mut().index_time.take())
+        {
             // It has just been written, so this fails only if the host has replaced it with its own.
             let _ = open_regular(index).and_then(|index| index.set_modified(time));
         }
     }
 
-    fn stages(&self, write: Write<'_>) -> bool {
-        let (Write::Create(path, Kind::File) | Write::Modify(path)) = write else { return false };
-        role_of(path).is_some_and(|(role, _)| role.is_passing())
-            && self.is_judged_by_content(path)
-            && self.on_change(path, Kind::File, || true).is_empty()
+    fn stage(&self, actor: &mut dyn Actor, write: Write<'_>, detail: Detail<'_>) -> Option<Stage> {
+        self.begin();
+        self.choose_stage(actor, write, detail)
     }
 
-    fn staged_content(&self, path: &Path, content: &[u8]) -> Ruling {
-        match harmless_content(path, content, &self.spec) {
-            Some(bytes) => Ruling::Install(bytes),
-            None => Objections::from(Some(Obstacle::dropped_write(
-                path, "git on the host would run what it names",
-            )))
-            .ruling(Action::Write),
-        }
+    fn puts_off_removal(&self, path: &Path) -> bool {
+        self.may_come_back(path)
+    }
+
+    fn rule_on_staged(&self, staged: &Staged<'_>) -> Ruling {
+        self.begin();
+        self.on_staged(staged)
+    }
+
+    fn dropped(&mut self, path: &Path) -> bool {
+        self.checkouts.put_back(path)
     }
 
     fn note_on_dropped(&self, path: &Path, error: &io::Error) -> Vec<u8> {
-        Note {
-            action: Action::Write,
-            obstacle: Obstacle::dropped_write(path, error),
-            is_move: false,
-        }
-        .encode()
+        let note = Note::new(Action::Write, Obstacle::dropped_write(path, error));
+        Note { effect: Effect::Dropped, ..note }.encode()
     }
 
     fn has_substitutes(&self) -> bool {
@@ -244,5 +263,9 @@ impl Judge for CellJudge {
 
     fn exec(&self, names: &[OsString], arguments: &[OsString]) -> Ruling {
         Objections::from(self.walls.rule_on_exec(names, arguments)).ruling(Action::Exec)
+    }
+
+    fn exec_by(&self, actor: &mut dyn Actor, names: &[OsString], arguments: &[OsString]) -> Ruling {
+        self.on_exec(actor, names, arguments)
     }
 }

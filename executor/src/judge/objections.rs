@@ -1,6 +1,6 @@
 //! All that stands in the way of one action, and the ruling that follows from it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use toolcell_policy::{Obstacle, Verdict};
@@ -13,11 +13,38 @@ use crate::call::result::Action;
 pub(crate) struct Note {
     pub action: Action,
     pub obstacle: Obstacle,
+    pub scope: Scope,
+    pub effect: Effect,
+}
+
+/// What an answer to a question holds for.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Scope {
+    Subject,
     /// The obstacle stands for all of its kind in a folder that is moved.
-    pub is_move: bool,
+    Move,
+    /// The whole folder of hooks that the subject lies in, until the call ends.
+    HookDir(PathBuf),
+}
+
+/// What a refusal means for the process.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Effect {
+    /// It gets an error.
+    Error,
+    /// It reads a blank, and goes on.
+    Blank,
+    /// It believes that it has changed the file.
+    Dropped,
+    /// It is git, which goes on with the other files and may report success.
+    HalfDoneCheckout,
 }
 
 impl Note {
+    pub fn new(action: Action, obstacle: Obstacle) -> Self {
+        Self { action, obstacle, scope: Scope::Subject, effect: Effect::Error }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).unwrap_or_default()
     }
@@ -48,6 +75,18 @@ impl Objections {
         self
     }
 
+    pub fn add(&mut self, obstacle: Obstacle) {
+        self.0.push(obstacle);
+    }
+
+    pub fn add_all(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
+    pub fn are_all_guards(&self) -> bool {
+        self.0.iter().all(Obstacle::is_guard)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -57,7 +96,7 @@ impl Objections {
     }
 
     pub fn ruling(self, action: Action) -> Ruling {
-        self.ruling_with(|obstacle| Note { action, obstacle, is_move: false })
+        self.ruling_with(|obstacle| Note::new(action, obstacle))
     }
 
     /// One question for each rule and guard. It names the move, so that no answer about a file passes for it.
@@ -71,11 +110,11 @@ impl Objections {
                     obstacle.reason
                 );
             }
-            Note { action: Action::Write, obstacle, is_move: true }
+            Note { scope: Scope::Move, ..Note::new(Action::Write, obstacle) }
         })
     }
 
-    fn ruling_with(self, note_of: impl Fn(Obstacle) -> Note) -> Ruling {
+    pub fn ruling_with(self, note_of: impl Fn(Obstacle) -> Note) -> Ruling {
         let encode = |obstacle| note_of(obstacle).encode();
         match self.denial() {
             Some(denial) => Ruling::Refuse(encode(denial.clone())),

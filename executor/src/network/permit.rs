@@ -12,12 +12,7 @@ use crate::judge::Note;
 pub(super) type Origin = (u16, u16);
 
 fn encode(obstacle: &Obstacle) -> Vec<u8> {
-    serde_json::to_vec(&Note {
-        action: Action::Connect,
-        obstacle: obstacle.clone(),
-        is_move: false,
-    })
-    .unwrap_or_default()
+    Note::new(Action::Connect, obstacle.clone()).encode()
 }
 
 impl Link {

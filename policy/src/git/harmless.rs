@@ -2,54 +2,19 @@
 //! write outside the repository.
 
 use super::config::{GitEntry, parse_git_entries};
+use super::harmless_keys::{HARMLESS, Values};
 
-/// The values that a harmless key may have. git may give a meaning to others one day, as it gave
-/// `extensions.refStorage` a path.
-enum Values {
-    /// A switch, a number, a colour or one of a few words.
-    Words,
-    OneOf(&'static [&'static str]),
-    /// A branch, a refspec or a pattern.
-    Name,
-    /// A remote's name, a path, or a URL that needs no helper from outside git.
-    Url,
-    /// Shown or stored, and never acted on.
-    Text,
-}
-
-/// Keys that name no program and no other file to load.
-const HARMLESS: &[(Values, &str)] = &[
-    (
-        Values::Words,
-        "core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase
-        core.symlinks core.autocrlf core.eol core.precomposeunicode core.quotepath core.abbrev
-        core.sparsecheckout core.sparsecheckoutcone index.sparse extensions.worktreeconfig
-        remote.*.mirror remote.*.prune remote.*.promisor branch.*.rebase submodule.*.active
-        submodule.*.ignore pull.rebase pull.ff push.default push.autosetupremote fetch.prune
-        commit.gpgsign tag.gpgsign merge.ff merge.conflictstyle rebase.autostash rebase.autosquash
-        rerere.enabled gc.auto maintenance.auto color.* color.*.* advice.*",
-    ),
-    (Values::OneOf(&["sha1", "sha256"]), "extensions.objectformat"),
-    (Values::OneOf(&["files", "reftable"]), "extensions.refstorage"),
-    (Values::OneOf(&["--tags", "--no-tags"]), "remote.*.tagopt"),
-    (
-        Values::Name,
-        "remote.*.fetch remote.*.push remote.*.partialclonefilter branch.*.merge submodule.active
-        submodule.*.branch init.defaultbranch",
-    ),
-    (
-        Values::Url,
-        "remote.*.url remote.*.pushurl submodule.*.url branch.*.remote branch.*.pushremote",
-    ),
-    (Values::Text, "user.name user.email branch.*.description"),
-];
+const ALIASED_COMMANDS: &str = "add blame branch checkout cherry-pick commit diff log reset restore show stash status switch tag";
+const ALIASED_ARGUMENTS: &str =
+    "-1 -A -a -b -m -p -s -sb -v -vv -- --abbrev-commit --all --amend --cached
+    --decorate --graph --no-edit --oneline --short --staged --stat HEAD list pop";
 
 /// For any other scheme, git runs a program of that name.
 const SCHEMES: [&str; 9] =
     ["http", "https", "ssh", "git", "file", "ftp", "ftps", "git+ssh", "ssh+git"];
 
 impl Values {
-    fn include(&self, value: &[u8]) -> bool {
+    fn include(&self, value: &[u8], subsection: Option<&[u8]>) -> bool {
         let is_name = !value.starts_with(b"-") && !value.iter().any(u8::is_ascii_control);
         let start = |end: &[u8]| value.windows(end.len()).position(|part| part == end);
         // As git reads it, a helper's name is letters, digits and `+-.`, so `[::1]` is none.
@@ -59,7 +24,7 @@ impl Values {
         };
         match self {
             Self::Words => {
-                value.iter().all(|byte| byte.is_ascii_alphanumeric() || b" -,#".contains(byte))
+                value.iter().all(|byte| byte.is_ascii_alphanumeric() || b" -,#._:=+".contains(byte))
             }
             Self::OneOf(words) => words.iter().any(|word| word.as_bytes() == value),
             Self::Name => is_name,
@@ -70,7 +35,31 @@ impl Values {
                     && helper_before(b"::").is_none()
                     && helper_before(b"://").is_none_or(is_known)
             }
+            Self::Urls => {
+                value.split(u8::is_ascii_whitespace).all(|url| Self::Url.include(url, None))
+            }
             Self::Text => true,
+            Self::OneLineFormat => {
+                let mut placeholders = value.split(|&byte| byte == b'%').skip(1);
+                is_name
+                    && placeholders
+                        .all(|rest| rest.first().is_some_and(|letter| b"acdDhHs".contains(letter)))
+            }
+            Self::PlainAlias => {
+                let is_in = |list: &str, word: &[u8]| {
+                    list.split_whitespace().any(|listed| listed.as_bytes() == word)
+                };
+                let mut words = value.split(|&byte| byte == b' ');
+                words.next().is_some_and(|name| is_in(ALIASED_COMMANDS, name))
+                    && words.all(|word| is_in(ALIASED_ARGUMENTS, word))
+            }
+            // The rest of a URL follows it, so it must be past the point where a helper could be named.
+            Self::Rewritten => subsection.is_some_and(|start| {
+                Self::Url.include(start, None)
+                    && (start.contains(&b'@')
+                        || start.starts_with(b"/")
+                        || start.windows(3).any(|part| part == b"://"))
+            }),
         }
     }
 }
@@ -81,7 +70,9 @@ impl GitEntry {
         if self.is_one_of("core.worktree") {
             return std::str::from_utf8(value).is_ok_and(may_be_work_tree);
         }
-        HARMLESS.iter().any(|(values, names)| self.is_one_of(names) && values.include(value))
+        HARMLESS
+            .iter()
+            .any(|(values, names)| self.is_one_of(names) && values.include(value, self.parts().1))
     }
 }
 
@@ -112,6 +103,8 @@ mod tests {
         for added in [
             "[User] Name = \"A # B\" ; c\n[remote \"a\\\"]\"]\nurl = ../x\n",
             "[branch.main]\nremote = origin\n[color.diff]\nold = \"#ff0000 bold\"\n",
+            "[alias]\nlg = log --oneline --graph\n[submodule \"a\"]\nupdate = merge\n",
+            "[url \"git@example.invalid:\"]\ninsteadOf = https://example.invalid/\n",
             "[remote \"a\"]\nurl = ssh://git@[::1]/x\nurl = git@example.invalid:a::b\n",
         ] {
             assert!(accepts(added), "{added}");
@@ -124,6 +117,15 @@ mod tests {
             "[remote \"a\"]\nurl = ext::run\n",
             "[remote \"a\"]\nurl = helper://x\n",
             "[core]\nworktree = /\n",
+            "[alias]\nx = rebase -x run\n",
+            "[alias]\nx = log --output x\n",
+            "[submodule \"a\"]\nupdate = !run\n",
+            "[url \"ext:\"]\ninsteadOf = https\n",
+            "[url \"helper\"]\ninsteadOf = https\n",
+            "[rebase]\ninstructionFormat = %s%nexec run\n",
+            "[remotes]\nall = a --upload-pack=run\n",
+            "[protocol \"ext\"]\nallow = always\n",
+            "[filter \"lfs\"]\nclean = git-lfs clean -- %f && run\n",
             "[user]\nname = \"a\n",
             "[core]\nbare = /path\n",
             "[extensions]\nrefStorage = files:///other/.git\n",

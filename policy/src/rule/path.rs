@@ -1,6 +1,7 @@
 //! The pattern of a `Read(...)` or `Edit(...)` rule: gitignore syntax, below an anchor.
 
 mod gitignore;
+mod spared;
 
 use std::borrow::Cow;
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +11,7 @@ use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed}
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::gitignore::exact_line;
+use self::spared::Spared;
 use super::{RuleError, Wildcard};
 
 /// One bit for each segment, and one for the end, must fit in `States`.
@@ -108,6 +110,7 @@ pub(crate) struct PathPattern {
     exemptions: Vec<PathPattern>,
     /// Narrower paths that are readable although they lie inside a match.
     reopened: Vec<PathBuf>,
+    spared: Spared,
 }
 
 impl PathPattern {
@@ -166,6 +169,7 @@ impl PathPattern {
             is_relative: false,
             exemptions: Vec::new(),
             reopened: Vec::new(),
+            spared: Spared::default(),
         })
     }
 
@@ -243,7 +247,7 @@ impl PathPattern {
                     .any_match(path, is_dir, |at| at == end || (exemption.dir_only && at < end))
             })
         };
-        self.any_match(path, is_dir, |end| !is_exempt(end))
+        self.any_match(path, is_dir, |end| !is_exempt(end) && !self.spares(path, is_dir, end))
             && !self.reopened.iter().any(|open| path.starts_with(open))
     }
 
@@ -260,7 +264,8 @@ impl PathPattern {
 
     /// Whether something inside `dir` that is not yet matched along with `dir` could match.
     pub fn may_match_inside(&self, dir: &Path) -> bool {
-        self.states_inside(dir).is_none_or(|states| states != 0) || self.reopens_inside(dir)
+        (self.states_inside(dir).is_none_or(|states| states != 0) && !self.spares_all_inside(dir))
+            || self.reopens_inside(dir)
     }
 
     /// Whether this matches the same names inside both folders.
@@ -268,6 +273,7 @@ impl PathPattern {
         self.states_inside(one).is_some_and(|states| Some(states) == self.states_inside(other))
             && self.matches(one, true) == self.matches(other, true)
             && self.exemptions.iter().all(|exemption| exemption.is_alike_inside(one, other))
+            && self.spares_all_inside(one) == self.spares_all_inside(other)
             && !self.reopens_inside(one)
             && !self.reopens_inside(other)
     }

@@ -117,7 +117,7 @@ pub(super) const CREDENTIAL_VARIABLE: Section =
 
 pub(super) const OWN: Section = closed(
     "toolcell",
-    &["unguard", "hostPorts", "publishPorts", "devices", "passEnv", "secretEnv"],
+    &["unguard", "hostPorts", "publishPorts", "devices", "passEnv", "secretEnv", "strictRules"],
 );
 
 pub(super) const HOOKS: Section =

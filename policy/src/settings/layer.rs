@@ -57,6 +57,7 @@ pub(crate) struct Restrictions {
     pub asked_domains: Vec<Rule<HostPattern>>,
     pub only_listed_domains: bool,
     pub requires_sandbox: bool,
+    pub strict_rules: bool,
     pub disables_bypass: bool,
     pub disables_auto: bool,
     pub never_prompts: bool,

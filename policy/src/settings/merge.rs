@@ -42,6 +42,7 @@ pub(super) fn merge(
     for Layer { restrictions, widenings, problems, hook_problems, origin, .. } in layers {
         policy.walls.deny.append(restrictions.deny);
         policy.walls.ask.append(restrictions.ask);
+        policy.walls.is_strict |= restrictions.strict_rules;
         policy.withheld_env.extend(restrictions.withheld_env);
         policy.problems.extend(problems.into_iter().chain(hook_problems));
         widen(&mut policy, widenings, &origin.name);

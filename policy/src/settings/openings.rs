@@ -58,6 +58,7 @@ impl Layer {
     /// `toolcell`, the section of our own.
     pub(super) fn read_own(&mut self, reader: &mut Reader<'_>, own: &Node, anchors: &Anchors<'_>) {
         reader.check_keys(own, &keys::OWN);
+        self.restrictions.strict_rules = reader.flag(own, "strictRules") == Some(true);
         for (text, node) in reader.texts(own, "unguard", BrokenGrant) {
             match PathPattern::parse(text, anchors, false) {
                 Ok(pattern) if !text.is_empty() => self.widenings.unguard.push(pattern),

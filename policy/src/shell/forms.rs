@@ -52,7 +52,7 @@ const WRAPPERS: [Wrapper; 20] = [
     wrapper("coproc", &[], 0, false),
 ];
 
-const GIT_VALUED_OPTIONS: [&str; 7] =
+pub(crate) const GIT_VALUED_OPTIONS: [&str; 7] =
     ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source"];
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "ash"];
 const HARMLESS_VARIABLES: [&str; 13] = [

@@ -13,7 +13,8 @@ use std::path::Path;
 use std::rc::Rc;
 
 pub(crate) use self::forms::{
-    allow_forms, exec_forms, is_harmless_variable, restriction_forms, unwrap_all,
+    GIT_VALUED_OPTIONS, allow_forms, exec_forms, is_harmless_variable, restriction_forms,
+    unwrap_all,
 };
 pub(crate) use self::operands::{Operand, is_plain_file_command, operands, removal_targets};
 pub(crate) use self::read_only::{is_read_only, needs_exact_rule};

@@ -30,7 +30,7 @@ pub struct Cell {
     control: Arc<Control>,
     output_dir: OwnedFd,
     root: OwnedFd,
-    covers: Option<Covers>,
+    covers: Option<Arc<Covers>>,
     shortfalls: Shortfalls,
 }
 
@@ -115,7 +115,9 @@ impl Cell {
             .map(|subscription| {
                 Covers::follow(subscription, requests, &control, root.as_fd(), spec)
             })
-            .transpose()?;
+            .transpose()?
+            .map(Arc::new);
+        control.covers.get_or_init(|| covers.as_ref().map(Arc::downgrade).unwrap_or_default());
         // A host that offers no listener must fail the open, and not the first call.
         control.keep_for_reuse(control.helper(spec.first_view, Role::Reaper).await?.0);
         Ok(Self { control, output_dir, root, covers, shortfalls })
@@ -133,7 +135,7 @@ impl Cell {
     pub async fn records(&self) -> Vec<(PathBuf, PathBuf)> {
         // If this fails, so will the command that comes next.
         let _ = self.catch_up().await;
-        self.covers.as_ref().map_or_else(Vec::new, Covers::records)
+        self.covers.as_deref().map_or_else(Vec::new, Covers::records)
     }
 
     /// Whether it is known that no command runs in the cell.
@@ -143,7 +145,7 @@ impl Cell {
 
     /// What the broker has seen of a call so far.
     pub fn record(&self, call: CallId) -> impl Future<Output = Record> + use<> {
-        self.control.collect(call, false)
+        self.control.with_blanks(call, self.control.collect(call, false))
     }
 
     /// The protections that this host cannot give.

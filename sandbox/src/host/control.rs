@@ -4,19 +4,20 @@ use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use tokio::io::AsyncWriteExt;
 use tokio::process::Child;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::covers::Covers;
 use super::link::{self, Link};
 use super::lock;
 use crate::cgroup::CellGroup;
 use crate::error::Error;
 use crate::inside::AWAKE_FOR;
-use crate::message::{CallId, FromInit, Limit, Record, Reply, Request, Role, ToInit};
+use crate::message::{CallId, FromInit, Limit, Record, Refusal, Reply, Request, Role, ToInit};
 use crate::spec::View;
 use crate::wire::encode;
 
@@ -72,6 +73,7 @@ pub(super) struct Control {
     state: Arc<Mutex<State>>,
     next_id: AtomicU64,
     cgroup: Option<Weak<CellGroup>>,
+    pub covers: OnceLock<Weak<Covers>>,
     /// Closes when every process of the cell is gone.
     gone: watch::Receiver<()>,
 }
@@ -91,7 +93,14 @@ impl Control {
             }
             drop(alive);
         });
-        Self { orders, state, next_id: AtomicU64::new(0), cgroup: weak_cgroup, gone }
+        Self {
+            orders,
+            state,
+            next_id: AtomicU64::new(0),
+            cgroup: weak_cgroup,
+            covers: OnceLock::new(),
+            gone,
+        }
     }
 
     pub fn has_cgroup(&self) -> bool {
@@ -214,6 +223,24 @@ impl Control {
             } else {
                 Record { is_truncated: true, ..Record::default() }
             }
+        }
+    }
+
+    /// Adds to `record` the blanks that were read while `call` was in use.
+    pub fn with_blanks<R: Future<Output = Record>>(
+        &self,
+        call: CallId,
+        record: R,
+    ) -> impl Future<Output = Record> + use<R> {
+        let start = lock(&self.state).in_use.get(&call).map(|call| call.since);
+        let covers = self.covers.get().and_then(Weak::upgrade);
+        async move {
+            let mut record = record.await;
+            if let Some((covers, start)) = covers.zip(start) {
+                let notes = covers.blanks_read_since(start).await;
+                record.refusals.extend(notes.into_iter().map(Refusal::Ruled));
+            }
+            record
         }
     }
 

@@ -1,5 +1,6 @@
 //! The host's part in keeping a cell's covers current: it brings the keeper what has happened.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -7,15 +8,18 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use tokio::sync::watch;
 
 use super::control::Control;
 use super::link::Link;
+use super::lock;
 use super::notices::Subscription;
 use crate::error::Error;
+use crate::message::{MAX_REFUSALS, Round};
 use crate::spec::{RECORD_LIST, Spec};
 use crate::wire::encode;
 
@@ -24,6 +28,15 @@ pub(super) struct Covers {
     /// Counts each round with the keeper twice: when it begins, and when it ends.
     steps: watch::Receiver<u64>,
     record_list: File,
+    blanks: Arc<Mutex<Blanks>>,
+}
+
+/// A read of a stand-in passes no broker, so all that is known of it is when it happened.
+#[derive(Default)]
+struct Blanks {
+    exist: bool,
+    /// By its note.
+    last_read: BTreeMap<Vec<u8>, Instant>,
 }
 
 impl Covers {
@@ -47,15 +60,17 @@ impl Covers {
         let keeper = Link::new(keeper.into())?;
         let (counter, steps) = watch::channel(0);
         let own = Arc::clone(&subscription);
+        let blanks = Arc::<Mutex<Blanks>>::default();
+        let own_blanks = Arc::clone(&blanks);
         let control = Arc::downgrade(control);
         tokio::spawn(async move {
             tokio::select! {
                 () = counter.closed() => {}
                 // A cell whose covers cannot be kept must not run on.
-                _ = relay(&own, keeper, &counter) => if let Some(control) = control.upgrade() { control.close().await },
+                _ = relay(&own, keeper, &counter, &own_blanks) => if let Some(control) = control.upgrade() { control.close().await },
             }
         });
-        Ok(Self { subscription, steps, record_list })
+        Ok(Self { subscription, steps, record_list, blanks })
     }
 
     /// Waits until all that the host has created so far is covered.
@@ -72,6 +87,16 @@ impl Covers {
             .await
             .map(drop)
             .map_err(|_| Error::Gone)
+    }
+
+    /// The notes of the blanks that any command has read since then.
+    pub async fn blanks_read_since(&self, start: Instant) -> Vec<Vec<u8>> {
+        if !lock(&self.blanks).exist || self.catch_up().await.is_err() {
+            return Vec::new();
+        }
+        let blanks = lock(&self.blanks);
+        let recent = blanks.last_read.iter().filter(|(_, time)| **time >= start);
+        recent.map(|(note, _)| note.clone()).take(MAX_REFUSALS).collect()
     }
 
     pub fn records(&self) -> Vec<(PathBuf, PathBuf)> {
@@ -91,11 +116,18 @@ async fn relay(
     subscription: &Subscription,
     mut keeper: Link,
     steps: &watch::Sender<u64>,
+    blanks: &Mutex<Blanks>,
 ) -> io::Result<()> {
     loop {
         steps.send_modify(|step| *step += 1);
         keeper.send(&encode(&subscription.begin_scan())?, &[]).await?;
-        subscription.finish_scan(keeper.receive().await?.decode()?);
+        let Round { new_watches, has_blanks, blanks_read } = keeper.receive().await?.decode()?;
+        {
+            let mut blanks = lock(blanks);
+            blanks.exist = has_blanks;
+            blanks.last_read.extend(blanks_read.into_iter().map(|note| (note, Instant::now())));
+        }
+        subscription.finish_scan(new_watches);
         steps.send_modify(|step| *step += 1);
         subscription.wake.notified().await;
     }

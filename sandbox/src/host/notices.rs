@@ -96,6 +96,7 @@ impl Hub {
                     name: name.to_bytes().into(),
                     is_dir: is(ReadFlags::ISDIR),
                 },
+                None if is(ReadFlags::ACCESS) => Notice::Read(watch),
                 None => continue,
             });
         }
@@ -109,7 +110,7 @@ impl Routes {
             Notice::Unwatched(watch) => {
                 self.by_watch.remove(&watch).into_iter().flatten().collect()
             }
-            Notice::Entry { watch, .. } => {
+            Notice::Entry { watch, .. } | Notice::Read(watch) => {
                 self.by_watch.get(&watch).into_iter().flatten().copied().collect()
             }
         };
@@ -195,7 +196,9 @@ impl Subscription {
             routes.by_watch.entry(watch).or_default().insert(self.id);
         }
         let is_missed = |notice: &&Notice| match notice {
-            Notice::Entry { watch, .. } | Notice::Unwatched(watch) => new.contains(watch),
+            Notice::Entry { watch, .. } | Notice::Read(watch) | Notice::Unwatched(watch) => {
+                new.contains(watch)
+            }
             Notice::Overflow => false,
         };
         match routes.backlog.len().checked_sub((routes.events_seen - since) as usize) {

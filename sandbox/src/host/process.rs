@@ -173,10 +173,25 @@ impl Process {
 
     /// What the broker has seen of the command. Take it before [`Process::recycle`].
     pub async fn take_record(&self) -> Record {
-        match &self.exit {
-            Some(exit) if !exit.has_record && !exit.left_processes => Record::default(),
-            _ => self.control.collect(self.call, true).await,
-        }
+        self.last_record(true).await
+    }
+
+    /// The same, but [`crate::Cell::record`] goes on from there, for what the command has left running.
+    pub async fn record(&self) -> Record {
+        self.last_record(false).await
+    }
+
+    async fn last_record(&self, reset: bool) -> Record {
+        let record = async {
+            match &self.exit {
+                Some(exit) if !exit.has_record && !exit.left_processes => return Record::default(),
+                // A cell that cannot answer says so in the record.
+                Some(_) => drop(self.control.ask(Request::Settle(self.call), None).await),
+                None => {}
+            }
+            self.control.collect(self.call, reset).await
+        };
+        self.control.with_blanks(self.call, record).await
     }
 
     /// Lets the reaper serve another call, which then has the same [`Process::call`]. Skip this if

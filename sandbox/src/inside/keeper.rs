@@ -65,18 +65,31 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
 
     const START: &str = "start the cell's init";
     let (requests, theirs) = UnixStream::pair().during(Step::Launch, START)?;
+    let (inquiries, answers) = UnixStream::pair().during(Step::Launch, START)?;
     let mut keep = trees.raw_fds();
-    keep.extend([host.as_fd().as_raw_fd(), theirs.as_raw_fd()]);
+    keep.extend([host.as_fd().as_raw_fd(), theirs.as_raw_fd(), answers.as_raw_fd()]);
     keep.extend(cgroup.iter().flat_map(cgroup::Inside::raw_fds));
     let init = sys::fork(&keep, || {
-        init::run(host, Channel::new(theirs), &spec, Materials { trees, cgroup }, plugins);
+        init::run(
+            host,
+            Channel::new(theirs),
+            Channel::new(answers),
+            &spec,
+            Materials { trees, cgroup },
+            plugins,
+        );
     })
     .during(Step::Launch, START)?;
     // The host must see its socket close when init is gone.
     *host = Channel::new(UnixStream::pair().during(Step::Launch, START)?.0);
     if let Some((covers, inotify)) = spec.covers.as_ref().zip(inotify) {
-        let ended =
-            keep_covered(Channel::new(requests), init, &spec, (plugins.covers)(covers), inotify);
+        let ended = keep_covered(
+            [requests, inquiries].map(Channel::new),
+            init,
+            &spec,
+            (plugins.covers)(covers),
+            inotify,
+        );
         let has_hung_up = ended.is_err_and(|error| {
             matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
         });
@@ -124,7 +137,7 @@ fn receive_orders(host: &mut Channel, is_shared: bool) -> Result<Orders, SetupEr
 
 /// Init makes the first request, when the mounts are built, and then hands the socket to the host.
 fn keep_covered(
-    mut requests: Channel,
+    [mut requests, inquiries]: [Channel; 2],
     init: nix::unistd::Pid,
     spec: &Spec,
     covers: Option<Box<dyn crate::Covers>>,
@@ -138,6 +151,7 @@ fn keep_covered(
         // Init must get to report the error.
         return requests.receive().map(drop);
     };
+    coverer.ask_from_now_on(inquiries);
     let init = Pid::from_raw(init.as_raw()).ok_or(io::ErrorKind::InvalidInput)?;
     let init = pidfd_open(init, PidfdFlags::empty())?;
     loop {

@@ -49,6 +49,7 @@ impl PathPattern {
         for exemption in &self.exemptions {
             lines.extend(exemption.lines_below(root, b"!"));
         }
+        lines.extend(self.spared_in_gitignore());
         lines
     }
 

@@ -99,10 +99,6 @@ impl Caller {
             .is_ok_and(|sets| !sets.permitted.is_empty())
     }
 
-    pub fn is_traced_by_us(&self) -> bool {
-        self.status(["TracerPid"], 10) == Ok([std::process::id().into()])
-    }
-
     /// A signal for the process as a whole counts only if no other thread could take it.
     pub fn has_signal_pending(&self) -> bool {
         let signals = self.status(["SigPnd", "ShdPnd", "SigBlk", "Threads"], 16);

@@ -10,7 +10,7 @@ use super::caller::Caller;
 use super::calls::{At, Call, is_plain_read};
 use super::resolve::Resolver;
 use super::shared::{self, SharedCall};
-use super::{Answer, Broker, Halt, Listener, Outcome, Parked, Recipient, Trap, Wait};
+use super::{Answer, Broker, Halt, Listener, Outcome, Parked, Progress, Recipient, Trap, Wait};
 use crate::inside::tracer::{ERESTARTNOINTR, ERESTARTSYS, Tracer};
 use crate::message::CallId;
 use crate::sys::notify::{self, Notification, Response};
@@ -21,8 +21,14 @@ const MAX_KEPT_CALLERS: usize = 32;
 impl Broker<'_> {
     pub(super) fn handle(&mut self, call: CallId, notification: Notification, tracer: &mut Tracer) {
         let thread = notification.thread;
-        self.finish_staged_writes(|_| false);
-        let outcome = self.perform(call, &notification, tracer);
+        self.finish_staged_writes(|_| Progress::Running);
+        // What comes after a write must not overtake it.
+        let outcome = if self.awaits_answer(call) {
+            Err(Halt::Wait(Wait::Unseen))
+        } else {
+            self.perform(call, &notification, tracer)
+        };
+        self.hold_back_readers();
         self.belongings.shared_memory.settle(outcome.is_ok());
         self.announce(call);
         let Some(listener) = self.listeners.get(&call).map(|listener| listener.fd.as_fd()) else {
@@ -161,7 +167,7 @@ impl Broker<'_> {
                 caller: &self.callers[&thread],
                 root: self.roots[&view].as_fd(),
                 own_fds: self.own_fds.as_fd(),
-                deep_files: &mut self.deep_files,
+                file_names: &mut self.file_names,
                 links_followed: 0,
             },
             recipient: Recipient { listener: fd.as_fd(), notification },

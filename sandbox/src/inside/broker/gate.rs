@@ -4,9 +4,11 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use nix::unistd::Pid;
 
+use super::actor::argv_of;
 use super::calls::At;
 use super::ledger::Ledger;
 use super::resolve::kind_of;
@@ -18,6 +20,7 @@ use crate::message::{CallId, Refusal};
 pub(super) struct Expected {
     pub call: CallId,
     path: OsString,
+    program: PathBuf,
     argv: Vec<OsString>,
 }
 
@@ -43,7 +46,12 @@ impl Trap<'_> {
         if self.belongings.starting.remove(&self.call) || self.resolver.caller.is_our_own() {
             return Err(Halt::PassOn);
         }
-        *expected = Some(Expected { call: self.call, path: OsString::new(), argv: Vec::new() });
+        *expected = Some(Expected {
+            call: self.call,
+            path: OsString::new(),
+            program: PathBuf::new(),
+            argv: Vec::new(),
+        });
         let path = self.resolver.caller.path(at.path)?;
         // A search of PATH tries many names that do not exist.
         let program = self
@@ -51,13 +59,17 @@ impl Trap<'_> {
             .object(at.dir, &path, flags)
             .ok()
             .filter(|program| kind_of(&program.stat) == Kind::File);
-        let program = program.ok_or(Halt::PassOn)?;
+        let program = program.ok_or(Halt::PassOn)?.path;
         let path = OsString::from_vec(path);
         let argv = self.resolver.caller.argv(argv)?;
-        let names: Vec<OsString> =
-            [path.clone(), program.path.into()].into_iter().chain(argv.first().cloned()).collect();
-        self.obey(self.judge.exec(&names, argv.get(1..).unwrap_or_default()))?;
-        *expected = Some(Expected { call: self.call, path, argv });
+        let names: Vec<OsString> = [path.clone(), program.clone().into()]
+            .into_iter()
+            .chain(argv.first().cloned())
+            .collect();
+        let arguments = argv.get(1..).unwrap_or_default();
+        let ruling = self.judge.exec_by(&mut self.resolver, &names, arguments);
+        self.obey(ruling)?;
+        *expected = Some(Expected { call: self.call, path, program, argv });
         Err(Halt::PassOn)
     }
 }
@@ -65,14 +77,15 @@ impl Trap<'_> {
 impl Expected {
     /// Whether the program that `process` has just loaded may run.
     pub fn second_look(&self, process: Pid, judge: &dyn Judge, ledger: &mut Ledger) -> bool {
-        let (Ok(line), Ok(program)) = (
-            fs::read(format!("/proc/{process}/cmdline")),
-            fs::read_link(format!("/proc/{process}/exe")),
-        ) else {
+        let (Ok(argv), Ok(program)) =
+            (argv_of(process), fs::read_link(format!("/proc/{process}/exe")))
+        else {
             return false;
         };
-        let words = line.strip_suffix(b"\0").unwrap_or(&line).split(|&byte| byte == 0);
-        let argv: Vec<OsString> = words.map(|word| OsString::from_vec(word.into())).collect();
+        // The first look stands, which also knew who started the program.
+        if program == self.program && argv == self.argv {
+            return true;
+        }
         // For a script, the kernel puts an interpreter and perhaps one option before its path.
         let is_expected_script = argv
             .len()

@@ -4,8 +4,20 @@ use std::collections::HashMap;
 
 use super::changes::Changes;
 use super::locks::Locks;
-use crate::judge::Judge;
+use crate::judge::{Judge, Ruling};
 use crate::message::{MAX_REFUSALS, Record, Refusal};
+
+/// For one call. Further ones are refusals.
+const MAX_QUESTIONS: usize = 10_000;
+
+/// A ruling, after the answers that the host has given.
+pub(super) enum Standing {
+    /// With the bytes to install, if there are any.
+    Allowed(Option<Vec<u8>>),
+    Refused,
+    /// With the note to put to the host, unless that has been done.
+    Undecided(Option<Vec<u8>>),
+}
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -20,6 +32,29 @@ pub(super) struct Ledger {
 impl Ledger {
     pub fn first_unapproved(&self, notes: Vec<Vec<u8>>) -> Option<Vec<u8>> {
         notes.into_iter().find(|note| self.answers.get(note) != Some(&Some(true)))
+    }
+
+    /// A refusal is noted.
+    pub fn weigh(&mut self, ruling: Ruling) -> Standing {
+        let note = match ruling {
+            Ruling::Allow => return Standing::Allowed(None),
+            Ruling::Install(bytes) => return Standing::Allowed(Some(bytes)),
+            Ruling::Refuse(note) => note,
+            Ruling::Ask(notes) => match self.first_unapproved(notes) {
+                None => return Standing::Allowed(None),
+                Some(note) => match self.answers.get(&note) {
+                    Some(Some(_refused)) => note,
+                    Some(None) => return Standing::Undecided(None),
+                    None if self.answers.len() >= MAX_QUESTIONS => note,
+                    None => {
+                        self.answers.insert(note.clone(), None);
+                        return Standing::Undecided(Some(note));
+                    }
+                },
+            },
+        };
+        self.refuse(Refusal::Ruled(note));
+        Standing::Refused
     }
 
     /// True once, when the ledger first has something in it.

@@ -3,6 +3,7 @@
 //! It serves one call at a time, so while it looks at a path no process of the cell can move
 //! anything. A call that has to wait is parked, and later judged again from the start.
 
+mod actor;
 mod caller;
 mod calls;
 mod changes;
@@ -20,6 +21,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
@@ -30,10 +32,11 @@ pub(super) use self::calls::may_wait_for_fifo;
 pub(super) use self::calls::{ATTACH_REQUESTS, Call, LARGE_FILE, LAST_NUMBER, Traps, WRITE_FLAGS};
 use self::gate::Expected;
 use self::ledger::Ledger;
-use self::resolve::DeepFiles;
+use self::resolve::FileNames;
 use self::shared::Belongings;
 pub(super) use self::shared::{TRAPPED, TRAPPED_LEGACY, When};
 use self::trap::{Answer, Halt, Outcome, Recipient, Trap, Wait};
+pub(super) use self::writes::Progress;
 use super::census::Task;
 use super::helpers::Started;
 use super::landlock::Governed;
@@ -66,7 +69,7 @@ pub(super) struct Broker<'a> {
     traps: Traps<'a>,
     roots: HashMap<View, OwnedFd>,
     own_fds: OwnedFd,
-    deep_files: DeepFiles,
+    file_names: FileNames,
     judge: Box<dyn Judge>,
     governed: Governed,
     belongings: Belongings,
@@ -92,7 +95,7 @@ impl<'a> Broker<'a> {
             spec: traps.spec,
             traps,
             roots,
-            deep_files: DeepFiles::default(),
+            file_names: FileNames::default(),
             own_fds: rustix::fs::open(
                 "/proc/self/fd",
                 rustix::fs::OFlags::PATH,
@@ -176,28 +179,19 @@ impl<'a> Broker<'a> {
         }
     }
 
-    pub fn has_staged_writes(&self) -> bool {
-        !self.belongings.staged.is_empty()
-    }
-
     pub fn holds_locks(&self) -> bool {
         self.ledgers.values().any(|ledger| !ledger.locks.is_empty())
     }
 
-    /// Judges the staged writes that have been closed, and those of calls that are over.
-    pub fn finish_staged_writes(&mut self, is_over: impl Fn(CallId) -> bool) {
-        let staged = &mut self.belongings.staged;
-        for write in staged.extract_if(.., |write| is_over(write.call) || write.is_closed()) {
-            let call = write.call;
-            if let Err(note) = write.finish(&*self.judge) {
-                self.ledgers.entry(call).or_default().refuse(Refusal::Ruled(note));
-            }
-        }
+    pub fn is_own_file(&self, path: &Path) -> bool {
+        self.judge.is_own(path)
     }
 
     /// Whatever is left of the call gets ENOSYS from now on.
     pub fn forget(&mut self, call: CallId) {
-        self.finish_staged_writes(|other| other == call);
+        self.finish_staged_writes(
+            |other| if other == call { Progress::Gone } else { Progress::Running },
+        );
         if let Some(ledger) = self.ledgers.get_mut(&call) {
             ledger.locks = Default::default();
         }
@@ -225,7 +219,7 @@ impl<'a> Broker<'a> {
 
     /// With `reset`, the call's next record starts afresh, and so do its approvals.
     pub fn collect(&mut self, call: CallId, reset: bool) -> Record {
-        self.finish_staged_writes(|_| false);
+        self.finish_staged_writes(|_| Progress::Running);
         let record =
             self.ledgers.get(&call).map(|ledger| ledger.record(&*self.judge)).unwrap_or_default();
         if reset {
@@ -251,6 +245,7 @@ impl<'a> Broker<'a> {
             .answers
             .entry(note)
             .and_modify(|answer| *answer = Some(allowed));
+        self.finish_staged_writes(|_| Progress::Running);
         self.retry(tracer, true);
     }
 

@@ -1,7 +1,7 @@
 //! Resolves a caller's path once, to a handle. The policy is asked about that handle's real path,
 //! and the operation is done through the handle, so nothing that the caller changes meanwhile counts.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -54,15 +54,25 @@ pub(super) fn own_link(fd: impl AsFd) -> String {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
 }
 
-/// The latest files that the broker has opened at a path beyond `PATH_MAX`, by device and inode. The
-/// kernel cannot name such a file, and unlike a folder it has no `..` to climb by.
+/// The paths of files that the kernel cannot name by a descriptor, by device and inode.
 #[derive(Default)]
-pub(super) struct DeepFiles(VecDeque<((u64, u64), PathBuf)>);
+pub(super) struct FileNames {
+    /// The latest that the broker has opened beyond `PATH_MAX`. Unlike a folder, a file has no `..` to climb by.
+    deep: VecDeque<((u64, u64), PathBuf)>,
+    /// Staged copies that have become real files. A handle from before still shows them as deleted.
+    named_late: HashMap<(u64, u64), PathBuf>,
+}
 
-impl DeepFiles {
+impl FileNames {
+    pub fn note_named(&mut self, file: impl AsFd, path: &Path) {
+        if let Ok(stat) = rustix::fs::fstat(file) {
+            self.named_late.insert((stat.st_dev, stat.st_ino), path.into());
+        }
+    }
+
     fn path_of(&self, file: &Stat) -> Option<PathBuf> {
         let id = |stat: &Stat| (stat.st_dev, stat.st_ino);
-        let (_, path) = self.0.iter().rfind(|(known, _)| *known == id(file))?;
+        let (_, path) = self.deep.iter().rfind(|(known, _)| *known == id(file))?;
         let there = long_path::open(path, OFlags::NOFOLLOW).and_then(rustix::fs::fstat);
         (file.st_nlink == 0 || there.is_ok_and(|there| id(&there) == id(file)))
             .then(|| path.clone())
@@ -75,13 +85,16 @@ pub(super) struct Resolver<'a> {
     pub root: BorrowedFd<'a>,
     /// The broker's `/proc/self/fd`.
     pub own_fds: BorrowedFd<'a>,
-    pub deep_files: &'a mut DeepFiles,
+    pub file_names: &'a mut FileNames,
     pub links_followed: u32,
 }
 
 impl Resolver<'_> {
     pub fn object_of(&self, fd: OwnedFd) -> Result<Object> {
-        Ok(Object { path: self.path_of(&fd)?, stat: rustix::fs::fstat(&fd)?, fd })
+        let (path, stat) = (self.path_of(&fd)?, rustix::fs::fstat(&fd)?);
+        let is_misnamed = stat.st_nlink > 0 && path.as_os_str().as_bytes().ends_with(b" (deleted)");
+        let known = self.file_names.named_late.get(&(stat.st_dev, stat.st_ino));
+        Ok(Object { path: known.filter(|_| is_misnamed).cloned().unwrap_or(path), stat, fd })
     }
 
     /// Call it for each file that the broker opens for the caller.
@@ -90,7 +103,7 @@ impl Resolver<'_> {
         if path.as_os_str().len() + 64 > long_path::LONGEST_WHOLE
             && let Ok(stat) = rustix::fs::fstat(file)
         {
-            let known = &mut self.deep_files.0;
+            let known = &mut self.file_names.deep;
             known.push_back(((stat.st_dev, stat.st_ino), path.into()));
             known.drain(..known.len().saturating_sub(MAX_DEEP_FILES));
         }
@@ -102,7 +115,7 @@ impl Resolver<'_> {
                 stat if kind_of(&stat) == Kind::Dir => {
                     long_path::path_of_dir(fd, |dir| self.short_path_of(dir))
                 }
-                stat => self.deep_files.path_of(&stat).ok_or(Errno::NAMETOOLONG),
+                stat => self.file_names.path_of(&stat).ok_or(Errno::NAMETOOLONG),
             },
             path => path,
         }
@@ -244,6 +257,11 @@ impl Entry {
     /// Never follows a link, not even before a final slash.
     pub fn open(&self, flags: OFlags, mode: Mode) -> Result<OwnedFd> {
         rustix::fs::openat2(&self.dir, &self.name[..], flags, mode, ResolveFlags::NO_SYMLINKS)
+    }
+
+    pub fn try_clone(&self) -> Result<Self> {
+        let dir = rustix::io::fcntl_dupfd_cloexec(&self.dir, 0)?;
+        Ok(Self { dir, name: self.name.clone(), path: self.path.clone(), stat: self.stat })
     }
 
     pub fn kind(&self) -> Option<Kind> {

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::calls::At;
 use super::resolve::{Found, own_link};
-use super::{Halt, Outcome, Trap, Wait};
+use super::{Answer, Halt, Outcome, Trap, Wait};
 use crate::judge::{Reading, Ruling, Substitute};
 
 impl Trap<'_> {
@@ -33,6 +33,7 @@ impl Trap<'_> {
         let reading = Reading { path: &named, file: &file, program: &program, cwd: &cwd };
         Some(match self.judge.substitute(reading)? {
             Substitute::NotYet => Err(Halt::Wait(Wait::Unseen)),
+            Substitute::Refusal(note) => self.obey(Ruling::Refuse(note)).map(|_| Answer::Done),
             Substitute::Content { bytes, modified } => in_memory(&bytes, modified)
                 .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO).into())
                 .and_then(|copy| self.hand_over(copy.as_fd(), OFlags::RDONLY)),
@@ -40,7 +41,7 @@ impl Trap<'_> {
     }
 }
 
-fn in_memory(bytes: &[u8], modified: std::time::SystemTime) -> io::Result<File> {
+pub(super) fn in_memory(bytes: &[u8], modified: std::time::SystemTime) -> io::Result<File> {
     let mut file = File::from(rustix::fs::memfd_create("toolcell", MemfdFlags::CLOEXEC)?);
     file.write_all(bytes)?;
     file.set_modified(modified)?;

@@ -4,16 +4,13 @@ use std::os::fd::BorrowedFd;
 
 use rustix::io::Errno;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Standing};
 use super::resolve::Resolver;
 use super::shared::Belongings;
-use crate::judge::{Judge, Ruling};
-use crate::message::{CallId, Refusal};
+use crate::judge::{Detail, Judge, Ruling, Write};
+use crate::message::CallId;
 use crate::spec::{Spec, View};
 use crate::sys::notify::{self, Notification};
-
-/// For one call. Further ones are refusals.
-const MAX_QUESTIONS: usize = 10_000;
 
 pub(super) type Outcome<T = Answer> = Result<T, Halt>;
 
@@ -75,25 +72,23 @@ pub(super) struct Trap<'a> {
 impl Trap<'_> {
     /// Returns the bytes to install, if the ruling has any.
     pub fn obey(&mut self, ruling: Ruling) -> Result<Option<Vec<u8>>, Halt> {
-        let note = match ruling {
-            Ruling::Allow => return Ok(None),
-            Ruling::Install(bytes) => return Ok(Some(bytes)),
-            Ruling::Refuse(note) => note,
-            Ruling::Ask(notes) => match self.ledger.first_unapproved(notes) {
-                None => return Ok(None),
-                Some(note) => match self.ledger.answers.get(&note) {
-                    Some(Some(_refused)) => note,
-                    Some(None) => return Err(Halt::Wait(Wait::Unseen)),
-                    None if self.ledger.answers.len() >= MAX_QUESTIONS => note,
-                    None => {
-                        self.ledger.answers.insert(note.clone(), None);
-                        self.questions.push((self.call, note));
-                        return Err(Halt::Wait(Wait::Unseen));
-                    }
-                },
-            },
-        };
-        self.ledger.refuse(Refusal::Ruled(note));
-        Err(Errno::ACCESS.into())
+        match self.ledger.weigh(ruling) {
+            Standing::Allowed(bytes) => Ok(bytes),
+            Standing::Refused => Err(Errno::ACCESS.into()),
+            Standing::Undecided(question) => {
+                self.questions.extend(question.map(|note| (self.call, note)));
+                Err(Halt::Wait(Wait::Unseen))
+            }
+        }
+    }
+
+    /// Puts a write to the judge, and obeys.
+    pub fn judge_write(
+        &mut self,
+        write: Write<'_>,
+        detail: Detail<'_>,
+    ) -> Outcome<Option<Vec<u8>>> {
+        let ruling = self.judge.write_by(&mut self.resolver, write, detail);
+        self.obey(ruling)
     }
 }

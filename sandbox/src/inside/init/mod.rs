@@ -23,7 +23,7 @@ pub(super) use self::setup::Materials;
 use self::setup::{Parts, set_up};
 pub(crate) use self::watcher::AWAKE_FOR;
 use self::watcher::Watcher;
-use crate::inside::broker::Broker;
+use crate::inside::broker::{Broker, Progress};
 use crate::inside::census;
 use crate::inside::helpers::{GRACE, Helpers, kill_descendants, signal_cell};
 use crate::inside::reaper::ALL_CHILDREN;
@@ -35,6 +35,10 @@ use crate::wire::Channel;
 
 struct Init<'a> {
     host: &'a mut Channel,
+    /// On which the keeper asks whether a file is the cell's own, until it is gone.
+    inquiries: Option<Channel>,
+    /// Each [`crate::message::Request::Settle`] that waits for the host's answer about a staged write, by id.
+    settling: Vec<(u64, CallId)>,
     helpers: Helpers<'a>,
     tracer: Tracer<'a>,
     broker: Broker<'a>,
@@ -48,6 +52,7 @@ struct Init<'a> {
 pub(crate) fn run(
     host: &mut Channel,
     mut keeper: Channel,
+    inquiries: Channel,
     spec: &Spec,
     materials: Materials,
     plugins: Plugins,
@@ -65,6 +70,8 @@ pub(crate) fn run(
     let memory_bytes = helpers.cgroup().map_or(spec.limits.memory_bytes, |_| u64::MAX);
     let mut init = Init {
         host,
+        inquiries: spec.covers.as_ref().map(|_| inquiries),
+        settling: Vec::new(),
         helpers,
         tracer,
         broker,
@@ -76,6 +83,7 @@ pub(crate) fn run(
     };
     // Whatever the error, the host has gone or cannot be served, and the cell must go too.
     while init.turn().is_ok() && !init.has_lost_keeper {}
+    init.inquiries = None;
     init.shut_down(spec);
     if spec.shared.is_some() {
         init.broker.cut_off(|_| true);
@@ -92,6 +100,7 @@ enum Event {
     Trap(CallId),
     HelperGone(CallId),
     Host,
+    Keeper,
 }
 
 impl Init<'_> {
@@ -104,12 +113,14 @@ impl Init<'_> {
                 Event::Child => self.reap(),
                 Event::Trap(call) => self.broker.serve(call, &mut self.tracer),
                 Event::HelperGone(call) => self.forget(call)?,
+                Event::Keeper => self.answer_keeper(),
                 Event::Host => {
                     self.host.receive_ready()?.iter().try_for_each(|frame| self.handle(frame))?;
                 }
             }
         }
         self.broker.retry(&mut self.tracer, false);
+        self.answer_settled()?;
         for (call, note) in std::mem::take(&mut self.broker.questions) {
             self.host.send(&FromInit::Question { call, note }, &[])?;
         }
@@ -127,6 +138,7 @@ impl Init<'_> {
             sources
                 .extend(self.helpers.lifelines().map(|(call, fd)| (Event::HelperGone(call), fd)));
             sources.push((Event::Host, self.host.as_fd()));
+            sources.extend(self.inquiries.iter().map(|keeper| (Event::Keeper, keeper.as_fd())));
         }
         let mut fds: Vec<PollFd<'_>> =
             sources.iter().map(|(_, fd)| PollFd::new(*fd, PollFlags::POLLIN)).collect();
@@ -185,7 +197,7 @@ impl Init<'_> {
             if let Ok(event) = waitid(Id::All, WaitPidFlag::WEXITED | only_look) {
                 chosen = rustix::process::Pid::from_raw(event.pid()?.as_raw());
             }
-            self.broker.finish_staged_writes(|_| false);
+            self.broker.finish_staged_writes(|_| Progress::Running);
         }
         let (pid, status) = match chosen {
             Some(pid) => rustix::process::waitpid(Some(pid), options),

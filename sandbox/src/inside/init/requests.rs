@@ -1,5 +1,6 @@
 //! What init does for the host.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -7,8 +8,9 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
+use crate::inside::broker::Progress;
 use crate::inside::helpers::GRACE;
-use crate::message::{FromInit, Reply, Request, ToInit};
+use crate::message::{CallId, FromInit, Reply, Request, ToInit};
 use crate::wire::Frame;
 
 use super::{Init, peers};
@@ -30,6 +32,21 @@ impl Init<'_> {
         Ok(())
     }
 
+    pub(super) fn answer_settled(&mut self) -> io::Result<()> {
+        let is_settled = |&mut (_, call): &mut (u64, CallId)| !self.broker.awaits_answer(call);
+        let settled: Vec<_> = self.settling.extract_if(.., is_settled).collect();
+        settled.into_iter().try_for_each(|(id, _)| self.reply(id, Reply::Done))
+    }
+
+    pub(super) fn answer_keeper(&mut self) {
+        let Some(keeper) = &mut self.inquiries else { return };
+        let path = keeper.receive().and_then(|frame| frame.decode::<OsString>());
+        let is_own = path.map(|path| self.broker.is_own_file(path.as_ref()));
+        if is_own.and_then(|is_own| keeper.send(&is_own, &[])).is_err() {
+            self.inquiries = None;
+        }
+    }
+
     fn answer(&mut self, id: u64, request: Request, fds: &[OwnedFd]) -> io::Result<()> {
         let reply = match request {
             Request::StartHelper { call, view, role } => {
@@ -40,6 +57,13 @@ impl Init<'_> {
                     .map_or_else(Reply::Failed, |()| Reply::Done)
             }
             Request::IsOwnAddress(address) => Reply::Is(self.broker.is_own_address(address)),
+            Request::Settle(call) => {
+                let progress_of =
+                    |other| if other == call { Progress::Ended } else { Progress::Running };
+                self.broker.finish_staged_writes(progress_of);
+                self.settling.push((id, call));
+                return Ok(());
+            }
             Request::Collect { call, reset } => Reply::Collected(self.broker.collect(call, reset)),
             Request::End(call) if self.helpers.notify_when_gone(call, id) => {
                 self.helpers.end(call, &self.helpers.census(), GRACE);

@@ -23,13 +23,24 @@ use super::entries::{
 };
 use super::trees::{cover_with, private_clone};
 use crate::error::{During, SetupError, Step};
-use crate::judge::{Cover, Covers, Look};
+use crate::judge::{Blank, Cover, Covers, Look};
 use crate::long_path;
-use crate::message::Notice;
+use crate::message::{Notice, Round};
 use crate::spec::{HIDDEN_LIST, RECORD_LIST, STAND_IN_DIR, SYSTEM_DIRS, Spec};
+use crate::wire::Channel;
 
 /// A hidden folder with more entries than this gets one cover as a whole.
 const MAX_STAND_INS_IN_FOLDER: usize = 2000;
+
+/// How far a folder is hidden.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hidden {
+    No,
+    /// With all that is in it.
+    Wholly,
+    /// Its name is denied, but the cell has made it. So only what the host puts in it is hidden.
+    ButForOwnFiles,
+}
 
 pub(crate) struct Coverer {
     covers: Box<dyn Covers>,
@@ -40,8 +51,11 @@ pub(crate) struct Coverer {
     inotify: OwnedFd,
     /// The watches that the host has yet to hear of.
     new_watches: Vec<i32>,
-    /// Each watched folder, and whether all in it is hidden.
-    watched: HashMap<i32, (PathBuf, bool)>,
+    watched: HashMap<i32, (PathBuf, Hidden)>,
+    /// The note of each blank, by the watch on its stand-in.
+    blanks: HashMap<i32, Vec<u8>>,
+    /// To ask init whether a file is the cell's own. Nothing is while the cell opens.
+    init: Option<Channel>,
     /// By inode.
     stand_ins: HashMap<u64, PathBuf>,
     stand_in_device: u64,
@@ -90,6 +104,8 @@ impl Coverer {
                 list: File::options().append(true).open(spec.place(HIDDEN_LIST))?,
                 record_list: File::create_new(spec.place(RECORD_LIST))?,
                 watched: HashMap::new(),
+                blanks: HashMap::new(),
+                init: None,
                 stand_ins: HashMap::new(),
                 records: HashMap::new(),
                 stale_records: HashSet::new(),
@@ -112,10 +128,15 @@ impl Coverer {
         Ok(coverer)
     }
 
-    /// Returns the watches that were added since the last time.
-    pub fn catch_up(&mut self, notices: Vec<Notice>) -> io::Result<Vec<i32>> {
+    pub fn ask_from_now_on(&mut self, init: Channel) {
+        self.init = Some(init);
+    }
+
+    pub fn catch_up(&mut self, notices: Vec<Notice>) -> io::Result<Round> {
+        let mut read = HashSet::new();
         for notice in notices {
             match notice {
+                Notice::Read(watch) => drop(read.insert(watch)),
                 Notice::Overflow => self.scan_all()?,
                 // The folder is gone, or else the last other cell to watch it has closed just as we began to.
                 Notice::Unwatched(watch) => {
@@ -140,14 +161,25 @@ impl Coverer {
             }
         }
         self.follow_records()?;
-        Ok(std::mem::take(&mut self.new_watches))
+        Ok(Round {
+            new_watches: std::mem::take(&mut self.new_watches),
+            has_blanks: !self.blanks.is_empty(),
+            blanks_read: read.iter().filter_map(|watch| self.blanks.get(watch).cloned()).collect(),
+        })
+    }
+
+    fn is_own(&mut self, path: &Path) -> bool {
+        let ask = |init: &mut Channel| {
+            init.send(&path.as_os_str(), &[]).and_then(|()| init.receive()?.decode())
+        };
+        self.init.as_mut().is_some_and(|init| ask(init).unwrap_or(false))
     }
 
     fn follow_records(&mut self) -> io::Result<()> {
         for record in std::mem::take(&mut self.stale_records) {
             if let Some(dir) = record.parent() {
                 let watched = self.watch(dir).map(|watch| {
-                    self.watched.entry(watch).or_insert((dir.into(), false));
+                    self.watched.entry(watch).or_insert((dir.into(), Hidden::No));
                 });
                 unless_gone(watched)?;
             }
@@ -178,19 +210,23 @@ impl Coverer {
                 .ancestors()
                 .skip(1)
                 .any(|dir| self.covers.cover_for(dir, true) == Some(Cover::Hide));
-            self.scan(root.clone(), root.is_dir(), in_hidden)?;
+            self.scan(
+                root.clone(),
+                root.is_dir(),
+                if in_hidden { Hidden::Wholly } else { Hidden::No },
+            )?;
         }
         Ok(())
     }
 
-    fn scan(&mut self, start: PathBuf, is_dir: bool, in_hidden: bool) -> io::Result<()> {
+    fn scan(&mut self, start: PathBuf, is_dir: bool, around: Hidden) -> io::Result<()> {
         let mut pending = Vec::new();
-        let visited = self.visit(&start, is_dir, in_hidden, &mut pending);
+        let visited = self.visit(&start, is_dir, around, &mut pending);
         self.or_close(visited, &start)?;
         self.scan_below(pending)
     }
 
-    fn scan_below(&mut self, mut pending: Vec<(PathBuf, bool)>) -> io::Result<()> {
+    fn scan_below(&mut self, mut pending: Vec<(PathBuf, Hidden)>) -> io::Result<()> {
         while let Some((dir, hidden)) = pending.pop() {
             let scanned = self.scan_dir(&dir, hidden, &mut pending);
             self.or_close(scanned, &dir)?;
@@ -212,8 +248,8 @@ impl Coverer {
     fn scan_dir(
         &mut self,
         dir: &Path,
-        hidden: bool,
-        pending: &mut Vec<(PathBuf, bool)>,
+        hidden: Hidden,
+        pending: &mut Vec<(PathBuf, Hidden)>,
     ) -> io::Result<()> {
         // Watched before it is listed, so that nothing falls in between.
         let watch = self.watch(dir)?;
@@ -235,11 +271,20 @@ impl Coverer {
         &mut self,
         path: &Path,
         is_dir: bool,
-        in_hidden: bool,
-        pending: &mut Vec<(PathBuf, bool)>,
+        around: Hidden,
+        pending: &mut Vec<(PathBuf, Hidden)>,
     ) -> io::Result<()> {
-        let cover = if in_hidden { Some(Cover::Hide) } else { self.covers.cover_for(path, is_dir) };
+        let in_hidden = around == Hidden::Wholly;
+        let cover = if around == Hidden::No {
+            self.covers.cover_for(path, is_dir)
+        } else {
+            Some(Cover::Hide)
+        };
         let hidden = cover == Some(Cover::Hide);
+        if hidden && !in_hidden && self.is_own(path) {
+            pending.extend(is_dir.then(|| (path.into(), Hidden::ButForOwnFiles)));
+            return Ok(());
+        }
         if hidden && !in_hidden {
             self.add_to_list(path)?;
         }
@@ -259,7 +304,7 @@ impl Coverer {
             _ => {}
         }
         if is_dir && (hidden || self.covers.may_cover_inside(path)) {
-            pending.push((path.into(), hidden));
+            pending.push((path.into(), if hidden { Hidden::Wholly } else { Hidden::No }));
         }
         Ok(())
     }
@@ -288,7 +333,7 @@ impl Coverer {
         let known = self.stand_ins.get(&seen.ino()).filter(|_| seen.dev() == self.stand_in_device);
         let (stand_in, is_new) = match known {
             Some(stand_in) => (stand_in.clone(), false),
-            None => (self.create_stand_in()?, true),
+            None => (self.create_stand_in(self.covers.blank_for(name))?, true),
         };
         let record = self.covers.record_of(&path);
         if is_new {
@@ -317,9 +362,17 @@ impl Coverer {
         Ok(self.records.entry(record).or_default())
     }
 
-    fn create_stand_in(&mut self) -> io::Result<PathBuf> {
+    fn create_stand_in(&mut self, blank: Option<Blank>) -> io::Result<PathBuf> {
         let stand_in = Path::new(STAND_IN_DIR).join(self.stand_ins.len().to_string());
-        let file = File::options().write(true).create_new(true).mode(0o000).open(&stand_in)?;
+        let mut file = File::options().write(true).create_new(true).mode(0o000).open(&stand_in)?;
+        if let Some(Blank { text, note }) = blank {
+            file.write_all(&text)?;
+            // The mount is read-only. A copy takes this mode, and should be an ordinary file.
+            rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+            let watch = inotify::add_watch(&self.inotify, &stand_in, WatchFlags::ACCESS)?;
+            self.new_watches.push(watch);
+            self.blanks.insert(watch, note);
+        }
         self.stand_ins.insert(file.metadata()?.ino(), stand_in.clone());
         Ok(stand_in)
     }
@@ -342,7 +395,11 @@ fn look_of(file: &Metadata) -> Look {
 
 /// A stand-in that looks right is left alone, or its change time would move under a program that has noted it.
 fn imitate(stand_in: &Path, look: Look) -> io::Result<()> {
-    if look_of(&fs::metadata(stand_in)?) == look {
+    let now = fs::metadata(stand_in)?;
+    // Only a blank can be read, and it keeps its own length.
+    let readable = Mode::from_raw_mode(now.mode()) & (Mode::RUSR | Mode::WUSR);
+    let look = if readable.is_empty() { look } else { Look { size: now.len(), ..look } };
+    if look_of(&now) == look {
         return Ok(());
     }
     let stand_in = File::options().write(true).open(stand_in)?;
@@ -351,6 +408,9 @@ fn imitate(stand_in: &Path, look: Look) -> io::Result<()> {
         io::ErrorKind::FileTooLarge => Ok(()),
         _ => Err(error),
     })?;
-    rustix::fs::fchmod(&stand_in, if look.is_executable { Mode::XUSR } else { Mode::empty() })?;
+    rustix::fs::fchmod(
+        &stand_in,
+        if look.is_executable { readable | Mode::XUSR } else { readable },
+    )?;
     stand_in.set_modified(look.modified)
 }

@@ -20,7 +20,7 @@ pub(crate) use self::calls::{SharedCall, TRAPPED, TRAPPED_LEGACY, When};
 use self::devices::SharedMemory;
 pub(super) use self::processes::may_debug;
 use self::sockets::Sockets;
-use super::writes::Staged;
+use super::writes::StagedWrite;
 use super::{Answer, Halt, Outcome, Trap};
 use crate::message::CallId;
 
@@ -34,8 +34,8 @@ pub(super) struct Belongings {
     /// The calls whose reaper has said that the next program is its own to start.
     pub starting: HashSet<CallId>,
     pub forks: u64,
-    /// The staged writes whose files are still open.
-    pub staged: Vec<Staged>,
+    /// The staged writes that have not reached their files yet.
+    pub staged: Vec<StagedWrite>,
     /// The calls that may do nothing but remove what they have made.
     pub winding_up: HashSet<CallId>,
 }

@@ -5,6 +5,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::time::SystemTime;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::fs::{FileType, Mode, OFlags};
@@ -13,8 +14,10 @@ use rustix::pipe::{PipeFlags, SpliceFlags};
 
 use crate::inside::broker::calls::At;
 use crate::inside::broker::resolve::{Found, kind_of};
+use crate::inside::broker::substitutes::in_memory;
 use crate::inside::broker::{Halt, Outcome, Trap, Wait};
-use crate::judge::Kind;
+use crate::judge::{Blank, Kind};
+use crate::message::Refusal;
 
 impl Trap<'_> {
     pub(in crate::inside::broker) fn open_to_read(&mut self, at: At, flags: OFlags) -> Outcome {
@@ -38,14 +41,20 @@ impl Trap<'_> {
         let entry = self.resolver.entry(at.dir, &path)?;
         let follows = !flags.contains(OFlags::NOFOLLOW) || entry.has_final_slash();
         let checks = self.spec.brokers_reads();
-        if checks && entry.kind() == Some(Kind::Link) {
-            self.permit_read(&entry.path)?;
+        if checks
+            && entry.kind() == Some(Kind::Link)
+            && let Some(blank) = self.permit_read_or_blank(&entry.path)?
+        {
+            return Ok((blank, false));
         }
         let found = if follows { self.resolver.follow(entry)? } else { Found::Entry(entry) };
         let (path, stat) = (found.path(), found.stat()?);
         // As with stand-ins, names stay visible.
-        if checks && kind_of(&stat) != Kind::Dir {
-            self.permit_read(path)?;
+        if checks
+            && kind_of(&stat) != Kind::Dir
+            && let Some(blank) = self.permit_read_or_blank(path)?
+        {
+            return Ok((blank, false));
         }
         // It exists, and must not be created if the host removes it now.
         let own_flags = (flags - OFlags::CREATE) | OFlags::NONBLOCK;
@@ -65,6 +74,14 @@ impl Trap<'_> {
                 FileType::from_raw_mode(stat.st_mode) == FileType::Fifo && path.is_absolute(),
             )),
         }
+    }
+
+    fn permit_read_or_blank(&mut self, path: &Path) -> Outcome<Option<OwnedFd>> {
+        let Some(Blank { text, note }) = self.judge.blank_for(&mut self.resolver, path) else {
+            return self.permit_read(path).map(|()| None);
+        };
+        self.ledger.refuse(Refusal::Ruled(note));
+        Ok(Some(in_memory(&text, SystemTime::now()).map_err(|_| Errno::NOMEM)?.into()))
     }
 
     pub(in crate::inside::broker) fn permit_read(&mut self, path: &Path) -> Outcome<()> {

@@ -9,9 +9,10 @@ use rustix::net::SocketAddrUnix;
 use crate::inside::broker::calls::At;
 use crate::inside::broker::resolve::{Entry, kind_of, own_link};
 use crate::inside::broker::{Halt, Outcome, Trap};
-use crate::judge::{Kind, Ruling, Write};
+use crate::judge::{Detail, Kind, Ruling, Write};
 use crate::message::Change;
 
+use super::rename::write_new;
 use super::{halt_for_lookup, mode_of};
 
 /// `mkdir -p` meets what exists all the time, and that is no refusal.
@@ -37,7 +38,7 @@ impl Trap<'_> {
             FileType::Directory => return Err(Errno::PERM.into()),
             kind => kind,
         };
-        self.create(at, Kind::File, |new| {
+        self.create(at, Kind::File, Detail::None, |new| {
             rustix::fs::mknodat(&new.dir, &new.name[..], kind, mode_of(mode), device)
         })
     }
@@ -46,25 +47,31 @@ impl Trap<'_> {
         &mut self,
         at: At,
         kind: Kind,
+        detail: Detail<'_>,
         make: impl FnOnce(&Entry) -> rustix::io::Result<()>,
     ) -> Outcome<()> {
         let entry = self.entry(at)?;
-        self.create_entry(&entry, kind, make)
+        self.create_entry(&entry, kind, detail, make)
     }
 
     fn create_entry(
         &mut self,
         entry: &Entry,
         kind: Kind,
+        detail: Detail<'_>,
         make: impl FnOnce(&Entry) -> rustix::io::Result<()>,
     ) -> Outcome<()> {
         check_free(entry)?;
         let write = Write::Create(&entry.path, kind);
-        self.permit(&entry.path, write)?;
+        let checked = self.permit(&entry.path, write, detail)?;
         if kind != Kind::Link {
             self.resolver.caller.adopt_umask()?;
         }
-        make(entry)?;
+        match checked {
+            // A copy, since the file could still be changed by its other name.
+            Some(bytes) => write_new(entry, &bytes, Mode::from_raw_mode(0o666)).map(drop)?,
+            None => make(entry)?,
+        }
         self.judge.done(write);
         match kind {
             Kind::Dir if self.is_listed(&entry.path) => self.ledger.changes.made_dir(&entry.path),
@@ -86,10 +93,11 @@ impl Trap<'_> {
         check_free(&entry)?;
         self.stay_on_one_mount(&source.path, &entry.path)?;
         // A second name would be a way to change the file. One that has no name yet is the caller's own.
+        let detail = Detail::HardLink(&source.path);
         if source.stat.st_nlink > 0 {
-            self.obey(self.judge.write(Write::Modify(&source.path)))?;
+            self.judge_write(Write::Modify(&source.path), detail)?;
         }
-        self.create_entry(&entry, kind_of(&source.stat), |new| {
+        self.create_entry(&entry, kind_of(&source.stat), detail, |new| {
             rustix::fs::linkat(
                 CWD,
                 own_link(&source.fd),
@@ -116,12 +124,19 @@ impl Trap<'_> {
                 if flags == libc::AT_REMOVEDIR { Errno::NOTEMPTY } else { Errno::ISDIR }.into()
             );
         }
+        if kind == Kind::File
+            && flags == 0
+            && !entry.has_final_slash()
+            && self.put_off_removal(&entry)?
+        {
+            return Ok(());
+        }
         let cleans_up = self.is_winding_up()
             && (self.ledger.changes.has_made(&entry.path) || self.ledger.locks.holds(&entry.path));
         if cleans_up {
-            self.obey(self.judge.write(write))?;
+            self.judge_write(write, Detail::None)?;
         } else {
-            self.permit(&entry.path, write)?;
+            self.permit(&entry.path, write, Detail::None)?;
         }
         rustix::fs::unlinkat(&entry.dir, &entry.name[..], AtFlags::from_bits_retain(flags as u32))?;
         self.judge.done(write);
@@ -169,7 +184,7 @@ impl Trap<'_> {
         } else {
             (&entry.dir, &entry.name)
         };
-        self.create_entry(&entry, Kind::File, |_| {
+        self.create_entry(&entry, Kind::File, Detail::None, |_| {
             rustix::process::fchdir(start)?;
             let bound =
                 SocketAddrUnix::new(path).and_then(|address| rustix::net::bind(socket, &address));

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use crate::inside::broker::calls::{At, Subject};
 use crate::inside::broker::resolve::{Object, kind_of, own_link};
 use crate::inside::broker::{Outcome, Trap};
-use crate::judge::{Kind, Write};
+use crate::judge::{Detail, Kind, Write};
 use crate::message::Change;
 
 use super::mode_of;
@@ -15,7 +15,10 @@ const MAX_XATTR_BYTES: u64 = 64 << 10;
 
 impl Trap<'_> {
     pub(super) fn chmod(&mut self, subject: Subject, mode: Mode) -> Outcome<()> {
-        let file = self.metadata_of(subject)?;
+        let file = self.find_subject(subject)?;
+        let is_same = mode == mode_of(file.stat.st_mode);
+        let file =
+            self.permit_metadata(file, if is_same { Detail::SameMode } else { Detail::None })?;
         let kind = kind_of(&file.stat);
         if kind == Kind::Link {
             return Err(Errno::OPNOTSUPP.into());
@@ -25,7 +28,7 @@ impl Trap<'_> {
             Errno::BADF => rustix::fs::chmod(own_link(&file.fd), mode),
             error => Err(error),
         })?;
-        if kind == Kind::File && mode != mode_of(file.stat.st_mode) && file.stat.st_nlink > 0 {
+        if kind == Kind::File && !is_same && file.stat.st_nlink > 0 {
             self.list(&file.path, Change::Modified);
         }
         Ok(())
@@ -79,7 +82,9 @@ impl Trap<'_> {
         if !self.is_ours(&file.path)? {
             return Err(Errno::ROFS.into());
         }
-        self.obey(self.judge.write(Write::Modify(&file.path)))?;
+        let write = Write::Modify(&file.path);
+        self.judge_write(write, Detail::None)?;
+        self.prepare(write)?;
         if length > file.stat.st_size && length as u64 > self.spec.limits.file_bytes {
             return Err(Errno::FBIG.into());
         }
@@ -89,13 +94,19 @@ impl Trap<'_> {
             Mode::empty(),
         )?;
         rustix::fs::ftruncate(writable, length as u64)?;
+        self.judge.done(write);
         self.list(&file.path, Change::Modified);
         Ok(())
     }
 
     /// The file whose metadata may be changed. Outside the writable roots, the mount decides if there is one.
     pub(in crate::inside::broker) fn metadata_of(&mut self, subject: Subject) -> Outcome<Object> {
-        let file = match subject {
+        let file = self.find_subject(subject)?;
+        self.permit_metadata(file, Detail::None)
+    }
+
+    fn find_subject(&mut self, subject: Subject) -> Outcome<Object> {
+        Ok(match subject {
             Subject::Fd(fd) => self.resolver.object_of(self.resolver.caller.opened_fd(fd)?)?,
             Subject::Path(_, flags)
                 if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 =>
@@ -106,10 +117,13 @@ impl Trap<'_> {
                 let path = self.resolver.caller.path(at.path)?;
                 self.resolver.object(at.dir, &path, flags)?
             }
-        };
+        })
+    }
+
+    fn permit_metadata(&mut self, file: Object, detail: Detail<'_>) -> Outcome<Object> {
         let is_ours = self.is_ours(&file.path)?;
         if is_ours && file.stat.st_nlink > 0 {
-            self.obey(self.judge.write(Write::Metadata(&file.path, kind_of(&file.stat))))?;
+            self.judge_write(Write::Metadata(&file.path, kind_of(&file.stat)), detail)?;
         }
         let has_a_name = file.path.is_absolute()
             && !(file.stat.st_nlink == 0 && file.path.to_string_lossy().starts_with("/memfd:"));

@@ -10,17 +10,19 @@ mod metadata;
 mod open;
 mod rename;
 mod staged;
+mod staging;
 
 use std::path::Path;
 
 use rustix::fs::{Mode, RenameFlags, XattrFlags};
 use rustix::io::Errno;
 
-pub(super) use self::staged::Staged;
+pub(in crate::inside) use self::staged::Progress;
+pub(super) use self::staged::StagedWrite;
 use super::calls::{At, Call, may_write};
 use super::resolve::{Entry, as_written};
 use super::{Answer, Halt, Outcome, Trap};
-use crate::judge::{Kind, Write};
+use crate::judge::{Detail, Kind, Write};
 use crate::message::{Change, Refusal};
 use crate::spec::{OWN_DIR, View};
 
@@ -29,6 +31,10 @@ const DIRECT_DIRS: [&str; 3] = ["/dev", "/proc", OWN_DIR];
 
 fn mode_of(mode: u32) -> Mode {
     Mode::from_raw_mode(mode & 0o7777)
+}
+
+fn errno_of(error: std::io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
 /// The kernel may get further than the broker only through another process's links in `/proc`.
@@ -46,7 +52,7 @@ impl Trap<'_> {
                     self.resolver.caller.bytes(how, 4)?.try_into().map_or(0, i32::from_ne_bytes);
                 return Err(if may_write(flags) { Errno::NOSYS.into() } else { Halt::PassOn });
             }
-            Call::Mkdir { at, mode } => self.create(at, Kind::Dir, |new| {
+            Call::Mkdir { at, mode } => self.create(at, Kind::Dir, Detail::None, |new| {
                 rustix::fs::mkdirat(&new.dir, &new.name[..], mode_of(mode))
             })?,
             Call::Mknod { at, mode, device } => self.mknod(at, mode, device)?,
@@ -55,7 +61,7 @@ impl Trap<'_> {
                 if target.is_empty() {
                     return Err(Errno::NOENT.into());
                 }
-                self.create(at, Kind::Link, |new| {
+                self.create(at, Kind::Link, Detail::SymbolicLink(&target), |new| {
                     rustix::fs::symlinkat(&target[..], &new.dir, &new.name[..])
                 })?;
             }
@@ -121,18 +127,22 @@ impl Trap<'_> {
         }
     }
 
-    fn permit(&mut self, path: &Path, write: Write<'_>) -> Outcome<()> {
+    /// Returns the bytes to install, if the ruling has any.
+    fn permit(
+        &mut self,
+        path: &Path,
+        write: Write<'_>,
+        detail: Detail<'_>,
+    ) -> Outcome<Option<Vec<u8>>> {
         if !self.is_ours(path)? {
             return Err(Halt::PassOn);
         }
-        self.obey(self.judge.write(write))?;
-        self.prepare(write)
+        let checked = self.judge_write(write, detail)?;
+        self.prepare(write).map(|()| checked)
     }
 
     fn prepare(&mut self, write: Write<'_>) -> Outcome<()> {
-        self.judge
-            .prepare(write)
-            .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO).into())
+        Ok(self.judge.prepare(write).map_err(errno_of)?)
     }
 
     /// Whether the call was frozen for the read-only view, and runs again only to clean up and exit.

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use crate::inside::broker::calls::{At, may_write};
 use crate::inside::broker::resolve::{Found, kind_of, own_link};
 use crate::inside::broker::{Answer, Halt, Outcome, Trap, Wait};
-use crate::judge::{Kind, Write};
+use crate::judge::{Detail, Kind, Stage, Write};
 use crate::message::Change;
 
 /// `open` passes over any other flag, but `openat2` refuses it.
@@ -105,15 +105,18 @@ impl Trap<'_> {
     fn create_and_open(&mut self, found: &Found, flags: OFlags, mode: Mode) -> Outcome {
         let Found::Entry(entry) = found else { return Err(Errno::NOENT.into()) };
         let write = Write::Create(&entry.path, Kind::File);
-        let is_staged = self.permit_or_stage(&entry.path, write)?;
+        let stage = self.permit_or_stage(&entry.path, write, flags)?;
         self.resolver.caller.adopt_umask()?;
+        if stage == Some(Stage::AsNewFile) {
+            return self.hand_over_nameless(entry, flags, mode);
+        }
         // Exclusive in any case, so that what is removed below is surely ours.
         let file = match found.open(flags | OFlags::EXCL, mode) {
             Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => return Err(raced_by_the_host()),
             file => file?,
         };
-        let handed = if is_staged {
-            self.hand_over_staged(found, flags)
+        let handed = if stage.is_some() {
+            self.hand_over_copy(found, flags, Some(&file))
         } else {
             self.hand_over(file.as_fd(), flags)
         };
@@ -133,24 +136,26 @@ impl Trap<'_> {
     fn open_existing(&mut self, found: &Found, stat: &Stat, flags: OFlags) -> Outcome {
         let (path, kind) = (found.path(), FileType::from_raw_mode(stat.st_mode));
         let write = Write::Modify(path);
-        let is_staged = self.permit_or_stage(path, write)?;
+        let stage = if kind == FileType::RegularFile {
+            self.permit_or_stage(path, write, flags)?
+        } else {
+            self.permit(path, write, Detail::None).map(|_| None)?
+        };
         if self.spec.brokers_reads() {
             self.permit_read(path)?;
         }
+        if stage.is_some() {
+            return self.hand_over_copy(found, flags, None);
+        }
         let truncates = flags.contains(OFlags::TRUNC) && kind == FileType::RegularFile;
-        let answer = if is_staged {
-            self.hand_over_staged(found, flags)?
-        } else {
-            let file = open_without_waiting(found, flags - OFlags::TRUNC, kind)?;
-            let emptier = truncates.then(|| writer_of(&file, flags)).transpose()?;
-            // Emptied only once the caller is known to have room for the descriptor.
-            let answer = self.hand_over(file.as_fd(), flags)?;
-            if let Some(other) = &emptier {
-                rustix::fs::ftruncate(other.as_ref().unwrap_or(&file), 0)?;
-            }
-            self.resolver.note_opened(&file, path);
-            answer
-        };
+        let file = open_without_waiting(found, flags - OFlags::TRUNC, kind)?;
+        let emptier = truncates.then(|| writer_of(&file, flags)).transpose()?;
+        // Emptied only once the caller is known to have room for the descriptor.
+        let answer = self.hand_over(file.as_fd(), flags)?;
+        if let Some(other) = &emptier {
+            rustix::fs::ftruncate(other.as_ref().unwrap_or(&file), 0)?;
+        }
+        self.resolver.note_opened(&file, path);
         self.judge.done(write);
         if kind != FileType::Fifo && stat.st_nlink > 0 {
             self.list_opened(path, stat, truncates);
@@ -217,7 +222,11 @@ fn raced_by_the_host() -> Halt {
 }
 
 /// The broker must not wait, be it for a FIFO's reader or for a lease to be broken.
-fn open_without_waiting(found: &Found, flags: OFlags, kind: FileType) -> Outcome<OwnedFd> {
+pub(super) fn open_without_waiting(
+    found: &Found,
+    flags: OFlags,
+    kind: FileType,
+) -> Outcome<OwnedFd> {
     let may_wait = !flags.contains(OFlags::NONBLOCK);
     let file = match found.open((flags - OFlags::CREATE) | OFlags::NONBLOCK, Mode::empty()) {
         Err(Errno::AGAIN) if may_wait => return Err(Halt::Wait(Wait::Retry)),

@@ -1,14 +1,17 @@
 //! Renames for a command. They move whole trees from under rules, so they take more care than other writes.
 
+use std::fs::File;
+use std::io::Write as _;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
+use super::errno_of;
 use crate::inside::broker::calls::At;
 use crate::inside::broker::resolve::{Entry, kind_of};
 use crate::inside::broker::{Halt, Outcome, Trap};
-use crate::judge::{Kind, Write};
+use crate::judge::{Detail, Kind, Write};
 use crate::message::Change;
 use crate::spec::Cache;
 
@@ -42,9 +45,9 @@ impl Trap<'_> {
             .kind()
             .filter(|_| flags.contains(RenameFlags::EXCHANGE))
             .map(|kind| Write::Rename(&to.path, &from.path, kind));
-        let checked = self.obey(self.judge.write(forth))?;
+        let checked = self.judge_write(forth, Detail::None)?;
         let checked_back =
-            back.map(|back| self.obey(self.judge.write(back))).transpose()?.flatten();
+            back.map(|back| self.judge_write(back, Detail::OtherHalf)).transpose()?.flatten();
         self.prepare(forth)?;
         match (checked, checked_back) {
             (None, None) => {
@@ -93,17 +96,16 @@ impl Trap<'_> {
 /// An overlay refuses to rename a folder of its lower layer, and few programs are ready for that.
 /// The judge has ruled on all that is inside, and no command can change it meanwhile.
 fn move_by_parts(from: &Path, to: &Path) -> rustix::io::Result<()> {
-    let errno = |error: std::io::Error| Errno::from_io_error(&error).unwrap_or(Errno::IO);
     // As `rename` would, this replaces an empty folder and no other.
     rustix::fs::rmdir(to)
         .or_else(|error| if error == Errno::NOENT { Ok(()) } else { Err(error) })?;
     rustix::fs::mkdir(to, Mode::RWXU)?;
     let mode = Mode::from_raw_mode(rustix::fs::lstat(from)?.st_mode);
     rustix::fs::chmod(from, mode | Mode::RWXU)?;
-    let entries: Vec<_> = std::fs::read_dir(from).and_then(Iterator::collect).map_err(errno)?;
+    let entries: Vec<_> = std::fs::read_dir(from).and_then(Iterator::collect).map_err(errno_of)?;
     for entry in entries {
         let (old, new) = (entry.path(), to.join(entry.file_name()));
-        if entry.file_type().map_err(errno)?.is_dir() {
+        if entry.file_type().map_err(errno_of)?.is_dir() {
             move_by_parts(&old, &new)?;
         } else {
             rustix::fs::rename(old, new)?;
@@ -116,16 +118,16 @@ fn move_by_parts(from: &Path, to: &Path) -> rustix::io::Result<()> {
 /// Does a rename with a copy of `bytes` in place of the source, which someone may still hold open.
 fn install(bytes: &[u8], from: &Entry, to: &Entry, flags: RenameFlags) -> rustix::io::Result<()> {
     rustix::fs::unlinkat(&from.dir, &from.name[..], AtFlags::empty())?;
-    let copy = from.open(
-        OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
-        Mode::RUSR | Mode::WUSR,
-    )?;
+    let copy = write_new(from, bytes, Mode::RUSR | Mode::WUSR)?;
     rustix::fs::fchmod(
         &copy,
-        Mode::from_raw_mode(from.stat.map_or(0o600, |stat| stat.st_mode & 0o666)),
+        Mode::from_raw_mode(from.stat.map_or(0o600, |stat| stat.st_mode & 0o777)),
     )?;
-    if rustix::io::write(&copy, bytes)? != bytes.len() {
-        return Err(Errno::NOSPC);
-    }
     rustix::fs::renameat_with(&from.dir, &from.name[..], &to.dir, &to.name[..], flags)
+}
+
+pub(super) fn write_new(entry: &Entry, bytes: &[u8], mode: Mode) -> rustix::io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(entry.open(flags, mode)?);
+    file.write_all(bytes).map_err(errno_of).map(|()| file)
 }

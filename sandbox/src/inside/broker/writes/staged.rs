@@ -1,91 +1,269 @@
-//! Staged writes, for a file that is harmless or not depending on its content.
-//!
-//! The process writes to a private copy. Once it has closed that, the judge reads it, and only then
-//! does the real file change.
+//! A staged write, from when its copy is closed until it has reached the real file or is dropped.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 
-use rustix::fs::{FlockOperation, MemfdFlags, Mode, OFlags};
-use rustix::io::Errno;
+use rustix::fs::{AtFlags, CWD, Mode, SealFlags};
 
-use crate::inside::broker::resolve::{Found, own_link};
-use crate::inside::broker::{Outcome, Trap};
-use crate::judge::{Judge, Ruling, Write};
-use crate::message::CallId;
+use super::mode_of;
+use super::rename::write_new;
+use crate::inside::broker::Broker;
+use crate::inside::broker::ledger::Standing;
+use crate::inside::broker::resolve::{Entry, own_link};
+use crate::judge::{Judge, Kind, Ruling, Stage, Staged, Write};
+use crate::message::{CallId, Change, Refusal};
+use crate::{long_path, sys};
 
-/// A larger file is not staged, and a larger copy is refused.
+/// A larger file is not staged, and a larger copy is dropped.
 const MAX_BYTES: u64 = 16 << 20;
-/// Each costs the broker two descriptors, and a look before every call.
-const MAX_OPEN: usize = 32;
 
-pub(in crate::inside::broker) struct Staged {
+/// The copy that a process writes to.
+pub(super) struct Draft {
+    pub copy: File,
+    /// What the copy started with.
+    pub mode: Mode,
+    /// `None` for [`Stage::AsNewFile`].
+    pub real: Option<File>,
+    pub is_new: bool,
+}
+
+/// A draft as it was when the judge read it.
+#[derive(Default)]
+struct Judged {
+    content: Vec<u8>,
+    /// Whether nobody can change the copy any more, so that it can become the file.
+    is_final: bool,
+    mode: Option<Mode>,
+    questions: Vec<Vec<u8>>,
+}
+
+pub(in crate::inside::broker) struct StagedWrite {
     pub call: CallId,
-    path: PathBuf,
-    real: File,
-    copy: File,
+    entry: Entry,
+    /// `None` for a removal that was put off.
+    draft: Option<Draft>,
+    /// Set while the host is asked.
+    asked: Option<Judged>,
 }
 
-impl Trap<'_> {
-    /// Returns whether the write may go ahead only through [`Trap::hand_over_staged`].
-    pub(super) fn permit_or_stage(&mut self, path: &Path, write: Write<'_>) -> Outcome<bool> {
-        // Only of a process that init traces does it hear the exit before the parent does, which may
-        // read the file next.
-        let is_staged = self.judge.stages(write)
-            && self.is_changeable(path)
-            && self.belongings.staged.len() < MAX_OPEN
-            && self.resolver.caller.is_traced_by_us();
-        if is_staged { Ok(true) } else { self.permit(path, write).map(|()| false) }
-    }
-
-    pub(super) fn hand_over_staged(&mut self, found: &Found, flags: OFlags) -> Outcome {
-        let real = File::from(found.open(OFlags::RDWR | OFlags::NONBLOCK, Mode::empty())?);
-        let copy = File::from(rustix::fs::memfd_create("toolcell", MemfdFlags::CLOEXEC)?);
-        if !flags.contains(OFlags::TRUNC) {
-            let copied = content_of(&real).and_then(|content| copy.write_all_at(&content, 0));
-            copied.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::FBIG))?;
-        }
-        let kept_flags = flags & (OFlags::ACCMODE | OFlags::APPEND | OFlags::NONBLOCK);
-        let theirs =
-            rustix::fs::open(own_link(&copy), kept_flags | OFlags::CLOEXEC, Mode::empty())?;
-        // The lock goes when the last copy of that descriptor is closed, which is how the broker tells.
-        rustix::fs::flock(&theirs, FlockOperation::NonBlockingLockShared)?;
-        let answer = self.hand_over(theirs.as_fd(), flags)?;
-        let path = found.path().into();
-        self.belongings.staged.push(Staged { call: self.call, path, real, copy });
-        Ok(answer)
-    }
+/// How far a call has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::inside) enum Progress {
+    Running,
+    /// What it still has open is judged as it is.
+    Ended,
+    /// Nobody can be asked any more.
+    Gone,
 }
 
-impl Staged {
-    pub fn is_closed(&self) -> bool {
-        self.copy.try_lock().is_ok()
-    }
-
-    /// Writes what the judge accepts to the real file. The error is the judge's note.
-    pub fn finish(self, judge: &dyn Judge) -> Result<(), Vec<u8>> {
-        let dropped = |error| judge.note_on_dropped(&self.path, &error);
-        let content = content_of(&self.copy).map_err(dropped)?;
-        let content = match judge.staged_content(&self.path, &content) {
-            Ruling::Allow => content,
-            Ruling::Install(other) => other,
-            Ruling::Refuse(note) => return Err(note),
-            // The writer has gone on, so there is nobody to hold while the host is asked.
-            Ruling::Ask(notes) => return Err(notes.into_iter().next().unwrap_or_default()),
-        };
-        // Emptied first, so that no mixture of two contents is ever there to be read.
-        self.real.set_len(0).and_then(|()| self.real.write_all_at(&content, 0)).map_err(dropped)
-    }
-}
-
-/// Call it once for each descriptor, whose position it moves.
-fn content_of(file: &File) -> io::Result<Vec<u8>> {
+pub(super) fn content_of(mut file: &File) -> io::Result<Vec<u8>> {
     let mut content = Vec::new();
+    file.rewind()?;
     if file.take(MAX_BYTES + 1).read_to_end(&mut content)? as u64 > MAX_BYTES {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     Ok(content)
+}
+
+impl StagedWrite {
+    pub(super) fn new(call: CallId, entry: Entry, draft: Option<Draft>) -> Self {
+        Self { call, entry, draft, asked: None }
+    }
+
+    pub(super) fn is_removal_of(&self, call: CallId, path: &Path) -> bool {
+        self.draft.is_none() && self.asked.is_none() && self.call == call && self.entry.path == path
+    }
+
+    fn real(&self) -> Option<&File> {
+        self.draft.as_ref()?.real.as_ref()
+    }
+
+    fn is_due(&self, progress: Progress) -> bool {
+        progress != Progress::Running
+            || self.asked.is_some()
+            || self.draft.as_ref().is_some_and(|draft| draft.copy.try_lock().is_ok())
+    }
+
+    fn put_to(&mut self, judge: &dyn Judge) -> io::Result<(Judged, Ruling)> {
+        if let Some(judged) = self.asked.take() {
+            let ruling = Ruling::Ask(judged.questions.clone());
+            return Ok((Judged { is_final: false, ..judged }, ruling));
+        }
+        let mut judged = Judged::default();
+        if let Some(Draft { copy, mode, .. }) = &self.draft {
+            // So that a writer who is still there gets an error. Only a copy in memory can be sealed.
+            let _ = rustix::fs::fcntl_add_seals(copy, SealFlags::FUTURE_WRITE | SealFlags::GROW);
+            let now = copy.metadata()?;
+            judged.is_final =
+                now.nlink() == 0 && sys::lease::is_open_for_writing(copy).is_ok_and(|is| !is);
+            judged.mode = Some(mode_of(now.mode())).filter(|now| now != mode);
+            judged.content = content_of(copy)?;
+        }
+        let former = match &self.draft {
+            Some(Draft { real: Some(real), is_new: false, .. }) => content_of(real)?,
+            _ => Vec::new(),
+        };
+        let is_nameless = self.draft.as_ref().is_some_and(|draft| draft.real.is_none());
+        let ruling = judge.rule_on_staged(&Staged {
+            path: &self.entry.path,
+            stage: if is_nameless { Stage::AsNewFile } else { Stage::InPlace },
+            is_new: self.draft.as_ref().is_some_and(|draft| draft.is_new),
+            former: &former,
+            content: self.draft.as_ref().map(|_| &judged.content[..]),
+            changes_mode: judged.mode.is_some(),
+        });
+        if let Ruling::Ask(notes) = &ruling {
+            judged.questions.clone_from(notes);
+        }
+        Ok((judged, ruling))
+    }
+
+    /// The judge goes by path, and the folder could have been moved since the file was opened.
+    fn check_place(&self) -> io::Result<()> {
+        let id = |dir| rustix::fs::fstat(dir).map(|dir| (dir.st_dev, dir.st_ino));
+        let path = self.entry.path.parent().ok_or(io::ErrorKind::NotFound)?;
+        let there = long_path::open(path, rustix::fs::OFlags::DIRECTORY)?;
+        (id(&there)? == id(&self.entry.dir)?).then_some(()).ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn remove_name(&self) -> io::Result<()> {
+        self.check_place()?;
+        Ok(rustix::fs::unlinkat(&self.entry.dir, &self.entry.name[..], AtFlags::empty())?)
+    }
+
+    /// Returns what that has changed, besides making the file.
+    fn apply(&self, judged: &Judged) -> io::Result<Option<Change>> {
+        let Some(Draft { copy, mode, real, is_new }) = &self.draft else {
+            return self.remove_name().map(|()| Some(Change::Deleted));
+        };
+        let Entry { dir, name, .. } = &self.entry;
+        let Some(real) = real else {
+            self.check_place()?;
+            let follow = AtFlags::SYMLINK_FOLLOW;
+            if !judged.is_final
+                || rustix::fs::linkat(CWD, own_link(copy), dir, &name[..], follow).is_err()
+            {
+                rustix::fs::fchmod(write_new(&self.entry, &judged.content, Mode::empty())?, *mode)?;
+            }
+            return Ok(Some(Change::Created));
+        };
+        let differs = judged.content != if *is_new { Vec::new() } else { content_of(real)? };
+        if differs {
+            // Emptied first, so that no mixture of two contents is ever there to be read.
+            real.set_len(0).and_then(|()| real.write_all_at(&judged.content, 0))?;
+        }
+        judged.mode.map_or(Ok(()), |mode| rustix::fs::fchmod(real, mode))?;
+        // Only its owner may choose a file's time.
+        let _ = real.set_modified(copy.metadata()?.modified()?);
+        Ok((differs || judged.mode.is_some()).then_some(Change::Modified))
+    }
+
+    /// Takes away the empty file that stood in for a new one. Returns whether there was one.
+    fn withdraw(&self) -> bool {
+        let Some(Draft { real: Some(real), is_new: true, .. }) = &self.draft else { return false };
+        let id = |file: rustix::fs::Stat| (file.st_dev, file.st_ino, file.st_size);
+        let Entry { dir, name, .. } = &self.entry;
+        let there = rustix::fs::statat(dir, &name[..], AtFlags::SYMLINK_NOFOLLOW).map(id);
+        there == rustix::fs::fstat(real).map(id)
+            && there.is_ok_and(|(.., size)| size == 0)
+            && self.remove_name().is_ok()
+    }
+}
+
+impl Broker<'_> {
+    pub fn has_staged_writes(&self) -> bool {
+        !self.belongings.staged.is_empty()
+    }
+
+    /// Whether the host has yet to answer about a staged write of this call.
+    pub fn awaits_answer(&self, call: CallId) -> bool {
+        self.belongings.staged.iter().any(|write| write.call == call && write.asked.is_some())
+    }
+
+    /// So that whoever opens a file after its copy is closed finds the new content. Without a lease, that
+    /// holds only once the cell has made another trapped call, or a process has ended.
+    pub(in crate::inside::broker) fn hold_back_readers(&self) {
+        for real in self
+            .belongings
+            .staged
+            .iter()
+            .filter(|write| write.asked.is_none())
+            .filter_map(StagedWrite::real)
+        {
+            let _ = sys::lease::hold_back_opens(real);
+        }
+    }
+
+    /// Judges the staged writes that are due.
+    pub fn finish_staged_writes(&mut self, progress_of: impl Fn(CallId) -> Progress) {
+        for mut write in std::mem::take(&mut self.belongings.staged) {
+            let progress = progress_of(write.call);
+            if !write.is_due(progress) || !self.finish(&mut write, progress) {
+                // Whoever has come too early to read the new content gets the old.
+                write.real().inspect(|real| sys::lease::let_in(real));
+                self.belongings.staged.push(write);
+            }
+        }
+    }
+
+    /// Returns whether it is done with.
+    fn finish(&mut self, write: &mut StagedWrite, progress: Progress) -> bool {
+        let ledger = self.ledgers.entry(write.call).or_default();
+        let applied = match write.put_to(&*self.judge) {
+            Ok((mut judged, mut ruling)) => {
+                if let (Ruling::Ask(notes), Progress::Gone) = (&mut ruling, progress) {
+                    ruling = ledger
+                        .first_unapproved(std::mem::take(notes))
+                        .map_or(Ruling::Allow, Ruling::Refuse);
+                }
+                match ledger.weigh(ruling) {
+                    Standing::Undecided(question) => {
+                        self.questions.extend(question.map(|note| (write.call, note)));
+                        write.asked = Some(judged);
+                        return false;
+                    }
+                    Standing::Refused => None,
+                    Standing::Allowed(other) => {
+                        if let Some(content) = other {
+                            judged = Judged { content, is_final: false, ..judged };
+                        }
+                        Some(write.apply(&judged))
+                    }
+                }
+            }
+            Err(error) => Some(Err(error)),
+        };
+        let path = &write.entry.path;
+        let change = match applied {
+            Some(Ok(change)) => {
+                self.note_applied(write);
+                change
+            }
+            failed => {
+                if let Some(Err(error)) = failed {
+                    ledger.refuse(Refusal::Ruled(self.judge.note_on_dropped(path, &error)));
+                }
+                let was_there = write.withdraw();
+                let is_back = self.judge.dropped(path);
+                is_back.then_some(Change::Created).or(was_there.then_some(Change::Deleted))
+            }
+        };
+        if let Some(change) = change.filter(|_| self.judge.is_worth_listing(path)) {
+            self.ledgers.entry(write.call).or_default().changes.changed(path, change, &*self.judge);
+        }
+        true
+    }
+
+    fn note_applied(&mut self, StagedWrite { entry, draft, .. }: &StagedWrite) {
+        match draft {
+            None => self.judge.done(Write::Remove(&entry.path, Kind::File)),
+            Some(Draft { real: Some(_), .. }) => self.judge.done(Write::Modify(&entry.path)),
+            Some(Draft { copy, .. }) => {
+                self.file_names.note_named(copy, &entry.path);
+                self.judge.done(Write::Create(&entry.path, Kind::File));
+            }
+        }
+    }
 }

@@ -1,0 +1,23 @@
+//! The ids of git's objects.
+
+use sha1::{Digest, Sha1};
+use sha2::Sha256;
+
+/// Of 20 bytes, or of 32.
+pub(crate) type Id = Vec<u8>;
+
+/// The id of an object, by the hash that gives ids of this length.
+pub(crate) fn id_of(kind: &str, content: &[u8], length: usize) -> Id {
+    let head = format!("{kind} {}\0", content.len());
+    if length == 20 {
+        Sha1::new_with_prefix(head).chain_update(content).finalize().to_vec()
+    } else {
+        Sha256::new_with_prefix(head).chain_update(content).finalize().to_vec()
+    }
+}
+
+/// The id that a line starts with.
+pub(super) fn leading_id(line: &[u8]) -> Option<Id> {
+    let digits = line.split(|byte| !byte.is_ascii_hexdigit()).next()?;
+    hex::decode(digits).ok().filter(|id| matches!(id.len(), 20 | 32))
+}
