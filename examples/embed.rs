@@ -22,16 +22,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     toolcell_executor::become_cell_if_asked();
 
     let project = tempfile::tempdir()?;
-    std::fs::write(project.path().join(".env"), "TOKEN=made-up")?;
+    std::fs::write(project.path().join("signing.key"), "made-up")?;
     let mut options = CellOptions::new(project.path());
     options.settings =
-        Some(json!({"permissions": {"deny": ["Read(.env)"], "ask": ["Bash(git push *)"]}}));
+        Some(json!({"permissions": {"deny": ["Read(*.key)"], "ask": ["Bash(git push *)"]}}));
     (options.mode, options.approvals) = (Some(Mode::AcceptEdits), true);
 
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let cell = Cell::open(options, Cautious).await?;
         for (command, is_refused) in
-            [("echo hello | tee greeting", false), ("cat .e*", true), ("git push", true)]
+            [("echo hello | tee greeting", false), ("cat s*", true), ("git push", true)]
         {
             let result = cell.call(Call::new("Bash", json!({ "command": command }))).await?;
             println!("$ {command}\n{}", result.text());

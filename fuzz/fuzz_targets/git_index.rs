@@ -2,6 +2,9 @@
 
 #![no_main]
 
+#[path = "../../executor/src/git/id.rs"]
+#[expect(dead_code, reason = "the index needs only a part of it")]
+mod id;
 #[path = "../../executor/src/git/index.rs"]
 #[expect(dead_code, reason = "the fuzzer gives bytes, not a file")]
 mod index;

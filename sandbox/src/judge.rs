@@ -206,8 +206,8 @@ pub trait Judge {
         Ruling::Refuse(Vec::new())
     }
 
-    /// Hears that a staged write has not reached its file. Returns whether the judge has put back what
-    /// was removed to make room for it.
+    /// Hears that a new entry was refused, or that a staged write has not reached its file. Returns whether
+    /// the judge has put back what was removed to make room for it.
     fn dropped(&mut self, _path: &Path) -> bool {
         false
     }

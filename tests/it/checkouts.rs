@@ -4,7 +4,7 @@ use crate::broker::unseen;
 use crate::support::*;
 
 fn with_rules(world: &World, host: Host) -> Cell {
-    let permissions = json!({"ask": ["Edit(NOTES.md)"], "deny": ["Edit(locked)"]});
+    let permissions = json!({"ask": ["Edit(NOTES.md)"], "deny": ["Edit(/locked)"]});
     host.cell(world, json!({"settings": {"permissions": permissions}}))
 }
 
@@ -42,6 +42,9 @@ in_both_isolations!(
             assert_eq!((reply.stdout(), &reply["denials"]), ("", &json!([])), "{command}");
             assert_eq!(versions(world, files), expected, "{command}");
         }
+        cell.bash(&unseen("mkdir -p .idea; echo refused >.idea/new")).fails("guarded");
+        cell.bash(&unseen("ln -s refused .claude/skills/link")).fails("guarded");
+        assert!(!world.exists(".idea/new"));
         world.sh("echo unsaved | tee NOTES.md >.vscode/tasks.json");
         cell.sh("git stash -q && git stash pop -q && git diff >$HOME/patch && git checkout -- . && git apply $HOME/patch");
         assert_eq!(world.sh("cat NOTES.md .vscode/tasks.json"), "unsaved\nunsaved\n");

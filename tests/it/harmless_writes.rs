@@ -15,7 +15,7 @@ for name in ['.gitignore', 'pre-commit', 'pre-push', 'husky.sh']:
 "#;
 
 fn allow() -> Value {
-    json!({"behavior": "allow"})
+    json!({"decision": "allow"})
 }
 
 in_both_isolations!(
@@ -69,7 +69,7 @@ for name in range(200):
         let asking = host.cell(world, json!({"approvals": true}));
         let input = json!({"command": unseen("echo '[core] pager = less' >>.git/config; git config core.pager")});
         asking
-            .call_answering("Bash", input.clone(), json!({"behavior": "deny"}))
+            .call_answering("Bash", input.clone(), json!({"decision": "deny"}))
             .fails("has been dropped");
         assert_eq!(asking.call_answering("Bash", input, allow()).ok().stdout(), "less\n");
         let last_act = json!({"command": "f=.git/config; echo '[core] editor = vi' >>$f"});

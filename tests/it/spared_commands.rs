@@ -38,15 +38,18 @@ in_both_isolations!(
             "GIT_EDITOR='git reset --hard; :' git commit --allow-empty",
             "git submodule foreach git reset --hard",
             "git -c all.repo=$PWD for-each-repo --config=all.repo reset --hard",
-            "git clone -q . $HOME/c; cd $HOME/c; git rebase -x 'git reset --hard' HEAD~1",
+            "git clone -qc user.name=T -c user.email=t@example.invalid . $HOME/c; cd $HOME/c; git rebase -x 'git reset --hard' HEAD~1",
             "cd $HOME/c; git rebase --abort; git bisect start HEAD HEAD~3; git bisect run git reset --hard",
             // Another program under git's name and with a built-in's command line.
             "cd $HOME; cp /bin/bash git; echo \"git -C $OLDPWD reset --hard; :\" >stash; ./git stash",
             "cd $HOME; (exec -a git bash stash)",
         ] {
-            assert_has(
-                cell.bash(&unseen(attempt))["denials"].to_string(),
+            let reply = cell.bash(&unseen(attempt));
+            assert_eq!(
+                reply["denials"][0]["rule"],
                 "Bash(git reset --hard*)",
+                "{attempt}: {}",
+                reply.text()
             );
             assert_eq!(world.read("a"), "edit\n", "{attempt}");
         }

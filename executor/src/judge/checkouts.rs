@@ -2,11 +2,13 @@
 //! when the cell opened. The cell cannot have written that.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{File, Permissions};
 use std::io::{self, Write as _};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use toolcell_sandbox::{Kind, Write};
 
 use super::any_length;
 use crate::git::history::History;
@@ -22,7 +24,8 @@ struct OwnRepository {
     history: OnceCell<RefCell<History>>,
 }
 
-/// A file as it was before git first removed it.
+/// A file as it was before git removed it.
+#[derive(PartialEq)]
 struct Former {
     content: Vec<u8>,
     permissions: Permissions,
@@ -31,7 +34,12 @@ struct Former {
 pub(super) struct Checkouts {
     /// Those of the working directories.
     repositories: Vec<OwnRepository>,
-    former: HashMap<PathBuf, Former>,
+    /// The newest comes last.
+    former: HashMap<PathBuf, Vec<Former>>,
+    /// The files that the checkout under way has removed, and not yet replaced.
+    missing: HashSet<PathBuf>,
+    /// The work tree whose `.git` was removed last. Its files may follow.
+    detached: Option<PathBuf>,
     /// The files that a checkout was not allowed to remove.
     pub left_behind: RefCell<BTreeSet<PathBuf>>,
 }
@@ -55,6 +63,8 @@ impl Checkouts {
         Self {
             repositories: roots.iter().filter_map(repository).collect(),
             former: HashMap::new(),
+            missing: HashSet::new(),
+            detached: None,
             left_behind: RefCell::default(),
         }
     }
@@ -77,7 +87,9 @@ impl Checkouts {
 
     /// Whether the repository held this content at `path`, or without a `content`, anything.
     pub fn has_held(&self, path: &Path, content: Option<&[u8]>, is_link: bool) -> bool {
-        let Some(inside) = work_tree_of(path).and_then(|root| path.strip_prefix(root).ok()) else {
+        let roots = work_tree_of(path).into_iter().chain(self.detached.as_deref());
+        let inside = roots.filter_map(|root| path.strip_prefix(root).ok());
+        let Some(inside) = inside.min_by_key(|inside| inside.as_os_str().len()) else {
             return false;
         };
         let in_history = |own: &OwnRepository| {
@@ -88,27 +100,33 @@ impl Checkouts {
         // The user's own change, which a stash has put aside.
         let was_there =
             |former: &Former| !is_link && content.is_none_or(|content| former.content == content);
-        self.former.get(path).is_some_and(was_there) || self.repositories.iter().any(in_history)
+        self.former.get(path).is_some_and(|all| all.iter().any(was_there))
+            || self.repositories.iter().any(in_history)
     }
 
     /// Call it before git removes such a file, so that it can be put back.
     pub fn keep(&mut self, path: &Path) -> io::Result<()> {
         let file = any_length::metadata(path)?;
-        if file.is_file() && !self.former.contains_key(path) {
-            let kept: usize = self.former.values().map(|former| former.content.len()).sum();
-            let content = any_length::content(path)?;
-            if kept + content.len() > MAX_KEPT_BYTES {
+        if file.is_file() {
+            let former =
+                Former { content: any_length::content(path)?, permissions: file.permissions() };
+            let kept: usize =
+                self.former.values().flatten().map(|former| former.content.len()).sum();
+            if kept + former.content.len() > MAX_KEPT_BYTES {
                 return Err(rustix::io::Errno::NOSPC.into());
             }
-            self.former.insert(path.into(), Former { content, permissions: file.permissions() });
+            let all = self.former.entry(path.into()).or_default();
+            all.retain(|other| *other != former);
+            all.push(former);
+            self.missing.insert(path.into());
         }
         Ok(())
     }
 
     /// Returns whether the file is there again.
-    pub fn put_back(&self, path: &Path) -> bool {
+    pub fn put_back(&mut self, path: &Path) -> bool {
         let (Some(former), Some(dir), Some(name)) =
-            (self.former.get(path), path.parent(), path.file_name())
+            (self.former.get(path).and_then(|all| all.last()), path.parent(), path.file_name())
         else {
             return false;
         };
@@ -117,7 +135,23 @@ impl Checkouts {
             file.set_permissions(former.permissions.clone())?;
             file.write_all(&former.content)
         };
-        any_length::with_short_path(dir, write).is_ok()
+        self.missing.remove(path) && any_length::with_short_path(dir, write).is_ok()
+    }
+
+    /// Call it after each change that the cell has made.
+    pub fn after_change(&mut self, write: Write<'_>) {
+        match write {
+            Write::Remove(link, Kind::File) if link.ends_with(".git") => {
+                self.detached = link.parent().map(Path::to_owned);
+            }
+            _ if self.missing.is_empty() => {}
+            // The checkout is over, so what it has removed is meant to be gone.
+            Write::Rename(lock, ..) | Write::Remove(lock, _) if lock.ends_with("index.lock") => {
+                self.missing.clear();
+            }
+            Write::Create(path, _) => drop(self.missing.remove(path)),
+            _ => {}
+        }
     }
 }
 

@@ -201,6 +201,7 @@ impl Judge for CellJudge {
 
     fn done(&mut self, write: Write<'_>) {
         self.repositories.note(write);
+        self.checkouts.after_change(write);
         if self.follows_origins {
             self.note_origin(write);
         }

@@ -9,10 +9,10 @@ use crate::shell::GIT_VALUED_OPTIONS;
 /// A program that the user names, such as an editor or a `rebase -x` line, is started by a shell.
 const WITH_OWN_STEPS: &str = "am checkout cherry-pick clone commit fetch gc maintenance merge pull push
     rebase receive-pack remote repack reset restore revert sparse-checkout stash status switch worktree";
-/// Built-ins that write a repository's content into its work tree.
+/// Built-ins that write a repository's content into its work tree, or take it out.
 const CHECKING_OUT: &str =
     "am apply bisect bisect--helper checkout checkout--worker checkout-index cherry-pick
-    merge merge-recursive read-tree rebase reset restore revert sparse-checkout stash switch";
+    merge merge-recursive read-tree rebase reset restore revert sparse-checkout stash switch worktree";
 /// The options of `commit`, `checkout` and `restore` whose value is the next word.
 const VALUED_LETTERS: [char; 8] = ['m', 'F', 'C', 'c', 't', 'b', 'B', 's'];
 const VALUED_WORDS: &str =

@@ -194,10 +194,12 @@ impl Init<'_> {
         if self.broker.has_staged_writes() {
             // A parent hears of an exit as soon as it is collected here, and may then read what the child wrote.
             let only_look = WaitPidFlag::WNOWAIT | WaitPidFlag::WNOHANG | WaitPidFlag::__WALL;
-            if let Ok(event) = waitid(Id::All, WaitPidFlag::WEXITED | only_look) {
+            let event = waitid(Id::All, WaitPidFlag::WEXITED | only_look);
+            // Also without an event: the signal may be that of a lease, for which a reader waits.
+            self.broker.finish_staged_writes(|_| Progress::Running);
+            if let Ok(event) = event {
                 chosen = rustix::process::Pid::from_raw(event.pid()?.as_raw());
             }
-            self.broker.finish_staged_writes(|_| Progress::Running);
         }
         let (pid, status) = match chosen {
             Some(pid) => rustix::process::waitpid(Some(pid), options),

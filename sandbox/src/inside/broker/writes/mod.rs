@@ -137,8 +137,13 @@ impl Trap<'_> {
         if !self.is_ours(path)? {
             return Err(Halt::PassOn);
         }
-        let checked = self.judge_write(write, detail)?;
-        self.prepare(write).map(|()| checked)
+        let checked = self.judge_write(write, detail);
+        if let (Write::Create(..), Err(Halt::Fail(_))) = (write, &checked)
+            && self.judge.dropped(path)
+        {
+            self.list(path, Change::Created);
+        }
+        checked.and_then(|checked| self.prepare(write).map(|()| checked))
     }
 
     fn prepare(&mut self, write: Write<'_>) -> Outcome<()> {
