@@ -19,6 +19,12 @@ inputs:
   deny:
     description: Deny rules such as Read(.env), one a line
     default: ""
+  call-only:
+    description: Rules that bind the script's own text and no process, or generated, one a line
+    default: ""
+  strict-rules:
+    description: With true, every rule holds for every process, with no exemption
+    default: "false"
   env:
     description: Names of variables to pass in, one a line
     default: ""
@@ -41,6 +47,8 @@ runs:
         TOOLCELL_INPUT_SETTINGS: ${{ inputs.settings }}
         TOOLCELL_INPUT_ALLOW_DOMAINS: ${{ inputs.allow-domains }}
         TOOLCELL_INPUT_DENY: ${{ inputs.deny }}
+        TOOLCELL_INPUT_CALL_ONLY: ${{ inputs.call-only }}
+        TOOLCELL_INPUT_STRICT_RULES: ${{ inputs.strict-rules }}
         TOOLCELL_INPUT_ENV: ${{ inputs.env }}
         TOOLCELL_INPUT_SECRETS: ${{ inputs.secrets }}
       run: '"$GITHUB_ACTION_PATH/ci/action/step" "$RUNNER_TEMP/toolcell/bin/toolcell"'

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use toolcell_policy::{
     Access, Decision, Given, Locations, Mode, PathGrant, Policy, Question, Sources, Verdict, Walls,
 };
@@ -51,8 +51,11 @@ pub fn locations(workdir: &Path) -> Locations {
 
 /// The settings, with toolcell's own files hidden.
 fn load_policy(options: &CellOptions, workdir: &Path) -> Result<Policy, Error> {
-    let inline =
-        options.settings.clone().map(|settings| Given::Inline("cell/open".into(), settings));
+    let CellOptions { strict_rules, call_only, .. } = options;
+    let own = (*strict_rules || !call_only.is_empty())
+        .then(|| json!({"toolcell": {"strictRules": strict_rules, "callOnly": call_only}}));
+    let inline = own.into_iter().chain(options.settings.clone());
+    let inline = inline.map(|settings| Given::Inline("cell/open".into(), settings));
     let sources = Sources {
         given: options.more_settings.iter().cloned().chain(inline).collect(),
         files: options.setting_sources.clone().unwrap_or_else(|| ALL_SOURCES.into()),
@@ -153,11 +156,11 @@ impl Rulebook {
         layout.spec.brokers_writes = options.writes != Some(Writes::Direct);
         settle(&mut layout)?;
 
+        let walls = policy.walls_for_processes();
         let first_toolchain = layout.spec.grants.len();
-        let toolchain_env = add_toolchains(options, &mut layout, policy.walls(), bounds.as_ref())?;
+        let toolchain_env = add_toolchains(options, &mut layout, &walls, bounds.as_ref())?;
         link_home(&mut layout.spec);
 
-        let walls = policy.walls_for_processes();
         layout.spec.gates_exec = walls.first_command_rule().is_some();
         layout.spec.rules = serde_json::to_vec(&walls).map_err(std::io::Error::from)?;
         layout.spec.covers = CoverRules::encode(&walls, &layout.spec);
@@ -269,8 +272,6 @@ impl Rulebook {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

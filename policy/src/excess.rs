@@ -59,7 +59,7 @@ impl Excesses {
         // Rules only add up, but for the read denies that `allowRead` and the preset reopen.
         let Walls {
             deny,
-            ask: _,
+            ask,
             guard: Guard { lifted, roots: _, in_use: _, hook_dirs: _ },
             is_strict: _,
         } = &policy.walls;
@@ -71,6 +71,14 @@ impl Excesses {
             .collect();
         let lost = base.walls.deny.reads.iter().filter(|rule| !holding.contains(&rule.pattern));
         self.add(ExcessKind::Weakening, "reopening", lost.map(|rule| &rule.label.text));
+        let mut loosened = HashSet::new();
+        for label in deny.labels().chain(ask.labels()).filter(|label| !label.binds_processes()) {
+            loosened.insert((&label.text, &label.source));
+        }
+        let bound = base.walls.deny.labels().chain(base.walls.ask.labels());
+        let bound =
+            bound.filter(|it| it.binds_processes() && loosened.contains(&(&it.text, &it.source)));
+        self.add(ExcessKind::Weakening, "toolcell.callOnly for", bound.map(|label| &label.text));
         let unguarded = extra(lifted, &base.walls.guard.lifted).map(|pattern| pattern.base());
         self.add(ExcessKind::Weakening, "toolcell.unguard in", unguarded);
     }

@@ -13,6 +13,8 @@ impl Policy {
     /// What holds for the processes of a cell. A call's own text and the file tools meet [`Policy::walls`].
     pub fn walls_for_processes(&self) -> Walls {
         let mut walls = self.walls.clone();
+        walls.deny.keep_those_for_processes();
+        walls.ask.keep_those_for_processes();
         if !walls.is_strict {
             let Walls { deny, guard, .. } = &mut walls;
             let from_settings = deny.reads.list_mut().iter_mut();

@@ -158,7 +158,7 @@ pub struct NetworkRules {
 /// The `WebFetch(domain:...)` rules among `rules`.
 pub(crate) fn web_fetch_domains(rules: &Rules) -> impl Iterator<Item = Rule<HostPattern>> {
     rules.calls.iter().filter_map(|Rule { pattern, label }| match pattern {
-        CallPattern::Domain(domain) => Some(Rule {
+        CallPattern::Domain(domain) if label.binds_processes() => Some(Rule {
             pattern: HostPattern { domain: domain.clone(), port: None },
             label: label.clone(),
         }),
@@ -195,7 +195,7 @@ impl NetworkRules {
         if let Some(source) = &self.strict {
             return Err(source);
         }
-        let label = Label { text: "network: open".into(), source: "cell/open".into(), line: None };
+        let label = Label::new("network: open", "cell/open", None);
         self.allow.extend(HostPattern::parse("*").ok().map(|pattern| Rule { pattern, label }));
         Ok(())
     }

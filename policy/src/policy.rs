@@ -159,8 +159,7 @@ impl Policy {
                 "no rule can name this path; choose another",
             )
         };
-        let label =
-            Label { text: "toolcell's own file".into(), source: BUILT_IN.into(), line: None };
+        let label = Label::new("toolcell's own file", BUILT_IN, None);
         self.walls.deny.reads.list_mut().push(Rule {
             pattern: pattern.filter(|pattern| pattern.matches(path, false)).ok_or_else(unusable)?,
             label,

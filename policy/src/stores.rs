@@ -35,7 +35,7 @@ pub(crate) fn rules(
         let mut pattern = parse(store)?;
         public.iter().filter_map(|text| parse(text)).for_each(|public| pattern.exempt(public));
         let text = format!("{SETTING}: {}", pattern.base().display());
-        Some(Rule { pattern, label: Label { text, source: BUILT_IN.into(), line: None } })
+        Some(Rule { pattern, label: Label::new(text, BUILT_IN, None) })
     };
     let mut rules: Vec<_> = STORES.iter().filter_map(rule).collect();
     rules.dedup_by(|one, other| one.pattern == other.pattern);

@@ -26,6 +26,8 @@ class CellOptions(TypedDict, total=False):
     settings: Mapping[str, Any]
     setting_sources: Sequence[Literal["user", "project", "local"]]
     trust_project: bool
+    strict_rules: bool
+    call_only: Sequence[str]
     approval_timeout_ms: int
     hooks_on_host: bool
     limits: Limits

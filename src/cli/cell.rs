@@ -6,10 +6,21 @@ use std::sync::Arc;
 
 use clap::Args;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 use toolcell_executor::{AuditLog, CellOptions, Error, Given, LimitOptions, Mode};
 
 use crate::commands::warn;
+
+/// The flags that say how far rules bind processes.
+#[derive(Args)]
+pub struct BindingArguments {
+    /// Hold every rule for every process, with no exemption
+    #[arg(long, help_heading = "Rules")]
+    strict_rules: bool,
+    /// Let a rule bind calls and no process; 'generated' is every rule on build output, dependencies, lock files, logs or .git
+    #[arg(long, value_name = "RULE", help_heading = "Rules")]
+    call_only: Vec<String>,
+}
 
 #[derive(Args)]
 pub struct RuleArguments {
@@ -25,6 +36,8 @@ pub struct RuleArguments {
     /// Add a deny rule, such as 'Read(.env)'
     #[arg(long, value_name = "RULE", help_heading = "Rules")]
     deny: Vec<String>,
+    #[command(flatten)]
+    binding: BindingArguments,
     /// Let commands connect to a host, such as crates.io, '*.example.com' or localhost:5000
     #[arg(long, value_name = "HOST", value_delimiter = ',', help_heading = "Grants")]
     allow_domain: Vec<String>,
@@ -123,11 +136,19 @@ pub struct CellArguments {
     tmp_mb: Option<u64>,
 }
 
+impl BindingArguments {
+    /// The `toolcell` section of settings that say the same.
+    pub fn into_section(self) -> Value {
+        json!({ "strictRules": self.strict_rules, "callOnly": self.call_only })
+    }
+}
+
 impl RuleArguments {
     pub fn may_restrict(&self) -> bool {
         [&self.settings, &self.ask, &self.deny, &self.deny_domain]
             .iter()
             .any(|list| !list.is_empty())
+            || self.binding.strict_rules
     }
 
     /// The deny and ask flags whose path depends on the working directory.
@@ -146,13 +167,15 @@ impl RuleArguments {
             });
             absolute.map(|path| Ok(path?.to_string_lossy().into())).collect()
         };
+        let mut own = self.binding.into_section();
+        own["devices"] = absolute(self.device)?.into();
         let flags = json!({
             "permissions": { "allow": allow, "ask": ask, "deny": deny },
             "sandbox": {
                 "network": { "allowedDomains": allow_domain, "deniedDomains": deny_domain, "allowUnixSockets": absolute(self.allow_socket)? },
                 "filesystem": { "allowRead": absolute(self.allow_read)?, "allowWrite": absolute(self.allow_write)? },
             },
-            "toolcell": { "devices": absolute(self.device)? },
+            "toolcell": own,
         });
         let mut given = vec![Given::Inline("command line".into(), flags)];
         // The last one named ranks highest.

@@ -8,6 +8,7 @@ mod audit;
 mod bash;
 mod broker;
 mod caches;
+mod call_only;
 mod checkouts;
 mod commands;
 mod containment;

@@ -137,9 +137,12 @@ impl Bounds<'_> {
             settings: _,
             setting_sources: _,
             trust_project: _,
+            call_only: _,
             limits: _,
             toolchains: _,
             caches: _,
+            // This only tightens.
+            strict_rules: _,
             // These decide only what is asked, and who answers.
             mode: _,
             mode_is_auto: _,

@@ -56,6 +56,12 @@ pub struct CellOptions {
     /// Lets the project's files widen the cell and define hooks.
     #[serde(default)]
     pub trust_project: bool,
+    /// Switches off every exemption for processes, as `toolcell.strictRules` does.
+    #[serde(default)]
+    pub strict_rules: bool,
+    /// Rules that bind calls and no process, or `generated`, as in `toolcell.callOnly`.
+    #[serde(default)]
+    pub call_only: Vec<String>,
     /// Whether the client answers questions. Without that, each is a refusal.
     #[serde(default)]
     pub approvals: bool,

@@ -68,14 +68,16 @@ impl Policy {
             return invalid_input("it names no file");
         };
         let mode = question.mode;
-        // In Claude Code a Read deny does not reach NotebookEdit.
+        // In Claude Code a Read deny does not reach NotebookEdit. Here the kernel holds it, so only
+        // one that binds no process is left to this decision.
         let denied = match question.tool {
             "NotebookEdit" => target.names().find_map(|name| {
-                Some(Obstacle::rule(
-                    Verdict::Deny,
-                    self.walls.deny.for_path(access, name, false)?,
-                    name.display(),
-                ))
+                let deny = &self.walls.deny;
+                let unreadable = deny.reads.positions_matching(name, false).into_iter();
+                let mut unreadable = unreadable.map(|position| &deny.reads[position].label);
+                let label = deny.for_path(access, name, false);
+                let label = label.or_else(|| unreadable.find(|label| !label.binds_processes()))?;
+                Some(Obstacle::rule(Verdict::Deny, label, name.display()))
             }),
             _ => self.restriction_on(&target, Verdict::Deny),
         };

@@ -299,6 +299,31 @@ pub(crate) struct Label {
     pub text: String,
     pub source: String,
     pub line: Option<usize>,
+    /// Of no use inside a cell, which is sent only the rules that bind its processes.
+    #[serde(skip)]
+    pub binds: Binds,
+}
+
+/// What a restriction holds for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Binds {
+    /// Calls and processes, whatever the settings say: a built-in rule, or one of the `sandbox` lists.
+    #[default]
+    Always,
+    /// Calls and processes: a permission rule, which `toolcell.callOnly` could list.
+    ProcessesToo,
+    /// Calls.
+    CallsOnly,
+}
+
+impl Label {
+    pub fn new(text: impl Into<String>, source: &str, line: Option<usize>) -> Self {
+        Self { text: text.into(), source: source.into(), line, binds: Binds::Always }
+    }
+
+    pub fn binds_processes(&self) -> bool {
+        self.binds != Binds::CallsOnly
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -356,6 +381,27 @@ impl Rules {
         self.reads.list_mut().extend(Vec::from(other.reads));
         self.writes.list_mut().extend(Vec::from(other.writes));
         self.calls.extend(other.calls);
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = &Label> {
+        let paths = self.reads.iter().chain(self.writes.iter()).map(|rule| &rule.label);
+        let commands = self.commands.iter().map(|rule| &rule.label);
+        paths.chain(commands).chain(self.calls.iter().map(|rule| &rule.label))
+    }
+
+    pub fn labels_mut(&mut self) -> impl Iterator<Item = &mut Label> {
+        let paths = self.reads.list_mut().iter_mut().chain(self.writes.list_mut());
+        let commands = self.commands.iter_mut().map(|rule| &mut rule.label);
+        let calls = self.calls.iter_mut().map(|rule| &mut rule.label);
+        paths.map(|rule| &mut rule.label).chain(commands).chain(calls)
+    }
+
+    /// Drops the rules that `toolcell.callOnly` lists.
+    pub fn keep_those_for_processes(&mut self) {
+        self.commands.retain(|rule| rule.label.binds_processes());
+        self.reads.list_mut().retain(|rule| rule.label.binds_processes());
+        self.writes.list_mut().retain(|rule| rule.label.binds_processes());
+        self.calls.retain(|rule| rule.label.binds_processes());
     }
 
     pub fn for_call(&self, tool: &str, input: &Value) -> Option<&Label> {

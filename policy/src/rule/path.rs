@@ -182,6 +182,13 @@ impl PathPattern {
         self.segments.is_empty().then_some(&self.base)
     }
 
+    /// Its parts below `dir`, as a gitignore file spells them. `None` if it can match outside `dir`.
+    pub fn parts_below(&self, dir: &Path) -> Option<Vec<String>> {
+        let names = self.base.strip_prefix(dir).ok()?.iter().map(|name| name.as_bytes().to_vec());
+        let parts = names.chain(self.segments.iter().map(Segment::in_gitignore));
+        Some(parts.map(|part| String::from_utf8_lossy(&part).into()).collect())
+    }
+
     pub fn is_relative(&self) -> bool {
         self.is_relative
     }

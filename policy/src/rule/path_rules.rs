@@ -183,7 +183,7 @@ mod tests {
         patterns.iter().enumerate().flat_map(|(line, pattern)| {
             let text = format!("Read({pattern})");
             let matchers = rule::parse(&text, true, &anchors()).unwrap_or_default();
-            let label = Label { text, source: String::new(), line: Some(line) };
+            let label = Label::new(text, "", Some(line));
             matchers.into_iter().map(move |matcher| (matcher, label.clone()))
         })
     }

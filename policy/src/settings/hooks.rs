@@ -243,7 +243,7 @@ fn read_handler(
     };
     let condition = text(handler, "if")?.map(|text| {
         let mut rules = Rules::default();
-        let label = Label { text, source: source.into(), line: handler.line };
+        let label = Label::new(text, source, handler.line);
         let matchers = rule::parse(&label.text, true, anchors)
             .map_err(|error| format!("cannot parse its `if` rule: {error}"))?;
         for matcher in matchers {

@@ -117,7 +117,10 @@ pub(super) const CREDENTIAL_VARIABLE: Section =
 
 pub(super) const OWN: Section = closed(
     "toolcell",
-    &["unguard", "hostPorts", "publishPorts", "devices", "passEnv", "secretEnv", "strictRules"],
+    &[
+        "unguard", "hostPorts", "publishPorts", "devices", "passEnv", "secretEnv", "strictRules",
+        "callOnly",
+    ],
 );
 
 pub(super) const HOOKS: Section =

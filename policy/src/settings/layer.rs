@@ -13,7 +13,7 @@ use crate::network::HostPattern;
 use crate::policy::PathGrant;
 use crate::problem::Problem;
 use crate::problem::ProblemKind::{self, BrokenRestriction, NotEnforced};
-use crate::rule::{Anchors, PathPattern, Rule, Rules};
+use crate::rule::{Anchors, Label, PathPattern, Rule, Rules};
 
 /// Each takes a layer, which is far larger than the key.
 const MAX_DOTTED_KEYS: usize = 64;
@@ -75,6 +75,7 @@ pub(crate) struct Widenings {
     pub additional_dirs: Vec<PathBuf>,
     pub grants: Vec<PathGrant>,
     pub unguard: Vec<PathPattern>,
+    pub call_only: Vec<Label>,
     pub domains: Vec<Rule<HostPattern>>,
     pub openings: Openings,
     pub hooks: Vec<Hook>,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::layer::{Layer, Widenings};
 use super::openings::Openings;
 use super::trust::{self, source_of};
-use super::{Locations, unreadable};
+use super::{Locations, call_only, unreadable};
 use crate::files::{RealPaths, real_path};
 use crate::mode::Mode;
 use crate::network::{NetworkRules, web_fetch_domains};
@@ -22,6 +22,7 @@ pub(super) fn merge(
     settings_files: Vec<PathBuf>,
 ) -> Policy {
     trust::apply(&mut layers, &locations.workdir, trust_project);
+    call_only::apply(&mut layers, &locations.workdir);
     let unreadable = unreadable::rules(&mut layers, locations);
     let mut policy = Policy {
         locations: locations.clone(),

@@ -1,5 +1,6 @@
 //! Finds, reads and merges Claude Code's settings.
 
+mod call_only;
 mod credentials;
 mod entry;
 mod filesystem;

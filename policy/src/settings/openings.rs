@@ -59,6 +59,9 @@ impl Layer {
     pub(super) fn read_own(&mut self, reader: &mut Reader<'_>, own: &Node, anchors: &Anchors<'_>) {
         reader.check_keys(own, &keys::OWN);
         self.restrictions.strict_rules = reader.flag(own, "strictRules") == Some(true);
+        for (text, node) in reader.texts(own, "callOnly", BrokenGrant) {
+            self.widenings.call_only.push(reader.label(text.trim().into(), node));
+        }
         for (text, node) in reader.texts(own, "unguard", BrokenGrant) {
             match PathPattern::parse(text, anchors, false) {
                 Ok(pattern) if !text.is_empty() => self.widenings.unguard.push(pattern),

@@ -8,7 +8,7 @@ use super::reader::Reader;
 use super::{keys, mistakes};
 use crate::mode::Mode;
 use crate::problem::ProblemKind::{self, BrokenGrant, BrokenRestriction, Misleading};
-use crate::rule::{self, Anchors, Matcher, Rules};
+use crate::rule::{self, Anchors, Binds, Label, Matcher, Rules};
 
 impl Layer {
     pub(super) fn read_permissions(
@@ -115,7 +115,7 @@ fn read_rules(
             );
             break;
         }
-        let label = reader.label(text.trim().into(), node);
+        let label = Label { binds: Binds::ProcessesToo, ..reader.label(text.trim().into(), node) };
         for matcher in matchers {
             rules.add(matcher, &label);
         }

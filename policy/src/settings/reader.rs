@@ -17,7 +17,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn label(&self, text: String, node: &Node) -> Label {
-        Label { text, source: self.file.into(), line: node.line }
+        Label::new(text, self.file, node.line)
     }
 
     pub fn note(&mut self, kind: ProblemKind, node: &Node, message: impl AsRef<str>) {

@@ -54,6 +54,7 @@ impl Layer {
             additional_dirs,
             grants,
             unguard,
+            call_only,
             domains,
             openings,
             hooks,
@@ -72,6 +73,7 @@ impl Layer {
             ("credentials.preset", self.hides_credential_stores.take_if(|hides| !*hides).is_some()),
             ("autoAllowBashIfSandboxed", self.auto_allows_bash.take_if(|allows| *allows).is_some()),
             ("toolcell.unguard", !unguard.is_empty()),
+            ("toolcell.callOnly", !call_only.is_empty()),
             ("sandbox.network.allowedDomains", !domains.is_empty()),
             (
                 "the grants of ports, sockets, devices and variables",
@@ -185,7 +187,7 @@ fn limit_hosts(layers: &mut [Layer]) {
 fn limit_project_grants(layers: &mut [Layer], workdir: &Path) {
     let Some(by) = source_of(layers, Layer::locks_sandbox) else { return };
     for layer in layers.iter_mut().filter(|layer| layer.is_project()) {
-        let Widenings { grants, domains, openings, .. } = &mut layer.widenings;
+        let Widenings { grants, domains, openings, call_only, .. } = &mut layer.widenings;
         let is_outside = |grant: &mut PathGrant| grant.writable && !grant.path.starts_with(workdir);
         let ignored = [
             ("the writable paths", grants.extract_if(.., is_outside).count() > 0),
@@ -194,6 +196,7 @@ fn limit_project_grants(layers: &mut [Layer], workdir: &Path) {
             ("toolcell.hostPorts", clear(&mut openings.host_ports)),
             ("toolcell.publishPorts", clear(&mut openings.publish_ports)),
             ("toolcell.devices", clear(&mut openings.devices)),
+            ("toolcell.callOnly", clear(call_only)),
         ];
         let why = format!(
             "{by} locks the sandbox (allowUnsandboxedCommands, allowManagedDomainsOnly), so a project's files cannot widen it"

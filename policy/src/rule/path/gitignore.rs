@@ -21,7 +21,7 @@ fn escaped(name: &[u8]) -> Vec<u8> {
 }
 
 impl Segment {
-    fn in_gitignore(&self) -> Vec<u8> {
+    pub(super) fn in_gitignore(&self) -> Vec<u8> {
         match self {
             Self::AnyDepth => b"**".into(),
             Self::Name(name) => escaped(name.as_bytes()),
