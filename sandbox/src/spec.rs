@@ -118,7 +118,8 @@ pub struct Home {
     pub caches: Vec<Cache>,
 }
 
-/// A folder in the cell's home that starts as a copy of one of the host's.
+/// A folder in the cell's home that starts as a copy of one of the host's. It can also be a small file in
+/// an earlier cache, which is copied again whenever the host's is newer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cache {
     /// Its name in the store.

@@ -113,6 +113,43 @@ as_both!(
     }
 
     #[needs(Namespaces)]
+    fn each_tools_cache_starts_as_the_hosts_and_lasts(world: &World) {
+        let caches = ".cache/pre-commit .cache/ms-playwright .cache/puppeteer .cache/Cypress \
+            .local/share/pnpm/store .cache/pnpm .bun/install/cache .cache/pypoetry";
+        let for_each = |script: &str| format!("set -e; for dir in {caches}; do {script}; done");
+        world.sh(&for_each("mkdir -p ~/$dir/old; echo host | tee ~/$dir/old/file >~/$dir/top"));
+        let before = hosts_files(world);
+        let first = world.cell();
+        first.sh(&for_each("cd ~/$dir; mkdir new; echo cell | tee -a old/file top >new/file"));
+        close(first);
+        assert_eq!(
+            world.cell().sh(&for_each("cd ~/$dir; echo $(cat old/file top new/file)")),
+            "host cell host cell cell\n".repeat(8)
+        );
+        assert_eq!(hosts_files(world), before);
+    }
+
+    #[needs(Namespaces)]
+    fn profiles_and_patches_beside_the_downloads_stay_unseen(world: &World) {
+        let write =
+            |path: &str, text: &str| world.write(world.home.join(".cache").join(path), text);
+        write("ms-playwright/chromium-1/chrome", "browser\n");
+        write("pre-commit/db.db", "first\n");
+        write("ms-playwright/mcp-chrome/Cookies", "made-up");
+        write("pre-commit/patch1-1", "made-up");
+        let cell = world.cell();
+        write("ms-playwright/mcp-firefox/Cookies", "made-up");
+        write("pre-commit/patch2-2", "made-up");
+        let everything = "grep -rh . ~/.cache/ms-playwright ~/.cache/pre-commit";
+        assert_eq!(cell.sh(everything), "browser\nfirst\n");
+        cell.sh(&format!("ln -sf {}/victim ~/.cache/pre-commit/db.db", world.work.display()));
+        close(cell);
+        write("pre-commit/db.db", "second\n");
+        assert_eq!(world.cell().sh(everything), "browser\nsecond\n");
+        assert!(!world.work.join("victim").exists());
+    }
+
+    #[needs(Namespaces)]
     fn what_cannot_be_overlaid_or_may_not_be_read_gives_a_private_cache(world: &World) {
         world.write(world.home.join(".cache/pip/file"), "host");
         assert_eq!(world.cell().sh("cat ~/.cache/pip/*"), "host");

@@ -21,6 +21,7 @@ mod example;
 mod fleet;
 mod git;
 mod git_guards;
+mod gitconfig;
 mod grants;
 mod harmless_writes;
 mod hidden;

@@ -33,8 +33,8 @@ pub(crate) trait Scope {
     /// The path to open for `file`, which must be free of links; `None` to pass over it.
     fn locate(&self, file: &Path) -> Option<PathBuf>;
 
-    /// Whether the condition of an `includeIf` holds.
-    fn holds(&self, condition: &[u8]) -> bool;
+    /// Whether the condition of an `includeIf` holds, in the file with this real path.
+    fn holds(&self, condition: &[u8], file: &Path) -> bool;
 }
 
 /// Whatever git could come to read, since a command can bring about most conditions.
@@ -45,7 +45,7 @@ impl Scope for Everything {
         file.canonicalize().ok()
     }
 
-    fn holds(&self, _: &[u8]) -> bool {
+    fn holds(&self, _: &[u8], _: &Path) -> bool {
         true
     }
 }
@@ -72,7 +72,7 @@ impl Config {
         for entry in entries {
             let includes = entry.is_one_of("include.path")
                 || (entry.is_one_of("includeif.*.path")
-                    && entry.parts().1.is_some_and(|condition| scope.holds(condition)));
+                    && entry.parts().1.is_some_and(|condition| scope.holds(condition, &real)));
             match entry.value.as_deref().filter(|_| includes).and_then(expand) {
                 Some(path) => {
                     let included = file.with_file_name("").join(path);
@@ -88,6 +88,18 @@ impl Config {
     pub fn values(&self, names: &str) -> impl DoubleEndedIterator<Item = &[u8]> {
         let named = self.entries.iter().filter(move |entry| entry.is_one_of(names));
         named.filter_map(|entry| entry.value.as_deref())
+    }
+
+    /// The value that counts. A key that stands alone is `true`.
+    pub fn last(&self, name: &str) -> Option<&[u8]> {
+        let entry = self.entries.iter().rfind(|entry| entry.is_one_of(name))?;
+        Some(entry.value.as_deref().unwrap_or(b"true"))
+    }
+
+    /// A boolean, if it is set.
+    pub fn is_on(&self, name: &str) -> Option<bool> {
+        let value = self.last(name)?.to_ascii_lowercase();
+        Some(!matches!(&value[..], b"" | b"0" | b"false" | b"no" | b"off"))
     }
 }
 

@@ -1,5 +1,6 @@
 //! What git needs of a cell. git itself is never run on the host.
 
+pub(crate) mod conditions;
 pub(crate) mod config;
 pub(crate) mod guarded;
 pub(crate) mod history;

@@ -19,6 +19,7 @@ pub enum Need {
     Chromium,
     Curl,
     Debuggers,
+    GitLfs,
     Java,
     Make,
     Node,

@@ -3,19 +3,18 @@
 //! Nothing is looked for in a folder that the cell can write, and below a toolchain's root no link is
 //! followed: either could have been left by a command, to have the next cell show something else.
 
+mod caches;
 mod dotfiles;
+mod gitconfig;
 mod table;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
-use toolcell_policy::{Access, Walls};
-use toolcell_sandbox::{Cache, Grant};
+use toolcell_policy::Walls;
+use toolcell_sandbox::Grant;
 
-use self::table::{
-    CACHES, CERTIFICATE_VARIABLES, PROGRAM_DIRS, TOOLCHAINS, Toolchain, VERSION_VARIABLES,
-};
+use self::table::{CERTIFICATE_VARIABLES, PROGRAM_DIRS, TOOLCHAINS, Toolchain, VERSION_VARIABLES};
 use crate::cell::environment::{Environment, search_path};
 use crate::files::open_exactly;
 use crate::view::layout::{Layout, host_home, is_reserved, is_system};
@@ -198,51 +197,5 @@ impl<'a> Finder<'a> {
         if link.0 != real && !self.layout.spec.links.contains(&link) {
             self.layout.spec.links.push(link);
         }
-    }
-
-    pub fn add_caches(&mut self) {
-        for cache in CACHES {
-            let path = self.layout.spec.home.join(cache.path);
-            // The user has granted the host's own.
-            if self.layout.spec.grant_of(&path).is_some() {
-                continue;
-            }
-            let moved =
-                cache.moved_by.iter().find_map(|(name, rest)| Some(join(&path_in(name)?, rest)));
-            let on_host = moved.or_else(|| Some(self.home.as_ref()?.join(cache.path)));
-            let host = on_host
-                .filter(|_| self.layout.spec.shared.is_none())
-                .and_then(|path| self.resolve(&path))
-                .filter(|host| {
-                    !self.is_too_broad(host)
-                        && ![host, &path]
-                            .iter()
-                            .any(|dir| self.walls.may_deny_inside(Access::Read, dir))
-                });
-            let host = host.filter(|host| self.is_our_own(cache.name, host));
-            self.layout.spec.home_contents.caches.push(Cache {
-                name: cache.name.into(),
-                path,
-                host,
-            });
-        }
-    }
-
-    /// An overlay cannot change what belongs to a user or group that the cell does not have.
-    fn is_our_own(&mut self, name: &str, cache: &Path) -> bool {
-        let ours = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-        let top =
-            cache.read_dir().into_iter().flatten().flatten().take(8).map(|entry| entry.path());
-        let is_foreign = |path: &PathBuf| {
-            path.symlink_metadata().is_ok_and(|file| (file.uid(), file.gid()) != ours)
-        };
-        let foreign = top.chain([cache.into()]).find(is_foreign);
-        self.layout.warnings.extend(foreign.iter().map(|path| {
-            format!(
-                "the {name} cache starts empty, since {} belongs to another user or group",
-                path.display()
-            )
-        }));
-        foreign.is_none()
     }
 }

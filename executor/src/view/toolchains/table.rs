@@ -95,14 +95,20 @@ pub(super) struct PackageCache {
     pub path: &'static str,
     /// Variables that move the host's, each with what follows its value.
     pub moved_by: &'static [(&'static str, &'static str)],
+    /// How the names start of what the tool keeps there besides downloads. A cell never sees the host's.
+    pub private: &'static [&'static str],
+    /// Whether it holds its own absolute path, and so works nowhere else.
+    pub records_its_path: bool,
 }
+
+pub(super) const PNPM_STORE: &str = ".local/share/pnpm/store";
 
 const fn cache(
     name: &'static str,
     path: &'static str,
     moved_by: &'static [(&'static str, &'static str)],
 ) -> PackageCache {
-    PackageCache { name, path, moved_by }
+    PackageCache { name, path, moved_by, private: &[], records_its_path: false }
 }
 
 #[rustfmt::skip]
@@ -119,4 +125,15 @@ pub(super) const CACHES: &[PackageCache] = &[
     cache("maven", ".m2/repository", &[]),
     cache("gradle", ".gradle/caches/modules-2", &[("GRADLE_USER_HOME", "caches/modules-2")]),
     cache("gradle-wrapper", ".gradle/wrapper", &[("GRADLE_USER_HOME", "wrapper")]),
+    cache("pnpm", PNPM_STORE, &[("PNPM_HOME", "store"), ("XDG_DATA_HOME", "pnpm/store")]),
+    cache("pnpm-metadata", ".cache/pnpm", &[("XDG_CACHE_HOME", "pnpm")]),
+    cache("bun", ".bun/install/cache", &[("BUN_INSTALL_CACHE_DIR", ""), ("BUN_INSTALL", "install/cache")]),
+    cache("puppeteer", ".cache/puppeteer", &[("PUPPETEER_CACHE_DIR", "")]),
+    cache("cypress", ".cache/Cypress", &[("CYPRESS_CACHE_FOLDER", ""), ("XDG_CACHE_HOME", "Cypress")]),
+    // Its virtual environments are there too.
+    PackageCache { records_its_path: true, ..cache("poetry", ".cache/pypoetry", &[]) },
+    // Browser profiles, with their cookies.
+    PackageCache { private: &["mcp-", "daemon"], ..cache("playwright", ".cache/ms-playwright", &[("PLAYWRIGHT_BROWSERS_PATH", ""), ("XDG_CACHE_HOME", "ms-playwright")]) },
+    // The unstaged edits of any project, and a log.
+    PackageCache { private: &["patch", "pre-commit.log", ".lock", "db.db-"], records_its_path: true, ..cache("pre-commit", ".cache/pre-commit", &[]) },
 ];

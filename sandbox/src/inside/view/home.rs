@@ -1,17 +1,20 @@
 //! What a cell's home folder starts with, and what of it lasts: package caches, and perhaps all of it.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use super::trees::{Tree, WRITABLE, new_mount, open_path, take};
+use rustix::fs::AtFlags;
+
+use super::trees::{Tree, WRITABLE, attach_all, make_dir, make_file, new_mount, open_path, take};
 use crate::error::{During, SetupError, Step};
 use crate::spec::{Cache, Home};
 
 /// So many cells of one project keep their caches at a time. Further ones have theirs in memory.
 const SLOTS: usize = 16;
+const MAX_COPIED_BYTES: u64 = 4 << 20;
 
 /// The keeper's hold on a project's store. It outlives every process that could use the mounts.
 #[derive(Default)]
@@ -59,15 +62,48 @@ pub(crate) fn kept(home: &Home, path: &Path) -> Result<Option<Tree>, SetupError>
     Ok(Some(Tree { path: path.into(), ..take(&dir, WRITABLE)? }))
 }
 
-/// Mounts for the caches, with their changes in `slot`, or else in `scratch`, which the cell takes along.
+/// A cache that is ready to be put in its place, once the host's files are out of sight.
+pub(crate) enum Prepared {
+    Folder(Tree),
+    File { path: PathBuf, hosts: File },
+}
+
+impl Prepared {
+    pub fn put_in_place(self) -> Result<(), SetupError> {
+        match self {
+            Self::Folder(tree) => attach_all(vec![tree]),
+            Self::File { path, hosts } => copy_if_newer(&hosts, &path)
+                .during(Step::Home, format_args!("copy {}", path.display())),
+        }
+    }
+}
+
+fn copy_if_newer(hosts: &File, path: &Path) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    if let Ok(ours) = path.symlink_metadata() {
+        if ours.modified()? > hosts.metadata()?.modified()? {
+            return Ok(());
+        }
+        rustix::fs::unlinkat(make_dir(parent)?, name, AtFlags::empty())?;
+    }
+    io::copy(&mut hosts.take(MAX_COPIED_BYTES), &mut make_file(path)?).map(drop)
+}
+
+/// The caches, with their changes in `slot`, or else in `scratch`, which the cell takes along.
 /// A cache is a convenience: one that cannot be made is left empty, with a warning.
 pub(crate) fn caches(
     home: &Home,
     slot: Option<&Path>,
     scratch: &Path,
     warnings: &mut Vec<String>,
-) -> Vec<Tree> {
+) -> Vec<Prepared> {
     let mount = |Cache { name, path, host }: &Cache| {
+        if let Some(file) = host.as_ref().filter(|host| host.is_file()) {
+            let handle = open_path(file).ok()?;
+            let hosts = File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?;
+            let is_small = hosts.metadata().ok()?.len() <= MAX_COPIED_BYTES;
+            return is_small.then(|| Prepared::File { path: path.clone(), hosts });
+        }
         let dir = slot.unwrap_or(scratch).join(name);
         let layered = host.as_ref().and_then(|host| {
             let warn = |error| {
@@ -83,7 +119,7 @@ pub(crate) fn caches(
             let mount = || open_or_create(&own).ok().and_then(|_| take(&own, WRITABLE).ok());
             take(&own, WRITABLE).ok().or_else(mount).map(|tree| tree.mount)
         };
-        Some(Tree { path: path.clone(), mount: layered.or_else(own)? })
+        Some(Prepared::Folder(Tree { path: path.clone(), mount: layered.or_else(own)? }))
     };
     home.caches.iter().filter_map(mount).collect()
 }

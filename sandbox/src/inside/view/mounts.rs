@@ -160,7 +160,7 @@ pub(crate) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
     warnings.extend(
         caches
             .into_iter()
-            .filter_map(|cache| attach_all(vec![cache]).err())
+            .filter_map(|cache| cache.put_in_place().err())
             .map(|error| format!("cannot {}: {}", error.action, error.cause)),
     );
     if spec.covers.is_some() && !spec.brokers_writes {
