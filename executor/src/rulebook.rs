@@ -22,6 +22,7 @@ use crate::tools::dialects;
 use crate::view::isolation::link_home;
 use crate::view::layout::{Layout, host_home, is_system, real_workdir};
 use crate::view::locate::Locator;
+use crate::view::repository;
 use crate::view::toolchains::Finder;
 
 /// The rules that a cell with the same options would have.
@@ -138,10 +139,19 @@ impl Rulebook {
         policy.guard_hook_dirs(
             repositories.iter().flat_map(|repository| repository.hook_dirs.iter().cloned()),
         );
-        let histories = repositories.iter().filter_map(Repository::history_grant);
-        let grants: Vec<PathGrant> = policy.grants().iter().cloned().chain(histories).collect();
+        let mut histories: Vec<PathGrant> =
+            repositories.iter().filter_map(Repository::history_grant).collect();
+        let enclosing = repositories[0].above.as_deref();
+        if let Some(root) = enclosing.filter(|_| options.with_repository) {
+            histories.push(repository::show(root, options, &mut policy)?);
+        }
+        let grants = [policy.grants(), &histories].concat();
         let mut layout = Layout::new(&options.workdir, workdir, &grants, limits, first_mode);
-        layout.warnings.extend(repositories[0].warning_if_cut_off(&layout.spec));
+        match enclosing {
+            Some(root) if options.with_repository => layout.insist_on_repository(root),
+            Some(root) => layout.note_if_cut_off(root),
+            None => {}
+        }
         layout.warnings.extend(repositories.iter().filter_map(Repository::warning_about_config));
         policy.set_aside_unseen_stores(|store| {
             let overlaps = |seen: &Path| store.starts_with(seen) || seen.starts_with(store);

@@ -156,6 +156,13 @@ impl Obstacle {
         .about(path)
     }
 
+    /// A file outside the working directories that git would have to change.
+    pub fn read_only_part(path: &Path) -> Self {
+        let reason = "git would change it, but the cell can only read that part of the repository";
+        let hint = "Keep to the working directory, as with `git stash -- .` or `git restore --source BRANCH .`; or the user can run this outside the cell, or add the repository to additionalDirectories.";
+        Self::built_in(Verdict::Deny, "outside the cell", reason, hint).about(path)
+    }
+
     /// A write that was judged only once its file was closed, and did not reach it.
     pub fn dropped_write(path: &Path, why: impl std::fmt::Display) -> Self {
         let reason = why.to_string();

@@ -42,6 +42,7 @@ pub(crate) struct Switches {
     /// What the three above count as outside the working directories.
     pub excluded_paths: Vec<PathBuf>,
     pub bash_asks: Option<String>,
+    pub only_managed_read_paths: Option<String>,
 }
 
 /// A part of the host that trusted settings add to the cell's view.
@@ -88,6 +89,28 @@ impl Policy {
     /// The settings file that forbids asking for a mode by the name [`Mode::AUTO`], if one does.
     pub fn forbids_auto_mode(&self) -> Option<&str> {
         self.switches.auto_disabled.as_deref()
+    }
+
+    /// The managed settings file that lets nobody else show a path to a cell, if one does.
+    pub fn forbids_read_paths(&self) -> Option<&str> {
+        self.switches.only_managed_read_paths.as_deref()
+    }
+
+    /// Opens `root`, which holds the working directory, for reading. Each Read restriction that matches
+    /// at any depth of that directory, such as `Read(.env)`, then matches at any depth of `root`.
+    pub fn show_enclosing_folder(&mut self, root: &Path) {
+        self.grants.push(PathGrant { path: root.into(), writable: false, is_explicit: true });
+        for rules in [&mut self.walls.deny.reads, &mut self.walls.ask.reads] {
+            let by_name = rules
+                .iter()
+                .filter(|rule| rule.pattern.is_at_any_depth_of(&self.locations.workdir));
+            let extended = by_name.map(|Rule { pattern, label }| Rule {
+                pattern: pattern.with_wider_base(root),
+                label: label.clone(),
+            });
+            let extended: Vec<_> = extended.collect();
+            rules.list_mut().extend(extended);
+        }
     }
 
     /// Why the user must not be asked anything, as the end of a sentence, if the settings say so.

@@ -39,6 +39,7 @@ class CellOptions(TypedDict, total=False):
     toolchains: bool
     caches: Literal["project", "private", "none"]
     keep_home: bool
+    with_repository: bool
     writes: Literal["brokered", "direct"]
     isolation: Literal["auto", "namespaces", "landlock"]
     accept_unenforced: Sequence[str]

@@ -166,6 +166,11 @@ pub trait Judge {
         self.write(write)
     }
 
+    /// The note to report for a change in a read-only grant, in place of the usual refusal.
+    fn note_on_read_only(&self, _actor: &mut dyn Actor, _write: Write<'_>) -> Option<Vec<u8>> {
+        None
+    }
+
     /// Rules on reading a file. It is asked only in a cell that has covers and no mounts for them.
     fn read(&self, _path: &Path) -> Ruling {
         Ruling::Refuse(Vec::new())

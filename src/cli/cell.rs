@@ -74,6 +74,9 @@ pub struct PolicyArguments {
     /// Let the project's settings widen the cell and define hooks
     #[arg(long, help_heading = "Rules")]
     trust_project: bool,
+    /// In a subfolder of a repository, show all of that read-only, with git working
+    #[arg(long, help_heading = "Grants")]
+    with_repository: bool,
 }
 
 #[derive(Args)]
@@ -208,6 +211,7 @@ impl PolicyArguments {
         options.mode = self.mode.map(|(mode, _)| mode);
         options.mode_is_auto = self.mode.is_some_and(|(_, is_auto)| is_auto);
         options.trust_project = self.trust_project;
+        options.with_repository = self.with_repository;
         Ok(options)
     }
 }

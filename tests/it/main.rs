@@ -51,6 +51,7 @@ mod settings;
 mod socket;
 mod spared_commands;
 mod spared_files;
+mod subfolder;
 mod system_calls;
 mod terminals;
 mod toolchains;

@@ -75,6 +75,11 @@ impl Ceiling {
                 refuse(format!("a {name} that leads outside its roots"))?;
             }
         }
+        for (root, file) in locations(workdir).enclosing_files() {
+            if self.admits(root) && file.canonicalize().is_ok_and(|real| !self.admits(&real)) {
+                refuse(format!("a {} that leads outside its roots", file.display()))?;
+            }
+        }
         let mut files = vec![SettingSource::User];
         files.retain(|file| options.setting_sources.as_ref().is_none_or(|all| all.contains(file)));
         let sources = Sources { given: options.more_settings.clone(), files, trust_project: false };
@@ -141,6 +146,7 @@ impl Bounds<'_> {
             limits: _,
             toolchains: _,
             caches: _,
+            with_repository: _,
             // This only tightens.
             strict_rules: _,
             // These decide only what is asked, and who answers.

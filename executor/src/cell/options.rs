@@ -87,6 +87,9 @@ pub struct CellOptions {
     /// Keeps the cell's home folder for the next cell of this working directory.
     #[serde(default)]
     pub keep_home: bool,
+    /// In a subfolder of a repository, shows all of that read-only, with git working.
+    #[serde(default)]
+    pub with_repository: bool,
     /// How the cell reaches the network.
     #[serde(default)]
     pub network: Network,

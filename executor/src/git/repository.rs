@@ -6,7 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use toolcell_policy::PathGrant;
-use toolcell_sandbox::Spec;
 
 use super::config::{self, Config, Everything};
 use super::guarded::Guarded;
@@ -22,7 +21,7 @@ pub(crate) struct Repository {
     /// Those of them that are folders of hooks.
     pub hook_dirs: Vec<PathBuf>,
     /// The root of a repository that the folder is only a part of.
-    above: Option<PathBuf>,
+    pub above: Option<PathBuf>,
     /// The config files that cannot be read, so that what they name is not among `guarded`.
     unread_configs: Vec<PathBuf>,
 }
@@ -66,14 +65,6 @@ impl Repository {
         Some(PathGrant { path: self.elsewhere.clone()?, writable: true, is_explicit: false })
     }
 
-    pub fn warning_if_cut_off(&self, spec: &Spec) -> Option<String> {
-        let root = self.above.as_ref().filter(|root| spec.grant_of(root).is_none())?.display();
-        Some(format!(
-            "git will not find the repository at {root}, which is outside the cell; add it to \
-             additionalDirectories"
-        ))
-    }
-
     pub fn warning_about_config(&self) -> Option<String> {
         let config = self.unread_configs.first()?.display();
         Some(format!(
@@ -104,6 +95,16 @@ impl Repository {
             above: (root != workdir).then(|| root.into()),
             unread_configs,
         }
+    }
+}
+
+/// The folder with the whole history of the work tree at `root`. A link in place of `.git` is not followed.
+pub(crate) fn history_of(root: &Path) -> Option<PathBuf> {
+    let dot_git = root.join(".git");
+    match dot_git.symlink_metadata().ok()? {
+        entry if entry.is_dir() => Some(dot_git),
+        entry if entry.is_file() => history_if_it_points_back(&git_dir_of(root)?, root),
+        _ => None,
     }
 }
 

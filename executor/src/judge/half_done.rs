@@ -6,10 +6,11 @@
 use std::path::Path;
 
 use toolcell_policy::{GitCommand, Obstacle};
-use toolcell_sandbox::{Actor, Kind};
+use toolcell_sandbox::{Actor, Kind, Write};
 
 use super::checkouts::blob_at;
-use super::{CellJudge, Objections, any_length};
+use super::{CellJudge, Effect, Note, Objections, any_length, is_inside_dot_git};
+use crate::call::result::Action;
 use crate::git::index::{Entry, Index};
 use crate::git::repository::{git_dir_of, read_index};
 
@@ -54,9 +55,30 @@ impl CellJudge {
         found
     }
 
+    /// git is changing a file in the part of its work tree that the cell can only read.
+    pub(super) fn on_read_only_checkout(
+        &self,
+        actor: &mut dyn Actor,
+        write: Write<'_>,
+    ) -> Option<Note> {
+        let (Write::Create(path, _) | Write::Remove(path, _)) = write else { return None };
+        if is_inside_dot_git(path) || !self.is_checking_out(actor) {
+            return None;
+        }
+        if matches!(write, Write::Remove(_, Kind::File | Kind::Link)) {
+            self.checkouts.left_behind.borrow_mut().insert(path.into());
+        }
+        let note = Note::new(Action::Write, Obstacle::read_only_part(path));
+        Some(Note { effect: Effect::HalfDoneCheckout, ..note })
+    }
+
+    fn is_read_only(&self, path: &Path) -> bool {
+        self.spec.grant_of(path).is_some_and(|grant| !grant.writable)
+    }
+
     /// Whether the file is an older version that the cell may not replace, or is missing.
     fn is_stale(&self, index: &Index, entry: Entry, path: &Path) -> bool {
-        if self.on_change(path, Kind::File, || true).is_empty() {
+        if !self.is_read_only(path) && self.on_change(path, Kind::File, || true).is_empty() {
             return false;
         }
         let is_older = |(content, is_link): (Vec<u8>, bool)| {
@@ -74,6 +96,10 @@ impl CellJudge {
                 .is_ok_and(|file| !file.is_dir() && !index.describes(entry, &file))
                 && blob_at(path).is_ok_and(|(content, _)| !index.holds(entry, &content))
         };
+        if self.is_read_only(path) {
+            let is_lost = !self.is_hidden(path) && differs();
+            return is_lost.then(|| Obstacle::read_only_part(path)).into();
+        }
         let is_refused =
             !found.is_empty() && !self.may_check_out(path, &found) && !self.is_hidden(path);
         if is_refused && differs() { found } else { Objections::default() }

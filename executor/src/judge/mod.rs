@@ -162,6 +162,10 @@ impl Judge for CellJudge {
         }
     }
 
+    fn note_on_read_only(&self, actor: &mut dyn Actor, write: Write<'_>) -> Option<Vec<u8>> {
+        self.on_read_only_checkout(actor, write).map(|note| note.encode())
+    }
+
     fn read(&self, path: &Path) -> Ruling {
         Objections::from(self.deny_on_read(path, false)).ruling(Action::Read)
     }

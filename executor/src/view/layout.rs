@@ -18,6 +18,8 @@ pub(crate) struct Layout {
     pub workdir: PathBuf,
     pub spec: Spec,
     pub warnings: Vec<String>,
+    /// The root of the repository that `with_repository` would show.
+    pub unseen_repository: Option<PathBuf>,
 }
 
 pub(crate) fn view_of(mode: Mode) -> View {
@@ -33,7 +35,8 @@ impl Layout {
         mode: Mode,
     ) -> Self {
         let spec = Spec::new(SPARE_HOME.into(), limits, view_of(mode));
-        let mut layout = Self { warnings: warnings_about(&workdir), spec, workdir };
+        let mut layout =
+            Self { warnings: warnings_about(&workdir), spec, workdir, unseen_repository: None };
         layout.show(given_workdir, layout.workdir.clone(), true);
         // Writable ones first and outer ones first, so that each finds what already covers it.
         let mut wanted: Vec<&PathGrant> = wanted.iter().collect();

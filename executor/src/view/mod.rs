@@ -4,5 +4,6 @@ pub(crate) mod isolation;
 pub(crate) mod layout;
 pub(crate) mod locate;
 mod openings;
+pub(crate) mod repository;
 pub(crate) mod store;
 pub(crate) mod toolchains;

@@ -193,6 +193,15 @@ impl PathPattern {
         self.is_relative
     }
 
+    pub fn is_at_any_depth_of(&self, dir: &Path) -> bool {
+        self.base == dir && self.segments.first() == Some(&Segment::AnyDepth)
+    }
+
+    /// The same pattern from a folder above its own, whose exceptions stay where they are.
+    pub fn with_wider_base(&self, base: &Path) -> Self {
+        Self { base: base.into(), ..self.clone() }
+    }
+
     /// Texts that every matching path holds, from its start to its end.
     pub fn needed_texts(&self) -> Vec<Vec<u8>> {
         let mut texts: Vec<Vec<u8>> =

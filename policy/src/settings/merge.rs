@@ -93,6 +93,7 @@ fn switches(layers: &[Layer]) -> Switches {
             layer.restrictions.blocks_tool_reads_outside
         }),
         writes_outside_blocked: source_of(layers, |layer| layer.restrictions.blocks_writes_outside),
+        only_managed_read_paths: source_of(layers, |layer| layer.managed_only.read_paths),
         excluded_paths: excluded.flat_map(|path| [path.clone(), real_path(path)]).collect(),
         bash_asks: bash_setting
             .filter(|layer| layer.auto_allows_bash == Some(false))

@@ -2,6 +2,7 @@
 
 mod call_only;
 mod credentials;
+mod enclosing;
 mod entry;
 mod filesystem;
 mod hooks;
@@ -68,7 +69,7 @@ pub enum Given {
     Inline(String, Value),
 }
 
-/// Which settings to load. The managed ones always are.
+/// Which settings to load. The managed ones always are, as are the restrictions of an enclosing repository.
 #[derive(Clone, Debug, Default)]
 pub struct Sources {
     /// The operator's, highest first.
@@ -195,6 +196,20 @@ pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
     }
     for (scope, file) in locations.usual_files(&sources.files) {
         add_file(scope, &file, &mut layers);
+    }
+    // Above the user's file, as the project's own are.
+    let position = layers.iter().take_while(|layer| layer.origin.scope != Scope::User).count();
+    for (root, file) in locations.enclosing_files().into_iter().rev() {
+        // The local file is read twice, since its paths may start at either folder. Once is enough to warn.
+        let is_new = !in_use.contains(&file);
+        match enclosing::layers(&file, root, locations) {
+            Ok(mut more) => {
+                more.iter_mut().for_each(|layer| layer.problems.retain(|_| is_new));
+                layers.splice(position..position, more);
+            }
+            Err(problem) => problems.extend(is_new.then_some(problem)),
+        }
+        in_use.extend(is_new.then_some(file));
     }
     let mut policy = merge::merge(layers, locations, sources.trust_project, in_use);
     policy.problems.splice(..0, problems);

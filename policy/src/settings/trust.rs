@@ -34,7 +34,7 @@ pub(super) fn source_of(layers: &[Layer], test: impl Fn(&Layer) -> bool) -> Opti
 }
 
 impl Layer {
-    fn ignore(&mut self, what: &[(&str, bool)], why: &str) {
+    pub(super) fn ignore(&mut self, what: &[(&str, bool)], why: &str) {
         let names: Vec<&str> =
             what.iter().filter(|(_, present)| *present).map(|(name, _)| *name).collect();
         if !names.is_empty() {

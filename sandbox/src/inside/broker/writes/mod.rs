@@ -134,6 +134,12 @@ impl Trap<'_> {
         write: Write<'_>,
         detail: Detail<'_>,
     ) -> Outcome<Option<Vec<u8>>> {
+        if self.spec.grant_of(path).is_some_and(|grant| !grant.writable)
+            && let Some(note) = self.judge.note_on_read_only(&mut self.resolver, write)
+        {
+            self.ledger.refuse(Refusal::Ruled(note));
+            return Err(Errno::ROFS.into());
+        }
         if !self.is_ours(path)? {
             return Err(Halt::PassOn);
         }
