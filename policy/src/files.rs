@@ -50,6 +50,11 @@ pub trait Files {
     fn scratch_folder(&self) -> String {
         "/tmp".into()
     }
+
+    /// The user's home folder on the host, which no advice may open.
+    fn home_folder(&self) -> Option<PathBuf> {
+        None
+    }
 }
 
 /// A file system with no links, all of it granted.
@@ -70,6 +75,13 @@ impl Files for Literal {
     fn resolve(&self, path: &Path, _: Access) -> Resolved {
         Resolved { path: normalize(path), place: Place::Granted { writable: true }, is_dir: false }
     }
+}
+
+/// Whether a grant of `path` would open a home folder, or the host's `/tmp`, which is everyone's.
+pub(crate) fn is_too_wide_to_advise(path: &Path, home: Option<&Path>) -> bool {
+    let shared = ["/tmp", "/var/tmp", "/home", "/root"].map(Path::new);
+    shared.into_iter().chain(home).any(|dir| dir.starts_with(path))
+        || path.parent() == Some(Path::new("/home"))
 }
 
 /// Removes `.` and `..` without looking at the file system.

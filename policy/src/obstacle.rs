@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::decide::Verdict;
-use crate::files::{Access, Files};
+use crate::files::{Access, Files, is_too_wide_to_advise};
 use crate::rule::Label;
 
 /// What stands in the way of an action.
@@ -137,8 +137,7 @@ impl Obstacle {
         } else {
             ("allowWrite", path.parent().unwrap_or(path))
         };
-        // The host's `/tmp` is everyone's, so a grant of all of it is bad advice.
-        let grant = if needed == Path::new("/tmp") {
+        let grant = if is_too_wide_to_advise(needed, files.home_folder().as_deref()) {
             String::new()
         } else {
             format!("; or the user can add {} to sandbox.filesystem.{setting}", needed.display())

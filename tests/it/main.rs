@@ -18,6 +18,7 @@ mod edit;
 mod encodings;
 mod endings;
 mod example;
+mod explanations;
 mod fleet;
 mod git;
 mod git_guards;

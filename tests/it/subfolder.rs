@@ -59,7 +59,8 @@ in_both_isolations!(
         check(json!({}));
 
         let hook = json!([{"hooks": [{"type": "command", "command": "exit 2"}]}]);
-        let doubtful = json!({"permissions": {"deny": ["Read(\".env\")"]}, "hooks": {"PreToolUse": hook}});
+        let doubtful =
+            json!({"permissions": {"deny": ["Read(\".env\")"]}, "hooks": {"PreToolUse": hook}});
         world.write(".claude/settings.json", doubtful.to_string());
         let warnings = host.cell(world, in_app(world, json!({}))).opened["warnings"].to_string();
         assert_has(&warnings, "Read(.env)");

@@ -26,6 +26,7 @@ pub(crate) use self::spare::Spare;
 use self::wrapper::Manner;
 pub(crate) use self::wrapper::quote;
 use crate::call::Call;
+use crate::call::clues::Clues;
 use crate::call::result::ToolResult;
 use crate::cell::Cell;
 use crate::cell::instance::Instance;
@@ -224,8 +225,11 @@ impl Cell {
             ));
         }
         let cwds = [before.cwd.as_path(), &self.shell.state().cwd];
-        let report =
-            self.rules.report(Some(&instance), record, &[&result.text()], &cwds, &self.redactor);
+        // An interruption or a limit has its own note.
+        let has_failed = result.is_error && interruption.is_none() && exit.limit.is_none();
+        let clues = Clues { command: script, output: &result.text(), cwds: &cwds, has_failed };
+        let mut report = self.rules.report(Some(&instance), record, &self.redactor);
+        self.weigh(Some(&instance), &clues, Some(&self.blind_spots), &mut report);
         report.add_to(&mut result);
         if self.tuning.stays_in_workdir {
             self.shell.reset_cwd();

@@ -1,7 +1,10 @@
 //! One tool call, as a model made it, and its way through a cell.
 
 pub(crate) mod admission;
+pub(crate) mod blind_spots;
+pub(crate) mod clues;
 mod course;
+mod inferred;
 pub(crate) mod questions;
 pub(crate) mod report;
 pub(crate) mod result;

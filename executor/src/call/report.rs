@@ -1,22 +1,23 @@
 //! Turns what the broker saw of a call into `denials` and `changes`.
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use toolcell_policy::{Access, Files, Obstacle, Place};
 use toolcell_sandbox::{self as sandbox, MAX_REFUSALS, Record, Refusal, View};
 
+use super::blind_spots::BlindSpots;
+use super::clues::Clues;
+use super::inferred::Inquiry;
 use crate::call::result::{Action, Change, ChangeKind, Denial, ToolResult};
+use crate::cell::Cell;
 use crate::cell::instance::Instance;
 use crate::judge::{Effect, Note};
 use crate::rulebook::Rulebook;
 use crate::secrets::Redactor;
 use crate::view::locate::Locator;
+use crate::view::repository::WAY_TO_SEE_REPOSITORY;
 
 const SHOWN_DENIALS: usize = 5;
-/// Each costs a look at the file system.
-const MAX_GUESSES: usize = 100;
-const READ_ERRORS: [&str; 4] = ["Permission denied", "No such file", "EACCES", "ENOENT"];
 
 /// What a call was refused, and what it changed.
 #[derive(Debug, Default)]
@@ -30,16 +31,46 @@ pub struct Report {
     pub changes_truncated: bool,
     /// Whether a refused write has gone unnoticed by its program, so that the call counts as failed.
     pub has_lost_writes: bool,
+    /// Refusals of what programs try as a matter of course. They count only if the output names them.
+    probes: Vec<Denial>,
+    /// The places in `denials` of those that a program may well do without.
+    survivable: Vec<usize>,
+    /// Whether it did, as far as its status and output tell.
+    has_survived: bool,
+    /// What else may have made it fail.
+    guess: Option<String>,
 }
 
 impl Report {
-    pub(crate) fn add_to(self, result: &mut ToolResult) {
-        for denial in self.denials.iter().take(SHOWN_DENIALS) {
-            result.add_note(&denial.to_string());
+    /// The denials that are worth a line to the reader.
+    fn notable(&self) -> impl Iterator<Item = &Denial> {
+        let is_notable = |place: &usize| !self.has_survived || !self.survivable.contains(place);
+        (0..self.denials.len()).filter(is_notable).map(|place| &self.denials[place])
+    }
+
+    /// What to tell the reader of the command's output, a line each.
+    pub fn remarks(&self) -> Vec<String> {
+        self.notable().map(ToString::to_string).chain(self.guess.clone()).collect()
+    }
+
+    fn add_inferred(&mut self, obstacles: Vec<Obstacle>, redactor: &Redactor) {
+        for obstacle in obstacles {
+            let mut denial = [Denial { inferred: true, ..Denial::new(Action::Read, obstacle) }];
+            redactor.clean_report(&mut denial, &mut []);
+            if !self.denials.iter().any(|known| known.target == denial[0].target) {
+                self.denials.extend(denial);
+            }
         }
-        if self.denials.len() > SHOWN_DENIALS {
+    }
+
+    pub(crate) fn add_to(self, result: &mut ToolResult) {
+        let remarks = self.remarks();
+        for remark in remarks.iter().take(SHOWN_DENIALS) {
+            result.add_note(remark);
+        }
+        if remarks.len() > SHOWN_DENIALS {
             let bound = if self.denials.len() >= MAX_REFUSALS { "At least " } else { "" };
-            let more = self.denials.len() - SHOWN_DENIALS;
+            let more = remarks.len() - SHOWN_DENIALS;
             result.add_note(&format!("{bound}{more} more things were refused."));
         }
         result.is_error |= self.has_lost_writes;
@@ -67,9 +98,17 @@ fn denial_for(Note { action, mut obstacle, effect, .. }: Note) -> Denial {
 }
 
 /// Programs try these as a courtesy, and do well without.
-fn is_optional(path: &OsString) -> bool {
-    let path = Path::new(path);
-    path.ends_with(".git/index.lock") || path.iter().any(|name| name == "__pycache__")
+fn is_probe(path: &Path) -> bool {
+    // pnpm tries each folder from `/` down, to find the highest that it can link to.
+    let is_pnpms = |name: &str| {
+        name.strip_prefix("_tmp_")
+            .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    path.ends_with(".git/index.lock")
+        || path
+            .iter()
+            .filter_map(|name| name.to_str())
+            .any(|it| it == "__pycache__" || is_pnpms(it))
 }
 
 impl Rulebook {
@@ -80,62 +119,72 @@ impl Rulebook {
         }
     }
 
-    /// `output` is searched for reads that failed, which do not pass the broker. Relative paths
-    /// in it are tried from each of `cwds`.
+    /// A path that the cell lacks, with the narrowest way to have it.
+    pub(super) fn outside_cell(&self, path: &Path, access: Access, files: &dyn Files) -> Obstacle {
+        let obstacle = Obstacle::outside_cell(path, access, files);
+        match &self.layout.unseen_repository {
+            Some(root) if access == Access::Read && path.starts_with(root) => {
+                Obstacle { hint: WAY_TO_SEE_REPOSITORY.into(), ..obstacle }
+            }
+            // Such as a home folder under git, which no option shows.
+            _ if path.ends_with(".git") && access == Access::Read => {
+                Obstacle { hint: "Do without git, or leave that to the user.".into(), ..obstacle }
+            }
+            _ => obstacle,
+        }
+    }
+
+    /// What the broker saw. [`Cell::weigh`] adds what the output tells.
     pub(crate) fn report(
         &self,
         instance: Option<&Instance>,
         record: Record,
-        output: &[&str],
-        cwds: &[&Path],
         redactor: &Redactor,
     ) -> Report {
         let files = self.locator(instance);
-        let mut has_lost_writes = false;
-        let refused = record.refusals.into_iter().filter_map(|refusal| match refusal {
-            Refusal::Ruled(note) => {
-                let note: Note = serde_json::from_slice(&note).ok()?;
-                has_lost_writes |=
-                    matches!(note.effect, Effect::Dropped | Effect::HalfDoneCheckout);
-                Some(denial_for(note))
-            }
-            Refusal::ReadOnlyView(path) | Refusal::Outside(path) | Refusal::Missing(path)
-                if is_optional(&path) =>
-            {
-                None
-            }
-            Refusal::ReadOnlyView(path) => {
-                Some(Denial::new(Action::Write, Obstacle::plan_mode(path.as_ref(), &files)))
-            }
-            Refusal::Outside(path) => Some(Denial::new(
-                Action::Write,
-                Obstacle::outside_cell(path.as_ref(), Access::Write, &files),
-            )),
-            Refusal::Connection(to, View::ReadOnly) => {
-                Some(Denial::new(Action::Connect, Obstacle::network_closed(to)))
-            }
-            Refusal::Connection(to, View::Writable) => {
-                Some(Denial::new(Action::Connect, Obstacle::direct_connection(to)))
-            }
-            Refusal::Missing(path) => {
-                let file = files.resolve(path.as_ref(), Access::Write);
-                let host_has_folder =
-                    file.place == Place::Outside && file.path.parent().is_some_and(Path::is_dir);
-                host_has_folder.then(|| {
-                    Denial::new(
-                        Action::Write,
-                        Obstacle::outside_cell(&file.path, Access::Write, &files),
-                    )
-                })
-            }
-        });
-        let mut denials: Vec<Denial> = Vec::new();
-        for denial in refused {
+        let outside = |path: &Path| {
+            Denial::new(Action::Write, self.outside_cell(path, Access::Write, &files))
+        };
+        let mut report = Report { changes_truncated: record.is_truncated, ..Report::default() };
+        for refusal in record.refusals {
+            let is_probe = matches!(&refusal, Refusal::ReadOnlyView(path) | Refusal::Outside(path) | Refusal::Missing(path) if is_probe(path.as_ref()));
+            let (denial, is_survivable) = match refusal {
+                Refusal::Ruled(note) => {
+                    let Ok(note) = serde_json::from_slice::<Note>(&note) else { continue };
+                    report.has_lost_writes |=
+                        matches!(note.effect, Effect::Dropped | Effect::HalfDoneCheckout);
+                    let is_failed_read =
+                        note.action == Action::Read && note.effect == Effect::Error;
+                    (denial_for(note), is_failed_read)
+                }
+                Refusal::ReadOnlyView(path) => {
+                    (Denial::new(Action::Write, Obstacle::plan_mode(path.as_ref(), &files)), false)
+                }
+                Refusal::Outside(path) => (outside(path.as_ref()), true),
+                Refusal::Connection(to, View::ReadOnly) => {
+                    (Denial::new(Action::Connect, Obstacle::network_closed(to)), false)
+                }
+                Refusal::Connection(to, View::Writable) => {
+                    (Denial::new(Action::Connect, Obstacle::direct_connection(to)), false)
+                }
+                Refusal::Missing(path) => {
+                    let file = files.resolve(path.as_ref(), Access::Write);
+                    let host_has_folder = file.place == Place::Outside
+                        && file.path.parent().is_some_and(Path::is_dir);
+                    if !host_has_folder {
+                        continue;
+                    }
+                    (outside(&file.path), true)
+                }
+            };
             // One file can be refused in several ways, such as by an open and by a rename.
-            denials.extend((!denials.contains(&denial)).then_some(denial));
+            if is_probe {
+                report.probes.extend((!report.probes.contains(&denial)).then_some(denial));
+            } else if !report.denials.contains(&denial) {
+                report.survivable.extend(is_survivable.then_some(report.denials.len()));
+                report.denials.push(denial);
+            }
         }
-
-        self.infer_reads(instance, output, cwds, &mut denials);
         let changes = record.changes.into_iter().map(|(path, change)| Change {
             path: toolcell_policy::path_to_text(path.as_ref()),
             kind: match change {
@@ -144,45 +193,38 @@ impl Rulebook {
                 sandbox::Change::Deleted => ChangeKind::Deleted,
             },
         });
-        let mut changes: Vec<Change> = changes.collect();
-        redactor.clean_report(&mut denials, &mut changes);
-        Report { denials, changes, changes_truncated: record.is_truncated, has_lost_writes }
-    }
-
-    pub(crate) fn infer_reads(
-        &self,
-        instance: Option<&Instance>,
-        output: &[&str],
-        cwds: &[&Path],
-        denials: &mut Vec<Denial>,
-    ) {
-        let files = self.locator(instance);
-        for path in named_in_errors(output)
-            .take(MAX_GUESSES)
-            .flat_map(|path| cwds.iter().map(move |cwd| cwd.join(&path)))
-        {
-            let file = files.resolve(&path, Access::Read);
-            let is_hidden = || self.walls.deny_on_read(&file.path, file.is_dir);
-            let obstacle = is_hidden().or_else(|| {
-                (file.place == Place::Outside)
-                    .then(|| Obstacle::outside_cell(&file.path, Access::Read, &files))
-            });
-            if let Some(obstacle) = obstacle.filter(|obstacle| {
-                file.path.exists()
-                    && !denials.iter().any(|denial| denial.target == obstacle.subject)
-            }) {
-                denials.push(Denial { inferred: true, ..Denial::new(Action::Read, obstacle) });
-            }
-        }
+        report.changes = changes.collect();
+        redactor.clean_report(&mut report.denials, &mut report.changes);
+        redactor.clean_report(&mut report.probes, &mut []);
+        report
     }
 }
 
-/// What could be a path, in the lines that tell of a failed open.
-fn named_in_errors<'a>(output: &'a [&str]) -> impl Iterator<Item = PathBuf> + use<'a> {
-    let lines = output
-        .iter()
-        .flat_map(|text| text.lines())
-        .filter(|line| READ_ERRORS.iter().any(|error| line.contains(error)));
-    let parts = lines.flat_map(|line| line.split([':', '\'', '"', '‘', '’']).map(str::trim));
-    parts.filter(|part| (1..4096).contains(&part.len()) && !part.contains('\0')).map(PathBuf::from)
+impl Cell {
+    /// Adds the reads that a command was probably refused, and settles which refusals mattered to it.
+    /// `told` is for a reader who remembers earlier results.
+    pub(crate) fn weigh(
+        &self,
+        instance: Option<&Instance>,
+        clues: &Clues<'_>,
+        told: Option<&BlindSpots>,
+        report: &mut Report,
+    ) {
+        let is_named = |denial: &Denial| clues.mentions(&denial.target);
+        let is_noticed = || clues.has_failed || clues.complains_of_any_file();
+        let noticed = report.probes.drain(..).filter(|probe| is_named(probe) && is_noticed());
+        report.denials.extend(noticed);
+        let mut survivable = report.survivable.iter().filter_map(|&at| report.denials.get(at));
+        report.has_survived =
+            !report.survivable.is_empty() && !is_noticed() && !survivable.any(is_named);
+
+        let inquiry = Inquiry { rules: &self.rules, files: self.rules.locator(instance), clues };
+        report.add_inferred(inquiry.plain_causes(), &self.redactor);
+        if clues.has_failed && report.denials.is_empty() {
+            report.add_inferred(inquiry.likely_causes(), &self.redactor);
+        }
+        if clues.has_failed && report.denials.is_empty() {
+            report.guess = inquiry.guess(told).map(|guess| self.redactor.redact(&guess).into());
+        }
+    }
 }

@@ -1,13 +1,14 @@
 //! A call that starts one program on the embedder's own streams, as `toolcell run` needs.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 
 use serde_json::json;
-use toolcell_sandbox::{Command, Exit, Process, Streams};
+use toolcell_sandbox::{Command, Exit, Process, Status, Streams};
 
 use crate::bash::quote;
 use crate::call::Call;
+use crate::call::clues::Clues;
 use crate::call::report::Report;
 use crate::cell::Cell;
 use crate::error::Error;
@@ -58,14 +59,33 @@ impl Cell {
     /// What a command of [`Cell::spawn`] was refused, and what it changed.
     pub async fn report_on(&self, process: &Process) -> Report {
         let instance = Arc::clone(&*self.instance.lock().await);
-        self.rules.report(Some(&instance), process.take_record().await, &[], &[], &self.redactor)
+        self.rules.report(Some(&instance), process.take_record().await, &self.redactor)
     }
 
     /// Adds the reads that `output`, from a command of [`Cell::spawn`], says have failed.
     pub async fn infer_refused_reads(&self, output: &str, report: &mut Report) {
+        let clues = Clues { command: "", output, cwds: &[self.workdir()], has_failed: false };
         let instance = Arc::clone(&*self.instance.lock().await);
-        self.rules.infer_reads(Some(&instance), &[output], &[self.workdir()], &mut report.denials);
-        self.redactor.clean_report(&mut report.denials, &mut []);
+        self.weigh(Some(&instance), &clues, None, report);
+    }
+
+    /// As [`Cell::infer_refused_reads`], and looks further if the command has failed.
+    pub async fn explain_exit(
+        &self,
+        argv: &[OsString],
+        output: &str,
+        exit: &Exit,
+        report: &mut Report,
+    ) {
+        let command = argv.join(OsStr::new(" "));
+        let clues = Clues {
+            command: &command.to_string_lossy(),
+            output,
+            cwds: &[self.workdir()],
+            has_failed: exit.status != Status::Code(0),
+        };
+        let instance = Arc::clone(&*self.instance.lock().await);
+        self.weigh(Some(&instance), &clues, None, report);
     }
 
     /// Writes the audit log's line for a command of [`Cell::spawn`] that has ended.

@@ -29,6 +29,7 @@ use self::options::{Isolation, Writes};
 use crate::audit::AuditLog;
 use crate::audit::trail::Trail;
 use crate::bash::{Shell, Spare};
+use crate::call::blind_spots::BlindSpots;
 use crate::call::questions::Approver;
 use crate::error::Error;
 use crate::files::FileMemory;
@@ -67,6 +68,7 @@ pub struct Cell {
     gateway: Arc<Gateway>,
     pub(crate) approver: Arc<Approver>,
     notes: Notes,
+    pub(crate) blind_spots: BlindSpots,
     pub(crate) redactor: Redactor,
     pub(crate) audit_log: Option<Arc<AuditLog>>,
     /// The trails of the commands of [`Cell::spawn`] that still run.

@@ -9,6 +9,7 @@ use toolcell_sandbox::{self as sandbox, Launch, Unenforced};
 
 use crate::aside::Lane;
 use crate::bash::{Shell, Spare};
+use crate::call::blind_spots::BlindSpots;
 use crate::call::questions::Approver;
 use crate::cell::client::Client;
 use crate::cell::environment;
@@ -111,6 +112,7 @@ impl Cell {
             gateway,
             approver,
             notes,
+            blind_spots: BlindSpots::default(),
             redactor,
             audit_log: options.audit_log.clone(),
             spawned: Mutex::default(),

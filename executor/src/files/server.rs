@@ -107,8 +107,7 @@ impl Cell {
             worker = self.instance().await?.sandbox.worker(view, asker);
             answer = worker.request(request).await;
         }
-        *report =
-            self.rules.report(Some(&instance), worker.take_record(), &[], &[], &self.redactor);
+        *report = self.rules.report(Some(&instance), worker.take_record(), &self.redactor);
         self.decode(answer, &worker).await
     }
 

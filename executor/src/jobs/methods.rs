@@ -11,6 +11,9 @@ use crate::jobs::{JobOutput, JobStatus};
 use super::Job;
 use crate::audit::AuditStatus;
 use crate::call::Call;
+use crate::call::blind_spots::BlindSpots;
+use crate::call::clues::Clues;
+use crate::call::report::Report;
 use crate::cell::Cell;
 use serde_json::json;
 
@@ -22,21 +25,32 @@ impl Cell {
         offset: u64,
         wait: Duration,
     ) -> Result<JobOutput, Error> {
-        let job = self.jobs.get(job_id)?;
-        let mut output = job.output(offset, wait).await;
-        let record = job.latest_record().await;
-        let (instance, cwds) = (job.instance.upgrade(), [self.workdir()]);
-        let report = self.rules.report(
-            instance.as_deref(),
-            record,
-            &[&output.output],
-            &cwds,
-            &self.redactor,
-        );
+        let (mut output, report) = self.job_news(job_id, offset, wait, None).await?;
         output.denials = report.denials;
         output.changes = report.changes;
         output.changes_truncated = report.changes_truncated;
         Ok(output)
+    }
+
+    pub(super) async fn job_news(
+        &self,
+        job_id: &str,
+        offset: u64,
+        wait: Duration,
+        told: Option<&BlindSpots>,
+    ) -> Result<(JobOutput, Report), Error> {
+        let job = self.jobs.get(job_id)?;
+        let news = job.output(offset, wait).await;
+        let (record, instance) = (job.latest_record().await, job.instance.upgrade());
+        let mut report = self.rules.report(instance.as_deref(), record, &self.redactor);
+        let clues = Clues {
+            command: &news.status.command,
+            output: &news.output,
+            cwds: &[self.workdir()],
+            has_failed: news.status.exit_code.is_some_and(|code| code != 0),
+        };
+        self.weigh(instance.as_deref(), &clues, told, &mut report);
+        Ok((news, report))
     }
 
     /// Changes the size of a job's terminal.
@@ -67,7 +81,7 @@ impl Cell {
                 trail.note_exit(exit, limit);
             }
             let (record, instance) = (job.latest_record().await, job.instance.upgrade());
-            trail.note_report(&rules.report(instance.as_deref(), record, &[], &[], &redactor));
+            trail.note_report(&rules.report(instance.as_deref(), record, &redactor));
             // The line repeats the command, which may be long.
             Lane::step_aside().await;
             // It is kept, and the next call hears of the failure.

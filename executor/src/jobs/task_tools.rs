@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::call::Call;
-use crate::call::report::Report;
 use crate::call::result::ToolResult;
 use crate::cell::Cell;
 use crate::error::Error;
@@ -51,9 +50,9 @@ impl Cell {
             // No output lies beyond this offset, so only the job's end cuts the wait short.
             call.cancel.run_until_cancelled(job.output(u64::MAX, wait)).await;
         }
-        let news = self
-            .job_output(&input.task_id, job.shown.load(Ordering::Relaxed), Duration::ZERO)
-            .await?;
+        let (offset, told) = (job.shown.load(Ordering::Relaxed), Some(&self.blind_spots));
+        let (news, mut report) =
+            self.job_news(&input.task_id, offset, Duration::ZERO, told).await?;
         job.shown.fetch_max(news.offset, Ordering::Relaxed);
         let (omitted, shown) = news.output.split_at(
             news.output.ceil_char_boundary(news.output.len().saturating_sub(SHOWN_BYTES)),
@@ -74,13 +73,9 @@ impl Cell {
             ));
         }
         result.add_note(&describe(&news.status));
-        Report {
-            denials: news.denials,
-            changes: news.changes,
-            changes_truncated: news.changes_truncated,
-            has_lost_writes: false,
-        }
-        .add_to(&mut result);
+        // That is the job's failure, and not this call's.
+        report.has_lost_writes = false;
+        report.add_to(&mut result);
         Ok(result)
     }
 

@@ -14,7 +14,7 @@ use toolcell_policy::{Access, Files, Place, Resolved, normalize};
 
 use toolcell_sandbox::OWN_DIR;
 
-use crate::view::layout::{Layout, is_system};
+use crate::view::layout::{Layout, host_home, is_system};
 
 /// The kernel's own bound on links in one path.
 const MAX_LINKS: usize = 40;
@@ -58,6 +58,10 @@ impl Files for Locator<'_> {
             Some(shared) => format!("$TMPDIR ({})", shared.tmp.display()),
             None => "/tmp".into(),
         }
+    }
+
+    fn home_folder(&self) -> Option<PathBuf> {
+        host_home()
     }
 }
 

@@ -11,6 +11,8 @@ use crate::error::Error;
 use crate::git::repository::history_of;
 use crate::view::layout::{Layout, host_home, is_reserved};
 
+pub(crate) const WAY_TO_SEE_REPOSITORY: &str = "The user can show the whole repository, read-only and with git working, by with_repository (--with-repository).";
+
 /// Why the repository at `root` is never shown to a cell in `workdir`.
 fn objection(root: &Path, workdir: &Path) -> Option<&'static str> {
     let owner = |path: &Path| path.symlink_metadata().map(|entry| entry.uid()).ok();

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Verdict;
 use super::file::{Target, outside};
-use crate::files::{Access, Place};
+use crate::files::{Access, Place, is_too_wide_to_advise};
 use crate::obstacle::Obstacle;
 use crate::policy::Policy;
 
@@ -53,7 +53,13 @@ impl Policy {
     fn why_outside(&self, target: &Target) -> Option<(String, &'static str)> {
         let path = &target.resolved.path;
         if !self.is_in_working_dirs(path) {
-            return Some((outside(path), "The user can add its folder to additionalDirectories."));
+            let folder = path.parent().filter(|_| !target.resolved.is_dir).unwrap_or(path);
+            let hint = if is_too_wide_to_advise(folder, Some(&self.locations.home)) {
+                "Keep to the working directories."
+            } else {
+                "The user can add its folder to additionalDirectories."
+            };
+            return Some((outside(path), hint));
         }
         let mut excluded = self.switches.excluded_paths.iter();
         let excluded = excluded.find(|it| target.names().any(|name| self.excludes(it, name)))?;

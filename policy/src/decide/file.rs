@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Decision, Question, Verdict, invalid_input};
-use crate::files::{Access, Place, Resolved, normalize};
+use crate::files::{Access, Place, Resolved, is_too_wide_to_advise, normalize};
 use crate::mode::Mode;
 use crate::obstacle::Obstacle;
 use crate::path_text::path_from_text;
@@ -143,11 +143,13 @@ impl Policy {
         {
             return None;
         }
+        let rule = self.suggest(target);
         let hint = format!(
-            "Use a path in {}, or {} for scratch files; or the user can add the allow rule {}.",
+            "Use a path in {}, or {} for scratch files{}.",
             self.locations.workdir.display(),
             files.scratch_folder(),
-            self.suggest(target)
+            rule.map(|rule| format!("; or the user can add the allow rule {rule}"))
+                .unwrap_or_default()
         );
         Some(Obstacle::built_in(Verdict::Deny, "outside the cell", outside(path), hint))
     }
@@ -197,7 +199,7 @@ impl Policy {
             } else {
                 outside(path)
             };
-            Decision::unlisted(mode, reason, Some(self.suggest(target)))
+            Decision::unlisted(mode, reason, self.suggest(target))
         }
     }
 
@@ -212,13 +214,15 @@ impl Policy {
         target.names().map(allowing).reduce(Option::and)?
     }
 
-    fn suggest(&self, target: &Target) -> String {
+    fn suggest(&self, target: &Target) -> Option<String> {
         let tool = if target.access == Access::Read { "Read" } else { "Edit" };
         let path = &target.resolved.path;
-        format!(
-            "{tool}(/{})",
-            rule::escape(path.strip_prefix(&self.locations.workdir).unwrap_or(path))
-        )
+        let named = match path.strip_prefix(&self.locations.workdir) {
+            Ok(inside) => inside,
+            Err(_) if is_too_wide_to_advise(path, Some(&self.locations.home)) => return None,
+            Err(_) => path,
+        };
+        Some(format!("{tool}(/{})", rule::escape(named)))
     }
 }
 

@@ -35,7 +35,7 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     let wiring = Wiring::new(cell.redactor().is_active())?;
     let streams = wiring.streams();
     let spawned = tokio::select! {
-        spawned = cell.spawn(arguments.command, &streams, wiring.terminal_size()) => spawned,
+        spawned = cell.spawn(arguments.command.clone(), &streams, wiring.terminal_size()) => spawned,
         signal = next_ending_signal(&mut signals) => return Ok(exit_status(Status::Signal(signal))),
     };
     for note in &cell.take_notes() {
@@ -74,9 +74,9 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     drop(terminal);
     let delivered = relays.finish();
     let newest = tap.newest();
-    cell.infer_refused_reads(&newest, &mut report).await;
+    cell.explain_exit(&arguments.command, &newest, &exit, &mut report).await;
     let audited = cell.audit_exit(&process, &exit, &report);
-    let denials = report.denials.iter().map(ToString::to_string);
+    let denials = report.remarks().into_iter();
     let remarks: Vec<String> =
         denials.chain(cell.explain_limit(&exit)).chain(cell.take_notes()).collect();
     if !remarks.is_empty() && !newest.is_empty() && !newest.ends_with('\n') {
