@@ -33,6 +33,7 @@ mod jobs;
 mod judge;
 mod leftovers;
 mod network;
+mod project_tools;
 mod rulebook;
 mod secrets;
 mod tools;
@@ -54,9 +55,12 @@ pub use leftovers::remove_leftovers;
 /// Only for the fuzz target.
 #[doc(hidden)]
 pub use network::head as proxy_head;
+pub use project_tools::check_project_tools;
 pub use rulebook::{Rulebook, locations};
 pub use secrets::{RedactingStream, Redactor};
-pub use toolcell_policy::{Decision, Given, Mode, Problem, SettingSource, Verdict, check_file};
+pub use toolcell_policy::{
+    Binding, Decision, Exemption, Given, Mode, Problem, SettingSource, Verdict, check_file,
+};
 pub use toolcell_sandbox::{
     Delegation, Exit, Process, SpawnError, Status, Stream, Streams, descriptor_limit,
     raise_descriptor_limit,

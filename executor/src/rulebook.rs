@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use toolcell_policy::{
-    Access, Decision, Given, Locations, Mode, PathGrant, Policy, Question, Sources, Verdict, Walls,
+    Access, Binding, Decision, Exemption, Given, Locations, Mode, PathGrant, Policy, Question,
+    Sources, Verdict, Walls,
 };
 
 use crate::audit::AuditLog;
@@ -17,6 +18,7 @@ use crate::error::Error;
 use crate::git::repository::Repository;
 use crate::judge::{CoverRules, USER_EXCLUDES};
 use crate::leftovers::{user_dir_beyond, user_dirs};
+use crate::project_tools::steps_of_tools_in;
 use crate::tools;
 use crate::tools::dialects;
 use crate::view::isolation::link_home;
@@ -153,6 +155,10 @@ impl Rulebook {
             None => {}
         }
         layout.warnings.extend(repositories.iter().filter_map(Repository::warning_about_config));
+        if policy.restricts_processes() {
+            let broken = policy.rules_that_break(&steps_of_tools_in(&layout.workdir));
+            layout.warnings.extend(broken.iter().map(ToString::to_string));
+        }
         policy.set_aside_unseen_stores(|store| {
             let overlaps = |seen: &Path| store.starts_with(seen) || seen.starts_with(store);
             is_system(store) || layout.spec.grants.iter().any(|grant| overlaps(&grant.path))
@@ -211,6 +217,25 @@ impl Rulebook {
             dialects::translate(tool, input, |path| self.layout.workdir.join(path).is_dir());
         let (tool, input) = dialects::translated_or(&translated, tool, input);
         self.ask(None, self.first_mode, &self.layout.workdir, (tool, input), Policy::decide)
+    }
+
+    /// What the rule behind a decision means for processes. `None` if no deny rule, ask rule or guard made it.
+    pub fn binding_of(&self, decision: &Decision) -> Option<Binding> {
+        let mut binding = self.policy.binding_of(decision)?;
+        if let Binding::Processes(exemptions) = &mut binding
+            && !self.layout.spec.brokers_writes
+        {
+            exemptions.retain(|it| {
+                matches!(
+                    it,
+                    Exemption::Templates
+                        | Exemption::Packages
+                        | Exemption::GitSteps
+                        | Exemption::Tidying
+                )
+            });
+        }
+        Some(binding)
     }
 
     /// The names of what the kernel does not hold for commands, although the settings ask for it.

@@ -4,12 +4,15 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::broken_tools::ToolStep;
 use crate::files::Access;
 use crate::problem::{Problem, ProblemKind};
 use crate::rule::{Label, Rules};
 use crate::secrets;
 use crate::settings::json::{self, Json, Node};
-use crate::settings::{Layer, Locations, Origin, Scope, read_settings_file};
+use crate::settings::{
+    self, Layer, Locations, Origin, Scope, SettingSource, Sources, read_settings_file,
+};
 
 /// Comparing rules is quadratic, so longer lists are compared only in part.
 const MAX_COMPARED_RULES: usize = 2000;
@@ -39,6 +42,17 @@ pub fn check_file(path: &Path, locations: &Locations) -> Vec<Problem> {
     problems.sort_by_key(|problem| problem.line);
     problems.dedup();
     problems
+}
+
+/// The rules of a settings file that stop any of `steps`. The project counts as trusted, and
+/// `callOnly` counts from its other files and the user's too.
+pub fn check_tools(path: &Path, locations: &Locations, steps: &[ToolStep]) -> Vec<Problem> {
+    let files = vec![SettingSource::Local, SettingSource::Project, SettingSource::User];
+    let sources = Sources { given: Vec::new(), files, trust_project: true };
+    let checked = (scope_of(path, locations), path.to_owned());
+    let policy = settings::load_with(locations, &sources, Some(checked));
+    let name = path.display().to_string();
+    policy.rules_that_break_from(steps, |source| source == name)
 }
 
 /// Whose a file is, as far as its place and its name tell.

@@ -11,6 +11,10 @@ const PROGRAMS: [(&str, &str, &str); 4] = [
     ("chmod", "Rfvc", "--recursive --silent --quiet --verbose --changes"),
 ];
 
+pub(crate) fn programs() -> impl Iterator<Item = &'static str> {
+    PROGRAMS.into_iter().map(|(name, ..)| name)
+}
+
 /// One of these four programs, with all that it was told to change.
 #[derive(Debug, PartialEq, Eq)]
 pub struct FileCommand<'a> {

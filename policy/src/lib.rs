@@ -18,6 +18,8 @@
 
 #![forbid(unsafe_code)]
 
+mod binding;
+mod broken_tools;
 mod check;
 mod decide;
 mod equivalent;
@@ -41,7 +43,9 @@ mod shell;
 mod stores;
 mod walls;
 
-pub use check::check_file;
+pub use binding::{Binding, Exemption};
+pub use broken_tools::{ToolAction, ToolStep};
+pub use check::{check_file, check_tools};
 pub use decide::{Decision, Question, Verdict};
 pub use equivalent::{Equivalent, with_implied_inputs};
 pub use excess::{Excess, ExcessKind};

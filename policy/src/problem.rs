@@ -45,6 +45,8 @@ pub enum ProblemKind {
     Ignored,
     /// A key that may restrict is none that toolcell knows.
     UnknownKey,
+    /// A rule holds for processes, and so stops a tool that the project uses.
+    BreaksTools,
 }
 
 impl ProblemKind {

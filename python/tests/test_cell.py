@@ -43,6 +43,20 @@ def test_options_reach_the_cell(workdir, monkeypatch):
         assert "Bash" in names and "Write" not in names
 
 
+def test_call_only_frees_processes_unless_rules_are_strict(workdir):
+    (workdir / "Cargo.toml").touch()
+    settings = {"permissions": {"deny": ["Read(./target/**)"]}}
+
+    def is_warned_and_fails(**options):
+        with toolcell.Cell(workdir, settings=settings, **options) as cell:
+            result = cell.call("Bash", {"command": "install -D Cargo.toml target/out"})
+            return "will break cargo" in str(cell.info.warnings), result.is_error
+
+    assert is_warned_and_fails() == (True, True)
+    assert is_warned_and_fails(call_only=["generated"]) == (False, False)
+    assert is_warned_and_fails(call_only=["generated"], strict_rules=True) == (True, True)
+
+
 def test_the_typed_options_are_those_that_the_server_knows(workdir):
     with pytest.raises(toolcell.RequestError) as refused:
         toolcell.Cell(workdir, misspelt=True)

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use toolcell_executor::{Problem, check_file, locations};
+use toolcell_executor::{Problem, check_file, check_project_tools, locations};
 
 use super::{printable, printable_json, say};
 use crate::cli::CheckArguments;
@@ -24,7 +24,11 @@ pub fn run(arguments: CheckArguments) -> io::Result<u8> {
     }
     let mut problems = Vec::new();
     for file in &files {
-        problems.extend(check_file(file, &locations(&project_of(file)?)));
+        let locations = locations(&project_of(file)?);
+        let mut found = check_file(file, &locations);
+        found.extend(check_project_tools(file, &locations));
+        found.sort_by_key(|problem| problem.line);
+        problems.extend(found);
     }
     let errors = problems.iter().filter(|problem| problem.kind.is_error()).count();
     let warnings = problems.len() - errors;

@@ -1,7 +1,7 @@
 //! `toolcell explain`: the decision on one call, and why.
 
 use serde_json::{Value, json};
-use toolcell_executor::{Error, Rulebook};
+use toolcell_executor::{Binding, Error, Rulebook};
 
 use super::{printable, printable_json, say, warn};
 use crate::cli::ExplainArguments;
@@ -12,7 +12,15 @@ pub fn run(arguments: ExplainArguments) -> Result<u8, Error> {
         warn(warning);
     }
     let decision = rules.explain(&arguments.tool, &input_of(&arguments.tool, &arguments.input));
-    let fields = json!(decision);
+    let binding = rules.binding_of(&decision);
+    let exemptions = match &binding {
+        Some(Binding::Processes(exemptions)) => &exemptions[..],
+        _ => &[],
+    };
+    let mut fields = json!(decision);
+    fields["binds_processes"] =
+        binding.as_ref().map(|it| matches!(it, Binding::Processes(_))).into();
+    fields["exemptions"] = json!(exemptions);
     if arguments.json {
         say(printable_json(&fields));
         return Ok(0);
@@ -27,6 +35,12 @@ pub fn run(arguments: ExplainArguments) -> Result<u8, Error> {
         if !text.is_empty() {
             say(format_args!("  {name:<7}{}", printable(text)));
         }
+    }
+    if let Some(binding) = &binding {
+        say(format_args!("  binds  {binding}"));
+    }
+    for exemption in exemptions {
+        say(format_args!("  but    {exemption}"));
     }
     Ok(0)
 }

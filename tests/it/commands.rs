@@ -27,6 +27,54 @@ as_both!(
         );
     }
 
+    fn explain_says_whether_a_rule_binds_processes(world: &World) {
+        let read = ["blank_dotenv", "templates", "packages", "own_folders"];
+        let (deny, ask, no) = ("--deny", "--ask", json!([]));
+        for (flags, call, binds, exemptions) in [
+            (&[deny, "Read(.env*)"][..], ["Read", ".env"], json!(true), json!(read)),
+            (&[deny, "Read(*.pem)"], ["Bash", "cat a.pem"], json!(true), json!(read[2..])),
+            (&[deny, "Read(/a/b)"], ["Edit", "a/b"], json!(true), json!(read[3..])),
+            (&[deny, "Read(.env)", "--strict-rules"], ["Read", ".env"], json!(true), no.clone()),
+            (
+                &[deny, "Read(*.log)", "--call-only", "generated"],
+                ["Read", "a.log"],
+                json!(false),
+                no.clone(),
+            ),
+            (&[ask, "Read(a)"], ["Read", "a"], json!(false), no.clone()),
+            (&[deny, "Edit(a)"], ["Edit", "a"], json!(true), no.clone()),
+            (
+                &[ask, "Edit(a)", "--mode", "dontAsk"],
+                ["Edit", "a"],
+                json!(true),
+                json!(["checkouts"]),
+            ),
+            (&[deny, "Bash(git reset*)"], ["Bash", "git reset"], json!(true), json!(["git_steps"])),
+            (&[ask, "Bash(rm:*)"], ["Bash", "/bin/rm a"], json!(true), json!(["tidying"])),
+            (&[deny, "Bash(rmmod *)"], ["Bash", "rmmod a"], json!(true), no.clone()),
+            (&[deny, "Bash"], ["Bash", "ls"], json!(false), no.clone()),
+            (
+                &[deny, "WebFetch(domain:a.invalid)"],
+                ["WebFetch", "http://a.invalid"],
+                json!(true),
+                no.clone(),
+            ),
+            (&[], ["Edit", ".envrc"], json!(true), json!(["harmless_writes"])),
+            (&[], ["Bash", "ls"], Value::Null, no.clone()),
+        ] {
+            let output =
+                world.toolcell(&[&["explain", "--json"], flags, &call].concat()).output().unwrap();
+            let fields: Value = serde_json::from_slice(&output.stdout).unwrap();
+            let found = (&fields["binds_processes"], &fields["exemptions"]);
+            assert_eq!(found, (&binds, &exemptions), "{flags:?} {fields}");
+        }
+        let (_, text) = run(world, &["explain", deny, "Bash(rm *)", "Bash", "rm a"]);
+        assert_has(
+            text,
+            "  binds  calls and processes\n  but    a script may run it on build output",
+        );
+    }
+
     fn init_writes_a_policy_that_passes_and_overwrites_nothing(world: &World) {
         assert_eq!(run(world, &["init"]).0, 0);
         assert_eq!(

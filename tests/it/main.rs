@@ -6,6 +6,7 @@ mod support;
 mod approvals;
 mod audit;
 mod bash;
+mod broken_tools;
 mod broker;
 mod caches;
 mod call_only;

@@ -79,6 +79,11 @@ impl CommandPattern {
             || (after_stars == &[""] && start.strip_suffix(' ') == Some(command))
     }
 
+    /// Whether its first word is `program`, with or without a star after it.
+    pub fn names_program(&self, program: &str) -> bool {
+        self.0.start.split(' ').next() == Some(program)
+    }
+
     /// Whether this matches all that `other` does. It may miss that it does, but never claims it wrongly.
     pub fn covers(&self, other: &Self) -> bool {
         let Wildcard { start, after_stars } = &other.0;

@@ -26,6 +26,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+pub(crate) use self::call_only::GENERATED;
 pub use self::hooks::{Hook, HookEvent, HookProgram};
 use self::json::Node;
 pub use self::json::{read_settings_file, with_allow_rule};
@@ -154,6 +155,15 @@ impl Locations {
 }
 
 pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
+    load_with(locations, sources, None)
+}
+
+/// With one more file, which comes after the others.
+pub(crate) fn load_with(
+    locations: &Locations,
+    sources: &Sources,
+    extra: Option<(Scope, PathBuf)>,
+) -> Policy {
     let mut layers = Vec::new();
     let mut problems = Vec::new();
     let mut in_use = Vec::new();
@@ -194,7 +204,7 @@ pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
             }
         }
     }
-    for (scope, file) in locations.usual_files(&sources.files) {
+    for (scope, file) in locations.usual_files(&sources.files).into_iter().chain(extra) {
         add_file(scope, &file, &mut layers);
     }
     // Above the user's file, as the project's own are.

@@ -41,6 +41,16 @@ impl PathPattern {
         };
     }
 
+    /// Whether some template is spared. None is by `*.pem`, which matches none.
+    pub fn spares_templates(&self) -> bool {
+        let ends_in_wildcard = |last: &Segment| last.plain_parts().last() == Some(&"");
+        self.spared.templates && self.segments.last().is_some_and(ends_in_wildcard)
+    }
+
+    pub fn spares_packages(&self) -> bool {
+        self.spared.packages
+    }
+
     /// Whether to pass over a match of the first `end` bytes of `path`.
     pub(super) fn spares(&self, path: &Path, is_dir: bool, end: usize) -> bool {
         let bytes = path.as_os_str().as_bytes();
