@@ -31,10 +31,7 @@ fn with_repository(world: &World, host: Host) -> Cell {
 }
 
 in_both_isolations!(
-    fn the_roots_restrictions_hold_in_a_subfolder_and_nothing_else_of_it(
-        world: &World,
-        host: Host,
-    ) {
+    fn only_the_roots_restrictions_hold_in_a_subfolder(world: &World, host: Host) {
         let permissions = json!({
             "deny": ["Read(/packages/app/private/**)", "Bash(uname *)"],
             "additionalDirectories": [world.outside],

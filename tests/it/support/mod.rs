@@ -11,7 +11,7 @@ mod world;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-pub use client::{Cell, Server};
+pub use client::{Cell, Reply, Server};
 pub use hosts::Host;
 pub use processes::{descendants, is_running, kill, memory_kb, unique_name};
 pub use serde_json::{Value, json};
@@ -51,7 +51,7 @@ macro_rules! as_both {
 
 /// As [`as_both`], for tests that are for one user only: `as_one!(Root, fn ...)`.
 macro_rules! as_one {
-    ($who:ident, $($(#[doc = $doc:literal])* $(#[needs($($need:ident),*)])? fn $name:ident($world:ident: &World) $body:block)*) => {$(
+    ($who:ident, $($(#[doc = $doc:literal])* $(#[needs($($need:ident),*)])? fn $name:ident($world:ident: &World) $body:block $(,)?)*) => {$(
         fn $name($world: &World) $body
         declare!(stringify!($name), Who::$who, &[&[$($(Need::$need),*)?]], $name);
     )*};
