@@ -57,7 +57,7 @@ as_one!(
         let cases = [
             ("Read(node_modules/**)", "npm run, which reads apps/web/node_modules/", true),
             ("Read(**/dist/**)", "vite", true),
-            ("Read(./build/**)", "make", true),
+            ("Read(/build/**)", "make", true),
             ("Read(./target/**)", "cargo", true),
             ("Read(**/*.log)", "configure, which writes config.log", true),
             ("Edit(package-lock.json)", "installing packages", true),
@@ -84,7 +84,7 @@ as_one!(
         let exempt: Vec<&str> = exempt.into_iter().flat_map(|rule| ["--deny", rule]).collect();
         let others = [
             "--deny=Read(**/*.pem)", "--deny=Read(**/*token*)", "--deny=Read(__pycache__/**)",
-            "--deny=Bash(npm *)", "--deny=Bash(python3 *)", "--ask=Read(./build/**)",
+            "--deny=Bash(npm *)", "--deny=Bash(cargo *)", "--ask=Read(./build/**)",
         ];
         assert_eq!(warned(world, &[&exempt[..], &others].concat()), [""; 0]);
         let strict = warned(world, &[&exempt[..], &["--strict-rules"]].concat());

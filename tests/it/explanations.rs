@@ -31,7 +31,7 @@ in_both_isolations!(
             cell.bash("git status").fails("not a git repository").fails(cause);
             assert_has(cell.bash("git log 2>&1 | head").ok().text(), cause);
             let job = cell.job("git status");
-            let output = cell.call("TaskOutput", json!({"task_id": job["job_id"]}));
+            let output = cell.call("TaskOutput", json!({"task_id": job}));
             assert_has(output.text(), cause);
         }
         let run = host.toolcell(world, &["run", "--workdir", "app", "git", "status"]).output();

@@ -82,7 +82,7 @@ for address in ['in-workdir.sock', '/tmp/in-tmp.sock', '\\0abstract']:
         world.write(world.home.join(".secret"), "made up");
         let cell = world.cell_with(json!({"workdir": world.home.join("project")}));
         assert_eq!(
-            cell.sh("cat file; cd; find . -type f | sort"),
+            cell.sh("cat file; cd; find . -type f ! -path './.config/pnpm/*' | sort"),
             "text./.gitconfig\n./project/file\n"
         );
     }

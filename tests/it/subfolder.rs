@@ -131,7 +131,7 @@ in_both_isolations!(
         let cell = with_repository(world, host);
         cell.bash("git switch --detach ':/two'; true").fails("half done");
         cell.bash("git commit -am three").fails("unfinished checkout");
-        cell.sh("echo 3 >>main; git commit -qm three main");
+        cell.sh("echo 3 >own; git add own; git commit -qm three own");
         world.sh("git restore -- packages/lib/main packages/lib/new");
         assert_eq!(world.sh("git status --short"), "");
     }

@@ -211,7 +211,8 @@ impl Cell {
         report: &mut Report,
     ) {
         let is_named = |denial: &Denial| clues.mentions(&denial.target);
-        let is_noticed = || clues.has_failed || clues.complains_of_any_file();
+        let is_noticed =
+            || clues.has_failed || clues.complains_of_any_file() || clues.misses_repository();
         let noticed = report.probes.drain(..).filter(|probe| is_named(probe) && is_noticed());
         report.denials.extend(noticed);
         let mut survivable = report.survivable.iter().filter_map(|&at| report.denials.get(at));
