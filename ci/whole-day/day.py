@@ -9,7 +9,8 @@ from typing import Literal
 
 import toolcell
 
-SET_UP = "export PIP_NO_INDEX=1 PIP_FIND_LINKS=$PWD/offline/wheels; set -eo pipefail"
+SET_UP = """export PIP_NO_INDEX=1 PIP_FIND_LINKS=$PWD/offline/wheels VIRTUALENV_NO_PERIODIC_UPDATE=1
+    set -eo pipefail"""
 EDIT_UNSTAGED = """sed -i 's/The end/An unstaged edit/' packages/web/sum.js; echo Unstaged >>NOTES.md"""
 HAS_UNSTAGED = "grep -q 'An unstaged edit' packages/web/sum.js; grep -q Unstaged NOTES.md"
 STEPS = {
@@ -37,7 +38,7 @@ STEPS = {
     "switch": "git switch colleague; test $(wc -l <logo.png) = 6000; git switch main",
     "merge": "git merge colleague; git merge --no-edit feature; test $(wc -l <icon.png) = 7000",
     "rebase": "git switch feature; git rebase colleague; git switch main",
-    "worktree": "git worktree add .claude/worktrees/a colleague; git worktree remove .claude/worktrees/a",
+    "worktree": "git worktree add .claude/worktrees/a colleague; git worktree remove -f .claude/worktrees/a",
     "stash pop": f"git stash pop; {HAS_UNSTAGED}",
     "npm ci": "npm ci; npm test --workspaces; .venv/bin/pre-commit run --all-files",
 }
@@ -96,7 +97,8 @@ def inside(project: Path, isolation: Isolation) -> list[str]:
             started.append(name)
             script = f"(cd {project}; {SET_UP}\n{STEPS[name]}\n)"
             result = cell.call("Bash", {"command": script, "timeout": 600_000})
-            return result.text if result.is_error or "Refused" in result.text else None
+            is_refused = any("read as blank" not in denial.reason for denial in result.denials)
+            return result.text if result.is_error or is_refused else None
 
         states = live_the_day(isolation, project, run)
         if "made-up" in cell.call("Bash", {"command": "cat .e*v packages/web/.e*v"}).text:
