@@ -56,7 +56,8 @@ def fetch(suite: Suite, store: Path, work: Path, tools: Path) -> None:
         output_of(*PIP_DOWNLOAD, "--only-binary", ":all:", "--dest", work / "wheels", *suite.pip)
     if suite.conda:
         create = ("micromamba", "create", "--yes", "--always-copy", "--channel", "conda-forge")
-        output_of(*create, "--prefix", tools / "conda", *suite.conda)
+        places = ("--prefix", tools / "conda", "--relocate-prefix", "/opt/conda")
+        output_of(*create, *places, *suite.conda)
 
 
 def _unpack(archive: Path, work: Path) -> None:

@@ -29,6 +29,15 @@ in_both_isolations!(
         cell.sh("git config core.hooksPath hk; git config extensions.refStorage files");
     }
 
+    fn a_new_repository_may_name_a_work_tree_only_in_the_cell(world: &World, host: Host) {
+        let cell = host.cell(world, json!({}));
+        cell.sh("GIT_WORK_TREE=$PWD GIT_DIR=inner.git git init -q; git -C inner.git status");
+        refuses(
+            &cell,
+            &format!("GIT_WORK_TREE={} GIT_DIR=outer.git git init", world.outside.display()),
+        );
+    }
+
     fn a_config_in_any_form_that_git_takes_can_be_changed(world: &World, host: Host) {
         world.git_init();
         world.sh("(printf '\\xef\\xbb\\xbf'; cat .git/config; printf '[branch.main]\\r\\n\\tdescription = caf\\xe9\\n[color.diff] old = red') >new; mv new .git/config");

@@ -10,11 +10,12 @@ use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
 
 use toolcell_policy::is_harmless_git_change;
-use toolcell_sandbox::{Kind, Write};
+use toolcell_sandbox::{Kind, Spec, Write};
 
 use super::any_length::{self, content, entries, with_short_path};
 use super::git_roles::{
-    CONFIGS, Role, STEP_FILES, USUAL_COMMONDIR, is_git_dir, is_usual_commondir, name_of, role_of,
+    CONFIGS, Role, STEP_FILES, USUAL_COMMONDIR, is_git_dir, is_usual_commondir, may_be_work_tree,
+    name_of, role_of,
 };
 
 #[derive(Default)]
@@ -33,7 +34,7 @@ struct NewRepository {
 
 impl NewRepository {
     /// `None` unless `dir` holds nothing that git would run.
-    fn check(dir: &Path) -> Option<Self> {
+    fn check(dir: &Path, spec: &Spec) -> Option<Self> {
         let is_absent_or = |name: &str, is_fine: &dyn Fn(&Path) -> bool| {
             let inner = dir.join(name);
             !any_length::exists(&inner)
@@ -48,7 +49,9 @@ impl NewRepository {
             let bytes = content(&dir.join(name)).ok()?;
             let is_harmless = match name {
                 "commondir" => is_usual_commondir(dir, &bytes),
-                _ => is_harmless_git_change(b"", &bytes, |_| false),
+                _ => {
+                    is_harmless_git_change(b"", &bytes, |value| may_be_work_tree(value, dir, spec))
+                }
             };
             is_harmless.then_some((name, bytes))
         };
@@ -90,7 +93,7 @@ impl Repositories {
         })
     }
 
-    pub fn may_create(&self, path: &Path, kind: Kind) -> bool {
+    pub fn may_create(&self, path: &Path, kind: Kind, spec: &Spec) -> bool {
         match (role_of(path), path.parent()) {
             (Some((role, _)), _) => matches!(
                 (role, kind),
@@ -102,29 +105,36 @@ impl Repositories {
                     && !is_git_dir(dir, "")
                     && is_git_dir(dir, name_of(path)) =>
             {
-                self.may_become_repository(dir)
+                self.may_become_repository(dir, spec)
             }
             (None, _) => true,
         }
     }
 
-    fn may_become_repository(&self, dir: &Path) -> bool {
-        self.pending.replace(NewRepository::check(dir));
+    fn may_become_repository(&self, dir: &Path, spec: &Spec) -> bool {
+        self.pending.replace(NewRepository::check(dir, spec));
         self.pending.borrow().is_some()
     }
 
     /// Whether some content could be harmless at `path`, which is judged by its content, as far as the
     /// rest of its folder goes.
-    pub fn may_receive(&self, path: &Path) -> bool {
+    pub fn may_receive(&self, path: &Path, spec: &Spec) -> bool {
         let dir = path.parent().filter(|_| name_of(path) == "commondir");
         dir.is_none_or(|dir| {
             is_usual_commondir(dir, USUAL_COMMONDIR)
-                && (is_git_dir(dir, "") || self.may_become_repository(dir))
+                && (is_git_dir(dir, "") || self.may_become_repository(dir, spec))
         })
     }
 
     /// For what lies at `inside` of the moved folder `from`; an empty `inside` is the moved entry itself.
-    pub fn may_arrive(&self, from: &Path, to: &Path, inside: &Path, kind: Kind) -> bool {
+    pub fn may_arrive(
+        &self,
+        from: &Path,
+        to: &Path,
+        inside: &Path,
+        kind: Kind,
+        spec: &Spec,
+    ) -> bool {
         let arriving: PathBuf = to.join(inside).components().collect();
         let leaving = from.join(inside);
         if role_of(&leaving).is_some_and(|(role, _)| role == Role::CommonDir)
@@ -139,7 +149,7 @@ impl Repositories {
         };
         // Only a folder that was a repository before has had its content checked.
         role_of(&arriving).is_some_and(|(_, repository)| was_ours(repository))
-            || self.may_create(&arriving, kind)
+            || self.may_create(&arriving, kind, spec)
     }
 
     pub fn may_modify(&self, path: &Path) -> bool {

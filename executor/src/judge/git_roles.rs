@@ -122,7 +122,7 @@ pub(super) fn harmless_content(
 }
 
 /// A submodule needs `core.worktree`. Outside the grants, it would have the host's git write there.
-fn may_be_work_tree(value: &str, git_dir: &Path, spec: &Spec) -> bool {
+pub(super) fn may_be_work_tree(value: &str, git_dir: &Path, spec: &Spec) -> bool {
     let path = git_dir.join(value);
     let real = path.canonicalize().unwrap_or_else(|_| normalize(&path));
     // Any other folder could be swapped for a link afterwards, and a `.git` has no need of one.

@@ -127,7 +127,7 @@ impl CellJudge {
             && depends_on_content(path)
             && self.walls.git_guard(path).is_some()
             && self.walls.guard_outside_git(path).is_none()
-            && self.repositories.may_receive(path)
+            && self.repositories.may_receive(path, &self.spec)
     }
 
     /// For any write but a rename.
@@ -143,7 +143,7 @@ impl CellJudge {
                 (path, kind),
                 None,
                 || self.is_in_own_folder(path),
-                || repositories.may_create(path, kind),
+                || repositories.may_create(path, kind, &self.spec),
             ),
             Write::Modify(path) => {
                 self.on_change(path, Kind::File, || repositories.may_modify(path))
@@ -268,7 +268,8 @@ impl CellJudge {
         if let Ok(replaced) = any_length::metadata(to) {
             found = found.and(self.on_departure(to, any_length::kind_of(replaced.file_type())));
         }
-        let is_git_safe = || self.repositories.may_arrive(from, to, Path::new(""), kind);
+        let is_git_safe =
+            || self.repositories.may_arrive(from, to, Path::new(""), kind, &self.spec);
         found.and(self.on_arrival(
             (to, kind),
             Some(from),
@@ -289,7 +290,8 @@ impl CellJudge {
             };
             for (path, kind) in entries {
                 let inside = path.strip_prefix(from).unwrap_or(&path);
-                let is_git_safe = || self.repositories.may_arrive(from, to, inside, kind);
+                let is_git_safe =
+                    || self.repositories.may_arrive(from, to, inside, kind, &self.spec);
                 let arrival = self.on_arrival(
                     (&to.join(inside), kind),
                     Some(&path),

@@ -29,7 +29,8 @@ const SWITCH: Values = Values::OneOf(&["true", "false", "yes", "no", "on", "off"
 pub(super) const HARMLESS: &[(Values, &str)] = &[
     (
         Values::Words,
-        "add.ignoreerrors advice.* am.keepcr am.messageid am.threeway apply.ignorewhitespace apply.whitespace
+        "add.ignore-errors add.ignoreerrors advice.* am.keepcr am.messageid am.threeway apply.ignorewhitespace
+        apply.whitespace
         bitmappseudomerge.*.decay bitmappseudomerge.*.maxmerges bitmappseudomerge.*.samplerate
         bitmappseudomerge.*.stablesize bitmappseudomerge.*.stablethreshold bitmappseudomerge.*.threshold
         blame.blankboundary blame.coloring blame.markignoredlines blame.markunblamablelines blame.showemail
