@@ -50,12 +50,10 @@ class Known:
     tests: Sequence[str]
 
     def covers(self, suite: Suite, mode: Mode, test: str) -> bool:
-        # Brackets are common in the names of tests, so they stand for themselves.
-        patterns = (pattern.replace("[", "[[]") for pattern in self.tests)
         return (
             self.suite == suite.name
             and mode.value in self.modes
-            and any(fnmatchcase(test, pattern) for pattern in patterns)
+            and any(fnmatchcase(test, pattern) for pattern in self.tests)
         )
 
 
