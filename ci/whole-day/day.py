@@ -54,7 +54,8 @@ Runner = Callable[[str], str | None]
 
 
 def on_the_host(script: str, project: Path) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["bash", "-c", script], cwd=project, capture_output=True, text=True)
+    command = ["bash", "-c", script]
+    return subprocess.run(command, cwd=project, capture_output=True, text=True, check=False)
 
 
 def make_project(downloads: Path, home: Path) -> Path:

@@ -84,7 +84,7 @@ fn denial_for(Note { action, mut obstacle, effect, .. }: Note) -> Denial {
     match effect {
         Effect::Error | Effect::Blank => {}
         Effect::Dropped => {
-            obstacle.reason.push_str(". The program saw no error, but its change has been dropped")
+            obstacle.reason.push_str(". The program saw no error, but its change has been dropped");
         }
         Effect::HalfDoneCheckout => {
             obstacle.reason.push_str(". git has left it as it was, so the checkout is half done");
