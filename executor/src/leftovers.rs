@@ -6,47 +6,17 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use rustix::fs::{Access, AtFlags, Dir, OFlags};
-use toolcell_sandbox::{Spec, check_private, sweep_abandoned};
+use rustix::fs::{AtFlags, Dir, OFlags};
+use toolcell_guest::{is_expendable, open_exactly, random_id};
+use toolcell_sandbox::{check_private, sweep_abandoned};
 
-use crate::files::{is_expendable, open_exactly};
-use crate::view::layout::is_system;
+use crate::plan::user_dirs;
 
 const TEMPORARY_PREFIX: &str = ".toolcell-";
-
-/// Where this user's folder may be, the best first.
-pub(crate) fn user_dirs() -> impl Iterator<Item = PathBuf> {
-    let places = [
-        Some(std::env::temp_dir()),
-        Some("/tmp".into()),
-        Some("/var/tmp".into()),
-        std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from),
-    ];
-    let name = format!("toolcell-{}", rustix::process::geteuid().as_raw());
-    let mut dirs: Vec<PathBuf> =
-        places.into_iter().filter_map(|dir| Some(dir?.canonicalize().ok()?.join(&name))).collect();
-    // The first two are usually the same.
-    dirs.dedup();
-    dirs.into_iter()
-}
-
-/// The first that is or can be ours, and that the cell is not granted.
-pub(crate) fn user_dir_beyond(spec: &Spec) -> Option<PathBuf> {
-    let can_be_ours = |dir: &Path| match dir.symlink_metadata() {
-        Ok(found) => found.is_dir() && found.uid() == rustix::process::geteuid().as_raw(),
-        Err(_) => dir.parent().is_some_and(|dir| rustix::fs::access(dir, Access::WRITE_OK).is_ok()),
-    };
-    user_dirs().find(|dir| {
-        can_be_ours(dir)
-            && dir.to_str().is_some()
-            && spec.grant_of(dir).is_none()
-            && !is_system(dir)
-    })
-}
 
 /// Removes what killed servers and cells have left. Only its first call in a process does anything.
 pub fn remove_leftovers() {
@@ -77,7 +47,7 @@ impl Staging {
     /// A write goes ahead without a note, if none can be left in `user_dir`.
     pub fn beside(file: &Path, user_dir: Option<&Path>) -> Self {
         let dir = file.parent().unwrap_or(file).to_owned();
-        let name = format!("{TEMPORARY_PREFIX}{}", crate::random_id());
+        let name = format!("{TEMPORARY_PREFIX}{}", random_id());
         let note = user_dir.and_then(|user_dir| leave_note(user_dir, &name, &dir).ok());
         Self { dir, name, note, is_finished: false }
     }

@@ -12,8 +12,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::Value;
 
-use crate::call::result::{Change, Content, Denial, ToolResult};
-use crate::error::Error;
+use crate::model::{Change, Content, Denial, Error, ToolResult};
 
 /// A shorter value would be found all over ordinary output.
 const MIN_BYTES: usize = 4;

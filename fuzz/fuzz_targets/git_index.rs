@@ -2,10 +2,10 @@
 
 #![no_main]
 
-#[path = "../../executor/src/git/id.rs"]
+#[path = "../../guest/src/git/id.rs"]
 #[expect(dead_code, reason = "the index needs only a part of it")]
 mod id;
-#[path = "../../executor/src/git/index.rs"]
+#[path = "../../guest/src/git/index.rs"]
 #[expect(dead_code, reason = "the fuzzer gives bytes, not a file")]
 mod index;
 

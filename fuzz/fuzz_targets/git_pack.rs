@@ -4,13 +4,13 @@
 #![no_main]
 #![expect(dead_code, reason = "these modules have other users too")]
 
-#[path = "../../executor/src/git/id.rs"]
+#[path = "../../guest/src/git/id.rs"]
 mod id;
-#[path = "../../executor/src/git/index.rs"]
+#[path = "../../guest/src/git/index.rs"]
 mod index;
-#[path = "../../executor/src/git/pack.rs"]
+#[path = "../../guest/src/git/pack.rs"]
 mod pack;
-#[path = "../../executor/src/git/tree.rs"]
+#[path = "../../guest/src/git/tree.rs"]
 mod tree;
 
 use std::fs::File;

@@ -44,8 +44,10 @@ pub use message::{
     CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Record, Refusal, SpawnError,
     Status, StoppedCall, Unenforced, Usage,
 };
+/// An earlier name.
+pub use spec::LandlockOnly as Shared;
 pub use spec::{
-    Cache, Grant, HIDDEN_LIST, Home, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES, OWN_DIR, REPORT_DIR,
-    SHARE_DIR, SYSTEM_DIRS, Shared, Spec, View,
+    Cache, Grant, HIDDEN_LIST, Home, Isolation, LandlockOnly, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES,
+    OWN_DIR, REPORT_DIR, SHARE_DIR, SYSTEM_DIRS, Spec, View,
 };
 pub use sys::lease::is_open_for_writing;

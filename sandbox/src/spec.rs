@@ -71,13 +71,22 @@ pub struct Spec {
     pub covers: Option<Vec<u8>>,
     /// Set for a cell that does without namespaces, and so needs [`Spec::brokers_writes`]. The judge
     /// then rules on reads in place of the covers, and links are made only in the home folder.
-    pub shared: Option<Shared>,
+    pub shared: Option<LandlockOnly>,
+}
+
+/// What keeps a cell apart from the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// Namespaces, with Landlock and seccomp inside them.
+    Namespaces,
+    /// Landlock and seccomp alone. The broker does what the namespaces would have done.
+    LandlockOnly,
 }
 
 /// What a cell needs when it shares the host's files, network and process list.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Shared {
+pub struct LandlockOnly {
     /// Created for the cell and removed with it. Its parent must hold no other kind of folder.
     pub dir: PathBuf,
     /// The cell's folder for temporary files.
@@ -88,7 +97,7 @@ pub struct Shared {
     pub host_ports: Vec<u16>,
 }
 
-impl Shared {
+impl LandlockOnly {
     /// With no way to the host's network.
     pub fn new(dir: PathBuf) -> Self {
         Self { tmp: dir.join("tmp"), dir, proxy: None, host_ports: Vec::new() }
@@ -176,6 +185,11 @@ impl Spec {
         }
     }
 
+    /// Which isolation the cell has.
+    pub fn isolation(&self) -> Isolation {
+        if self.shared.is_some() { Isolation::LandlockOnly } else { Isolation::Namespaces }
+    }
+
     pub(crate) fn needs_broker(&self) -> bool {
         self.brokers_writes || self.gates_exec
     }
@@ -196,7 +210,7 @@ impl Spec {
     /// The writable folders that belong to the cell and vanish with it. One may be named more than once.
     pub fn private_dirs(&self) -> [&Path; 4] {
         match &self.shared {
-            Some(Shared { tmp, .. }) => [tmp, tmp, tmp, &self.home],
+            Some(LandlockOnly { tmp, .. }) => [tmp, tmp, tmp, &self.home],
             None => [Path::new("/tmp"), Path::new("/var/tmp"), Path::new("/dev/shm"), &self.home],
         }
     }

@@ -1,7 +1,7 @@
 //! `toolcell explain`: the decision on one call, and why.
 
 use serde_json::{Value, json};
-use toolcell_executor::{Binding, Error, Rulebook};
+use toolcell_executor::{Binding, Error, Rulebook, path_field_of};
 
 use super::{printable, printable_json, say, warn};
 use crate::cli::ExplainArguments;
@@ -47,12 +47,6 @@ pub fn run(arguments: ExplainArguments) -> Result<u8, Error> {
 
 /// A JSON object is the whole input; anything else is the tool's main field.
 fn input_of(tool: &str, text: &str) -> Value {
-    let key = match tool {
-        "Read" | "Write" | "Edit" | "MultiEdit" => "file_path",
-        "NotebookEdit" => "notebook_path",
-        "Glob" | "Grep" => "path",
-        "WebFetch" => "url",
-        _ => "command",
-    };
+    let key = path_field_of(tool).unwrap_or(if tool == "WebFetch" { "url" } else { "command" });
     serde_json::from_str(text).ok().filter(Value::is_object).unwrap_or_else(|| json!({ key: text }))
 }

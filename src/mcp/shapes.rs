@@ -4,7 +4,9 @@ use rmcp::ErrorData;
 use rmcp::model::{CallToolResult, ElicitRequest, Tool};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use toolcell_executor::{Approval, Content, PermissionRequest, ToolDefinition, ToolResult};
+use toolcell_executor::{
+    Approval, Content, PermissionRequest, ToolDefinition, ToolResult, effect_of,
+};
 
 use crate::commands::printable;
 
@@ -17,16 +19,16 @@ pub fn from_wire<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
 pub fn tool(
     ToolDefinition { name, description, input_schema }: ToolDefinition,
 ) -> Result<Tool, ErrorData> {
-    let only_reads = ["Read", "Glob", "Grep", "TaskOutput"].contains(&name);
+    let effect = effect_of(name);
     from_wire(json!({
         "name": name,
         "description": description,
         "inputSchema": input_schema,
         "annotations": {
-            "readOnlyHint": only_reads,
-            "destructiveHint": !only_reads,
-            "idempotentHint": (["Read", "Glob", "Grep", "Write", "TaskStop"].contains(&name)),
-            "openWorldHint": name == "Bash",
+            "readOnlyHint": effect.only_reads,
+            "destructiveHint": !effect.only_reads,
+            "idempotentHint": effect.is_idempotent,
+            "openWorldHint": effect.reaches_network,
         },
         "_meta": { "anthropic/alwaysLoad": true },
     }))

@@ -1,32 +1,22 @@
 //! The audit log: one line of JSON for each call.
 
-mod entry;
-pub(crate) mod trail;
+mod auditor;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::path::Path;
 
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 use serde_json::Value;
+use toolcell_guest::lock;
 
-pub use self::entry::{AUDIT_VERSION, AuditApproval, AuditEntry, AuditStatus};
-use crate::error::Error;
-use crate::lock;
+pub(crate) use self::auditor::Auditor;
+use crate::model::{AuditLog, Error};
 
 /// For a call's outcome, beside its input.
 const RESERVED_BYTES: u64 = 64 << 10;
-
-/// A log file, which any number of cells can share.
-#[derive(Debug)]
-pub struct AuditLog {
-    path: PathBuf,
-    /// The file, and what has yet to be written to it.
-    state: Mutex<(File, Vec<u8>)>,
-}
 
 fn open_to_append(path: &Path) -> io::Result<(File, Vec<u8>)> {
     let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
@@ -48,11 +38,6 @@ impl AuditLog {
             io::Result::Ok(Self { state: open_to_append(path)?.into(), path: path.canonicalize()? })
         };
         open().map_err(|cause| Error::Audit { path: path.into(), has_run: false, cause })
-    }
-
-    /// Free of links.
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     /// Makes sure that the line of a call with this much input can be written.

@@ -1,216 +1,346 @@
-//! A cell as an agent uses it: a sandbox, a mode, a shell's memory and its jobs.
+//! The public handle. It only joins the layers.
 
-pub(crate) mod ceiling;
-pub(crate) mod client;
-pub(crate) mod environment;
-pub(crate) mod instance;
-pub(crate) mod limits;
-mod mode;
-mod notes;
-mod open;
-pub(crate) mod options;
+mod program;
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use tokio::sync::RwLock;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-use toolcell_policy::Mode;
-use toolcell_sandbox::{self as sandbox, Asker, CallId, Command, Exit, Launch, Process, Streams};
+use serde_json::{Value, json};
+use toolcell_guest::lock;
+use toolcell_policy::{Decision, Mode};
+use toolcell_sandbox as sandbox;
+use toolcell_sandbox::{CallId, Exit, Launch, Process, Streams};
 
-use self::ceiling::Ceiling;
-use self::environment::Environment;
-use self::instance::Instance;
-pub use self::mode::ModeChange;
-pub(crate) use self::notes::Notes;
-use self::options::{Isolation, Writes};
-use crate::audit::AuditLog;
-use crate::audit::trail::Trail;
-use crate::bash::{Shell, Spare};
-use crate::call::blind_spots::BlindSpots;
-use crate::call::questions::Approver;
-use crate::error::Error;
-use crate::files::FileMemory;
+pub use self::program::{Finished, Program, Running};
+use crate::admit::{Admission, Approver};
+use crate::audit::Auditor;
 use crate::jobs::Jobs;
-use crate::network::Gateway;
-use crate::rulebook::Rulebook;
+use crate::lane::Lane;
+use crate::leftovers::remove_leftovers;
+use crate::model::dialects::Translation;
+use crate::model::{
+    AuditStatus, Call, CellOptions, Client, Error, Isolation, JobOutput, JobStatus, LimitOptions,
+    ModeChange, Notes, ToolResult, Trail, Writes, dialects,
+};
+use crate::network::{Gateway, ProxyPlace};
+use crate::plan::{Host, Plan};
+use crate::report::{Clues, Report, Reporter};
+use crate::runtime::{Runtime, host_refuses_namespaces};
 use crate::secrets::Redactor;
-use crate::tools::{ToolDefinition, Tuning, tool_definitions};
-use crate::view::layout::{real_workdir, view_of};
+use crate::tools;
+use crate::tools::{Context, ToolDefinition, ToolMemory};
 
 /// A place where one agent's tool calls run. Calls may run concurrently.
 pub struct Cell {
-    // Settled when it opens.
-    pub(crate) session_id: String,
-    pub(crate) rules: Arc<Rulebook>,
-    pub(crate) ceiling: Option<Ceiling>,
-    pub(crate) hooks_on_host: bool,
-    pub(crate) env: Environment,
-    pub(crate) tuning: Tuning,
-    unenforced: Vec<&'static str>,
-    warnings: Vec<String>,
-    has_cgroup: bool,
-
-    // Changed by calls.
-    /// Held for reading from the choice of a view until the work is where a freeze finds it, so
-    /// that nothing slips into the writable view while plan mode begins.
-    pub(crate) mode: RwLock<Mode>,
-    pub(crate) instance: tokio::sync::Mutex<Arc<Instance>>,
-    pub(crate) closed: CancellationToken,
-    pub(crate) shell: Shell,
-    pub(crate) spare: Spare,
-    pub(crate) files: FileMemory,
-    pub(crate) jobs: Jobs,
-
-    // The ways out: to the network, the user, the model and the log.
-    gateway: Arc<Gateway>,
-    pub(crate) approver: Arc<Approver>,
-    notes: Notes,
-    pub(crate) blind_spots: BlindSpots,
-    pub(crate) redactor: Redactor,
-    pub(crate) audit_log: Option<Arc<AuditLog>>,
-    /// The trails of the commands of [`Cell::spawn`] that still run.
-    pub(crate) spawned: Mutex<HashMap<CallId, Trail>>,
-    /// The tasks that write a line when a job ends.
-    pub(crate) job_audits: TaskTracker,
+    runtime: Arc<Runtime>,
+    admission: Admission,
+    auditor: Auditor,
+    jobs: Jobs,
+    memory: ToolMemory,
+    /// The audit entries of the programs of [`Cell::spawn`] that still run.
+    spawned: Mutex<HashMap<CallId, Trail>>,
 }
 
 impl Cell {
-    /// The working directory, with symbolic links resolved.
-    pub fn workdir(&self) -> &Path {
-        &self.rules.layout.workdir
-    }
-
-    /// The mode in force.
-    pub async fn mode(&self) -> Mode {
-        *self.mode.read().await
-    }
-
-    /// The limits in force, defaults included.
-    pub fn limits(&self) -> limits::LimitOptions {
-        self.rules.layout.spec.limits.into()
-    }
-
-    /// `cgroup` or `watcher`.
-    pub fn limits_by(&self) -> &'static str {
-        if self.has_cgroup { "cgroup" } else { "watcher" }
-    }
-
-    /// The isolation in force, which is never [`Isolation::Auto`].
-    pub fn isolation(&self) -> Isolation {
-        if self.rules.layout.spec.shared.is_some() {
-            Isolation::Landlock
-        } else {
-            Isolation::Namespaces
+    /// Builds a cell, in the strongest isolation that `options` allow and the host offers. If any
+    /// layer cannot be set up, this fails and nothing has run.
+    pub async fn open(options: CellOptions, client: impl Client) -> Result<Self, Error> {
+        use sandbox::Isolation::{LandlockOnly, Namespaces};
+        options.check_names()?;
+        let client: Arc<dyn Client> = Arc::new(client);
+        let open_in = |isolation| Self::open_in(isolation, &options, Arc::clone(&client));
+        match options.isolation {
+            Isolation::Namespaces => open_in(Namespaces).await,
+            Isolation::Landlock => open_in(LandlockOnly).await,
+            Isolation::Auto => match open_in(Namespaces).await {
+                Err(error) if host_refuses_namespaces(&error).await => open_in(LandlockOnly).await,
+                opened => opened,
+            },
         }
     }
 
-    /// The names of the protections that this cell lacks.
-    pub fn unenforced(&self) -> &[&'static str] {
-        &self.unenforced
+    async fn open_in(
+        isolation: sandbox::Isolation,
+        options: &CellOptions,
+        client: Arc<dyn Client>,
+    ) -> Result<Self, Error> {
+        // First, so that the namespaces are made while the settings are read.
+        let launch = Launch::start(isolation)?;
+        // The settings may hold any number of rules.
+        Lane::step_aside().await;
+        remove_leftovers();
+        let proxy = ProxyPlace::choose(isolation)?;
+        let plan = Plan::new(options, Some(Host { isolation, proxy_port: proxy.port }))?;
+
+        let notes = Notes::default();
+        let approver = Arc::new(Approver::new(Arc::clone(&client), &plan, options, notes.clone()));
+        let gateway = Arc::new(Gateway::new(&plan, proxy, Arc::clone(&approver), notes.clone())?);
+        let runtime = Arc::new(Runtime::open(launch, plan, options, gateway, notes).await?);
+        Ok(Self {
+            admission: Admission::new(Arc::clone(&runtime), approver),
+            auditor: Auditor::new(options.audit_log.clone(), Arc::clone(&runtime.plan)),
+            jobs: Jobs::new(client, runtime.plan.redactor.clone()),
+            memory: ToolMemory::default(),
+            spawned: Mutex::default(),
+            runtime,
+        })
     }
 
-    /// What the user should know about how the cell was opened.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
-    }
+    /// Runs a tool call. A refusal or a failure of the tool is an `Ok` result with `is_error`.
+    pub async fn call(&self, mut call: Call) -> Result<ToolResult, Error> {
+        let Self { runtime, admission, auditor, jobs, memory, .. } = self;
+        runtime.step_aside_if_costly(&call.input).await;
+        call.trail = auditor.begin(&call, runtime).await?;
+        let mut notes = Vec::new();
 
-    /// The tools, without those that a deny rule refuses altogether.
-    pub fn tools(&self) -> Vec<ToolDefinition> {
-        tool_definitions()
-            .into_iter()
-            .filter(|tool| !self.rules.policy.denies_tool(tool.name))
-            .map(|tool| self.tuning.describe(tool))
-            .collect()
-    }
+        let mut outcome = async {
+            // Translate: other names and shapes of a tool become Claude Code's.
+            call.editor = dialects::editor_of(&call.name);
+            match runtime.translate(&call.name, &call.input).await? {
+                None => notes.extend(tools::note_on_unknown_inputs(&call.name, &call.input)),
+                Some(Ok(Translation::Tool(name, input))) => {
+                    (call.name, call.input) = (name.into(), input);
+                }
+                Some(Ok(Translation::RestartShell)) => return Ok(tools::restart_shell(runtime)),
+                Some(Err(why)) => return Ok(ToolResult::failure(why)),
+            }
 
-    /// For the output of a command of [`Cell::spawn`], which does not pass through the cell's results.
-    pub fn redactor(&self) -> &Redactor {
-        &self.redactor
-    }
-
-    /// How writes reach the working directories.
-    pub fn writes(&self) -> Writes {
-        if self.rules.layout.spec.brokers_writes { Writes::Brokered } else { Writes::Direct }
-    }
-
-    /// Says which limit a command of [`Cell::spawn`] ran into, if any.
-    pub fn explain_limit(&self, exit: &Exit) -> Option<String> {
-        exit.limit.map(|limit| self.explain(limit))
-    }
-
-    pub(crate) fn explain(&self, limit: sandbox::Limit) -> String {
-        limits::explain(limit, &self.rules.layout.spec.limits)
-    }
-
-    /// What toolcell has to say that no result has carried yet.
-    pub fn take_notes(&self) -> Vec<String> {
-        self.notes.take().iter().map(|note| self.redactor.redact(note).into()).collect()
-    }
-
-    pub(crate) async fn start(
-        &self,
-        command: &Command,
-        streams: &Streams<'_>,
-        asker: Option<&Asker>,
-    ) -> Result<(Arc<Instance>, Process), Error> {
-        let mode = self.mode.read().await;
-        self.dismiss_spare().await;
-        let mut instance = self.instance().await?;
-        let mut started = instance.sandbox.spawn(view_of(*mode), command, streams, asker).await;
-        if matches!(started, Err(sandbox::Error::Gone)) {
-            // The cell died unnoticed, and the command has not run.
-            instance = self.instance().await?;
-            started = instance.sandbox.spawn(view_of(*mode), command, streams, asker).await;
-        }
-        Ok((instance, started?))
-    }
-
-    /// The running sandbox, built anew if it has died.
-    pub(crate) async fn instance(&self) -> Result<Arc<Instance>, Error> {
-        let mut instance = self.instance.lock().await;
-        if self.closed.is_cancelled() {
-            return Err(Error::Closed);
-        }
-        let is_replaced = instance.has_lost(self.workdir());
-        if is_replaced || !instance.sandbox.is_alive() {
-            instance.close().await;
-            real_workdir(self.workdir())?;
-            *instance = Instance::open(
-                Launch::begin(self.isolation() == Isolation::Landlock)?,
-                &self.rules.layout,
-                &self.gateway,
-            )
-            .await?;
-            let cause = if is_replaced {
-                "The working directory was replaced"
-            } else {
-                "The cell had died"
+            // Admit: hooks, the policy, the user.
+            let admitted = match admission.admit(&call, tools::parse, &mut notes).await? {
+                Ok(admitted) => admitted,
+                Err(refusal) => return Ok(refusal),
             };
-            tracing::warn!(workdir = %self.workdir().display(), cause, "a cell was rebuilt");
-            self.note(format!(
-                "{cause}, so the cell was rebuilt. Its processes and its /tmp are gone."
-            ));
+
+            // Run. Its processes may ask the user until it is over, and a job's until the cell closes.
+            let (started, over) = (Instant::now(), runtime.closed.child_token());
+            let asker = &admission.asker_for(&call, &admitted, over.clone()).await;
+            let _over = (!admitted.tool.starts_job()).then(|| over.drop_guard());
+            let context =
+                Context { runtime, jobs, memory, call: &call, file: admitted.file.as_ref(), asker };
+            let mut result = admitted.tool.run(context).await?;
+            admission.hooks.run_after(&call, &admitted.input, &mut result, started.elapsed()).await;
+            Ok(result)
         }
-        for limit in instance.sandbox.take_unclaimed_limits() {
-            let why = self.explain(limit);
-            self.note(format!("Processes that an earlier call left running are gone. {why}"));
+        .await;
+
+        // Report: to the model, and to the audit log.
+        if let Ok(result) = &mut outcome {
+            notes.iter().chain(&self.take_notes()).for_each(|note| result.add_note(note));
+            if self.redactor().is_active() {
+                self.redactor().clean_result(result);
+            }
+            call.trail.note_result(result, call.cancel.is_cancelled());
         }
-        Ok(Arc::clone(&instance))
+        let written = auditor.write(&call.trail);
+        // Only now, so that the end of a job cannot come before its start.
+        let started = outcome.as_ref().ok().filter(|_| call.name == "Bash");
+        let job_id = started.and_then(|result| result.data["job_id"].as_str());
+        if let Some(job) = job_id.and_then(|id| jobs.get(id).ok()) {
+            auditor.write_when_ended(job, call.trail);
+        }
+        written.and(outcome)
     }
 
-    pub(crate) fn note(&self, note: impl Into<String>) {
-        self.notes.add(note.into());
+    /// Decides a call of any tool. This runs nothing, not even hooks.
+    pub async fn check(&self, tool: &str, input: &Value) -> Result<Decision, Error> {
+        self.admission.check(tool, input).await
+    }
+
+    /// Runs a program to its end, as `toolcell run` does. It is judged, and passes PreToolUse hooks,
+    /// as a Bash call would. What it leaves running lives until the cell closes.
+    pub async fn run(&self, program: Program<'_>) -> Result<Finished, Error> {
+        let mut finished = self.start(program).await?.finish("").await;
+        finished.audit_error.take().map_or(Ok(finished), Err)
+    }
+
+    /// As [`Cell::run`], for a caller who relays the program's terminal, signals or output meanwhile.
+    pub async fn start(&self, program: Program<'_>) -> Result<Running<'_>, Error> {
+        let process = self.spawn(program.argv.clone(), &program.streams, program.terminal).await?;
+        Ok(Running::new(self, program.argv, process))
+    }
+
+    /// Changes the mode. When this returns from entering plan mode, nothing that was started
+    /// earlier can write any more.
+    pub async fn set_mode(&self, new_mode: Mode) -> Result<ModeChange, Error> {
+        self.runtime.set_mode(new_mode, |freeze| self.jobs.describe_freeze(new_mode, freeze)).await
+    }
+
+    /// As [`Cell::set_mode`], for the mode that is named [`Mode::AUTO`].
+    pub async fn set_auto_mode(&self) -> Result<ModeChange, Error> {
+        self.runtime.plan.check_auto_mode()?;
+        self.set_mode(Mode::AcceptEdits).await
     }
 
     /// Ends every process of the cell, and waits until they are gone.
     pub async fn close(&self) {
-        self.closed.cancel();
-        self.dismiss_spare().await;
-        self.instance.lock().await.close().await;
-        self.job_audits.close();
-        self.job_audits.wait().await;
+        self.runtime.close().await;
+        self.auditor.close().await;
+    }
+
+    // Jobs.
+
+    /// A job's output from byte `offset` on. If there is none yet, waits up to `wait` for some.
+    pub async fn job_output(
+        &self,
+        job_id: &str,
+        offset: u64,
+        wait: Duration,
+    ) -> Result<JobOutput, Error> {
+        let job = self.jobs.get(job_id)?;
+        let (mut output, report) = job.news(&self.runtime.plan, offset, wait, None).await;
+        output.denials = report.denials;
+        output.changes = report.changes;
+        output.changes_truncated = report.changes_truncated;
+        Ok(output)
+    }
+
+    /// Writes to a job's standard input, and then closes it if `close` is set.
+    pub async fn job_input(&self, job_id: &str, text: &str, close: bool) -> Result<(), Error> {
+        let job = self.jobs.get(job_id)?;
+        // What is typed into a shell is as much a command as a call is.
+        let call = Call::new("job/input", json!({ "text": text, "close": close }));
+        let trail = self.auditor.begin(&call, &self.runtime).await?;
+        let delivered = job.input(text.as_bytes(), close).await;
+        trail.note(|entry| {
+            entry.job_id = Some(job_id.into());
+            entry.status = if delivered.is_ok() { AuditStatus::Ok } else { AuditStatus::Error };
+        });
+        self.auditor.write(&trail).and(delivered)
+    }
+
+    /// Changes the size of a job's terminal.
+    pub fn job_resize(&self, job_id: &str, rows: u16, columns: u16) -> Result<(), Error> {
+        self.jobs.get(job_id)?.resize(rows, columns)
+    }
+
+    /// Ends a job and all that it started, and waits for that.
+    pub async fn job_stop(&self, job_id: &str) -> Result<JobStatus, Error> {
+        Ok(self.jobs.get(job_id)?.stop().await)
+    }
+
+    /// The running jobs and the latest finished ones, oldest first.
+    pub fn job_list(&self) -> Vec<JobStatus> {
+        self.jobs.list()
+    }
+
+    // Facts about the cell.
+
+    /// The working directory, with symbolic links resolved.
+    pub fn workdir(&self) -> &Path {
+        &self.runtime.plan.layout.workdir
+    }
+
+    /// The mode in force.
+    pub async fn mode(&self) -> Mode {
+        self.runtime.mode().await
+    }
+
+    /// The limits in force, defaults included.
+    pub fn limits(&self) -> LimitOptions {
+        self.runtime.plan.layout.spec.limits.into()
+    }
+
+    /// `cgroup` or `watcher`.
+    pub fn limits_by(&self) -> &'static str {
+        if self.runtime.has_cgroup { "cgroup" } else { "watcher" }
+    }
+
+    /// The isolation in force, which is never [`Isolation::Auto`].
+    pub fn isolation(&self) -> Isolation {
+        match self.runtime.plan.layout.spec.isolation() {
+            sandbox::Isolation::Namespaces => Isolation::Namespaces,
+            sandbox::Isolation::LandlockOnly => Isolation::Landlock,
+        }
+    }
+
+    /// How writes reach the working directories.
+    pub fn writes(&self) -> Writes {
+        if self.runtime.plan.layout.spec.brokers_writes { Writes::Brokered } else { Writes::Direct }
+    }
+
+    /// The names of the protections that this cell lacks.
+    pub fn unenforced(&self) -> &[&'static str] {
+        &self.runtime.unenforced
+    }
+
+    /// What the user should know about how the cell was opened.
+    pub fn warnings(&self) -> &[String] {
+        &self.runtime.warnings
+    }
+
+    /// The tools, without those that a deny rule refuses altogether.
+    pub fn tools(&self) -> Vec<ToolDefinition> {
+        tools::definitions_for(&self.runtime.plan)
+    }
+
+    /// For the output of a [`Program`], which does not pass through the cell's results.
+    pub fn redactor(&self) -> &Redactor {
+        &self.runtime.plan.redactor
+    }
+
+    /// What toolcell has to say that no result has carried yet.
+    pub fn take_notes(&self) -> Vec<String> {
+        self.runtime
+            .notes
+            .take()
+            .iter()
+            .map(|note| self.runtime.plan.redactor.redact(note).into())
+            .collect()
+    }
+
+    // The single steps of `run`, in their order.
+
+    /// The first step of [`Cell::run`]: starts a program in the working directory, on the given
+    /// streams or on a new terminal of (rows, columns).
+    pub async fn spawn(
+        &self,
+        argv: Vec<OsString>,
+        streams: &Streams<'_>,
+        terminal: Option<(u16, u16)>,
+    ) -> Result<Process, Error> {
+        let mut call = program::as_bash_call(&argv);
+        call.trail = self.auditor.begin(&call, &self.runtime).await?;
+        let program = Program { argv, streams: *streams, terminal };
+        let started =
+            program::admit_and_start(program, &call, &self.admission, &self.runtime).await;
+        match &started {
+            Ok(process) => drop(lock(&self.spawned).insert(process.call(), call.trail)),
+            Err(_) => self.auditor.write(&call.trail)?,
+        }
+        started
+    }
+
+    /// What a command of [`Cell::spawn`] was refused, and what it changed.
+    pub async fn report_on(&self, process: &Process) -> Report {
+        let instance = self.runtime.last_instance().await;
+        let record = process.take_record().await;
+        Reporter::new(&self.runtime.plan, Some(&instance)).report(record)
+    }
+
+    /// Adds the reads that `output`, from a command of [`Cell::spawn`], says have failed.
+    pub async fn infer_refused_reads(&self, output: &str, report: &mut Report) {
+        let clues = Clues { command: "", output, cwds: &[self.workdir()], has_failed: false };
+        self.add_clues(&clues, report).await;
+    }
+
+    async fn add_clues(&self, clues: &Clues<'_>, report: &mut Report) {
+        let instance = self.runtime.last_instance().await;
+        Reporter::new(&self.runtime.plan, Some(&instance)).add_clues(clues, None, report);
+    }
+
+    /// Writes the audit log's line for a command of [`Cell::spawn`] that has ended.
+    pub fn audit_exit(&self, process: &Process, exit: &Exit, report: &Report) -> Result<(), Error> {
+        let trail = lock(&self.spawned).remove(&process.call()).unwrap_or_default();
+        trail.note_exit(exit, exit.limit.map(Into::into));
+        trail.note_report(report);
+        self.auditor.write(&trail)
+    }
+
+    /// Says which limit a command of [`Cell::spawn`] ran into, if any.
+    pub fn explain_limit(&self, exit: &Exit) -> Option<String> {
+        exit.limit.map(|limit| self.runtime.plan.explain_limit(limit))
     }
 }

@@ -15,7 +15,7 @@ use toolcell_policy::Destination;
 use super::Link;
 use super::permit::Origin;
 use super::ports::LOOPBACK;
-use crate::call::result::Denial;
+use crate::model::Denial;
 
 pub(super) const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
 /// Behind a proxy there is often no name server to answer.

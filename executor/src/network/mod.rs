@@ -3,7 +3,6 @@
 //! The cell has only its own loopback. The server listens and connects there with sockets that the
 //! cell's init makes for it, so no helper runs inside, and every byte passes through here.
 
-mod clients;
 mod dial;
 pub mod head;
 mod permit;
@@ -17,26 +16,21 @@ use std::sync::{Arc, Mutex, Weak};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use toolcell_policy::{Mode, NetworkRules};
+use toolcell_guest::lock;
+use toolcell_policy::Mode;
 use toolcell_sandbox as sandbox;
 
-use crate::call::questions::Approver;
-use crate::cell::Notes;
-use crate::cell::instance::Instance;
-use crate::cell::options::{CellOptions, Network};
-use crate::error::Error;
-use crate::lock;
-use crate::rulebook::Rulebook;
+use crate::admit::Approver;
+use crate::model::{Error, Notes, Pending};
+use crate::plan::{NetworkPlan, PROXY_PORT, Plan};
+use crate::runtime::{Instance, Service};
 
-/// On the cell's loopback. Any port that no development server is likely to want would do.
-const PROXY_PORT: u16 = 61128;
 /// For a cell as a whole. Each costs the server up to six descriptors.
 const MAX_CONNECTIONS: usize = 512;
 
 /// What outlasts the rebuilding of a cell.
 pub(crate) struct Gateway {
-    rules: NetworkRules,
-    host_ports: Vec<u16>,
+    plan: NetworkPlan,
     published: Vec<TcpListener>,
     /// Set if the cell has no network of its own. Its broker then lets it reach this and the host ports.
     on_host: Option<Arc<TcpListener>>,
@@ -55,83 +49,75 @@ struct Link {
     gone: CancellationToken,
 }
 
+/// Where a cell will find its proxy. It is chosen first, since the cell's plan names the port.
+pub(crate) struct ProxyPlace {
+    pub port: u16,
+    on_host: Option<Arc<TcpListener>>,
+}
+
+impl ProxyPlace {
+    pub fn choose(isolation: sandbox::Isolation) -> Result<Self, Error> {
+        Ok(match isolation {
+            sandbox::Isolation::Namespaces => Self { port: PROXY_PORT, on_host: None },
+            sandbox::Isolation::LandlockOnly => {
+                let listener = ports::listen_on_host(0)?;
+                Self { port: listener.local_addr()?.port(), on_host: Some(listener.into()) }
+            }
+        })
+    }
+}
+
 impl Gateway {
     pub fn new(
-        rules: &Rulebook,
-        options: &CellOptions,
+        plan: &Plan,
+        ProxyPlace { on_host, .. }: ProxyPlace,
         approver: Arc<Approver>,
         notes: Notes,
-    ) -> Result<Arc<Self>, Error> {
-        let mut network = rules.policy.network().clone();
-        let openings = rules.policy.openings();
-        if options.network == Network::Open {
-            let forbidden = |source| Error::InvalidOption {
-                name: "network",
-                cause: format!("{source} allows only the listed domains"),
-            };
-            network.open().map_err(forbidden)?;
-        }
-        let host_ports = ports::checked(
-            "host_ports",
-            [&options.host_ports, &openings.host_ports],
-            &[PROXY_PORT],
-        )?;
-        let taken: Vec<u16> = host_ports.iter().copied().chain([PROXY_PORT]).collect();
-        let published = ports::checked(
-            "publish_ports",
-            [&options.publish_ports, &openings.publish_ports],
-            &taken,
-        )?;
-        let mut published: Vec<_> =
-            published.into_iter().map(ports::listen_on_host).collect::<Result<_, _>>()?;
-        let is_shared = rules.layout.spec.shared.is_some();
-        // They are free, and such a cell listens on them itself.
-        published.retain(|_| !is_shared);
+    ) -> Result<Self, Error> {
+        let published = plan.network.published_ports.iter().copied().map(ports::listen_on_host);
+        let mut published: Vec<_> = published.collect::<Result<_, _>>()?;
+        // They are free, and a cell on the host's network listens on them itself.
+        published.retain(|_| on_host.is_none());
         let gateway = Self {
-            on_host: is_shared.then(|| ports::listen_on_host(0).map(Arc::new)).transpose()?,
-            rules: network,
-            host_ports,
+            plan: plan.network.clone(),
             published,
+            on_host,
             cut: Mutex::default(),
             room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             approver,
             notes,
         };
-        gateway.follow_mode(rules.first_mode);
-        Ok(Arc::new(gateway))
+        gateway.follow_mode(plan.first_mode);
+        Ok(gateway)
+    }
+}
+
+impl Service for Gateway {
+    fn serve(
+        self: Arc<Self>,
+        instance: &Arc<Instance>,
+        gone: CancellationToken,
+    ) -> Pending<'_, Result<(), Error>> {
+        let link = Link { gateway: self, instance: Arc::downgrade(instance), gone };
+        Box::pin(async move {
+            if let Some(listener) = &link.gateway.on_host {
+                link.spawn(proxy::serve(link.clone(), Arc::clone(listener)));
+                return Ok(());
+            }
+            let listener =
+                listen_inside(&instance.sandbox, (Ipv4Addr::LOCALHOST, PROXY_PORT).into()).await?;
+            link.spawn(proxy::serve(link.clone(), listener.into()));
+            ports::forward(&link, &instance.sandbox).await
+        })
     }
 
-    fn proxy_port(&self) -> u16 {
-        self.on_host
-            .as_ref()
-            .and_then(|listener| listener.local_addr().ok())
-            .map_or(PROXY_PORT, |address| address.port())
-    }
-
-    pub fn follow_mode(&self, mode: Mode) {
+    fn follow_mode(&self, mode: Mode) {
         let mut cut = lock(&self.cut);
         if mode == Mode::Plan {
             cut.cancel();
         } else if cut.is_cancelled() {
             *cut = CancellationToken::new();
         }
-    }
-
-    /// Serves a new sandbox until `gone`.
-    pub async fn serve(
-        self: &Arc<Self>,
-        instance: &Arc<Instance>,
-        gone: CancellationToken,
-    ) -> Result<(), Error> {
-        let link = Link { gateway: Arc::clone(self), instance: Arc::downgrade(instance), gone };
-        if let Some(listener) = &self.on_host {
-            link.spawn(proxy::serve(link.clone(), Arc::clone(listener)));
-            return Ok(());
-        }
-        let listener =
-            listen_inside(&instance.sandbox, (Ipv4Addr::LOCALHOST, PROXY_PORT).into()).await?;
-        link.spawn(proxy::serve(link.clone(), listener.into()));
-        ports::forward(&link, &instance.sandbox).await
     }
 }
 

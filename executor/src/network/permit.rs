@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
+use toolcell_guest::Note;
 use toolcell_policy::{Destination, Obstacle, Verdict};
 
 use super::Link;
-use crate::call::result::{Action, Denial};
-use crate::judge::Note;
+use crate::model::{Action, Denial};
 
 /// The two ports of a connection on the cell's loopback, by which its call is found.
 pub(super) type Origin = (u16, u16);
@@ -29,7 +29,7 @@ impl Link {
         match if is_closed {
             Some(Obstacle::network_closed(to))
         } else {
-            self.gateway.rules.on_host(to)
+            self.gateway.plan.rules.on_host(to)
         } {
             None => Ok(()),
             Some(obstacle)
@@ -52,6 +52,7 @@ impl Link {
         let mut first = None;
         addresses.retain(|&address| {
             self.gateway
+                .plan
                 .rules
                 .on_address(to, address)
                 .map(|obstacle| first.get_or_insert(obstacle))

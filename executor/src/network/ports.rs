@@ -7,27 +7,12 @@ use tokio::net::{TcpListener, TcpStream};
 use toolcell_policy::Obstacle;
 use toolcell_sandbox as sandbox;
 
-use super::{Link, accept, listen_inside, relay::relay};
-use crate::error::Error;
+use super::relay::relay;
+use super::{Link, accept, listen_inside};
+use crate::model::Error;
 
 pub(super) const LOOPBACK: [IpAddr; 2] =
     [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-
-pub(super) fn checked(
-    name: &'static str,
-    lists: [&Vec<u16>; 2],
-    taken: &[u16],
-) -> Result<Vec<u16>, Error> {
-    let mut ports: Vec<u16> = lists.into_iter().flatten().copied().collect();
-    ports.sort_unstable();
-    ports.dedup();
-    let cause = match ports.iter().find(|port| **port == 0 || taken.contains(port)) {
-        None => return Ok(ports),
-        Some(0) => "a port is a number from 1 to 65535".into(),
-        Some(port) => format!("in the cell, port {port} is taken by the proxy or by host_ports"),
-    };
-    Err(Error::InvalidOption { name, cause })
-}
 
 pub(super) fn listen_on_host(port: u16) -> Result<TcpListener, Error> {
     let listen = || {
@@ -39,7 +24,7 @@ pub(super) fn listen_on_host(port: u16) -> Result<TcpListener, Error> {
 }
 
 pub(super) async fn forward(link: &Link, sandbox: &sandbox::Cell) -> Result<(), Error> {
-    for &port in &link.gateway.host_ports {
+    for &port in &link.gateway.plan.host_ports {
         let [ipv4, ipv6] = LOOPBACK.map(|address| listen_inside(sandbox, (address, port).into()));
         // The host may have no IPv6.
         for listener in [ipv4.await?].into_iter().chain(ipv6.await) {

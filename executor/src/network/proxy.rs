@@ -18,13 +18,13 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
+use toolcell_guest::lock;
 use toolcell_policy::Destination;
 
 use super::dial::{CONNECT_PATIENCE, Failure, within};
 use super::permit::Origin;
 use super::relay::relay;
 use super::{Link, MAX_CONNECTIONS, accept, head};
-use crate::lock;
 
 /// For the head of a request, and so also between two requests.
 const HEAD_PATIENCE: Duration = Duration::from_secs(10);

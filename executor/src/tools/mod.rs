@@ -1,156 +1,145 @@
-//! From a tool's name and its JSON to a checked input.
+//! The tools. A new one is a file here and a row in [`HOST_TOOLS`]. One that works on a file goes into
+//! the `guest` crate instead, so that it runs behind the cell's walls.
 
-mod definitions;
-pub(crate) mod dialects;
-mod inputs;
-mod tuning;
+mod bash;
+mod files;
+mod tasks;
 
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use std::sync::LazyLock;
+
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::Value;
-use toolcell_policy::MAX_COMMAND_BYTES;
+use toolcell_guest::{FILE_TOOLS, Tool, ToolEffect, ToolInfo};
+use toolcell_policy::Resolved;
+use toolcell_sandbox::Asker;
 
-pub(crate) use self::definitions::note_on_unknown_inputs;
-pub use self::definitions::{ToolDefinition, is_tool, tool_definitions};
-pub(crate) use self::inputs::*;
-pub(crate) use self::tuning::{MAX_READ_BYTES, Tuning};
+pub(crate) use self::bash::restart_shell;
+use crate::jobs::Jobs;
+use crate::model::{Call, Error, Pending, ToolResult, dialects};
+use crate::plan::Plan;
+use crate::report::SaidBefore;
+use crate::runtime::Runtime;
 
-/// A call of a tool that works on one path.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum FileTool {
-    Read(ReadInput),
-    Write(WriteInput),
-    Edit(MultiEditInput),
-    Notebook(NotebookInput),
-    Glob(GlobInput),
-    Grep(GrepInput),
-}
+/// The tools that the server carries out itself.
+const HOST_TOOLS: &[Row] =
+    &[row::<bash::BashInput>(), row::<tasks::TaskOutputInput>(), row::<tasks::TaskStopInput>()];
 
-/// A call whose input has the right shape.
-pub(crate) enum Tool {
-    Bash(BashInput),
-    File(FileTool),
-    TaskOutput(TaskOutputInput),
-    TaskStop(TaskStopInput),
-}
+/// Inputs that are understood, although no schema offers them.
+const UNLISTED_INPUTS: [&str; 4] =
+    ["dangerouslyDisableSandbox", "description", "insert_line", "as_tree"];
 
-impl FileTool {
-    /// The path as the model wrote it.
-    pub fn path(&self) -> &str {
-        match self {
-            Self::Read(ReadInput { file_path, .. })
-            | Self::Write(WriteInput { file_path, .. })
-            | Self::Notebook(NotebookInput { notebook_path: file_path, .. })
-            | Self::Edit(MultiEditInput { file_path, .. }) => file_path,
-            Self::Glob(GlobInput { path, .. }) | Self::Grep(GrepInput { path, .. }) => {
-                path.as_deref().filter(|path| !path.is_empty()).unwrap_or(".")
-            }
-        }
+/// A call whose input has been checked.
+pub(crate) trait Run: Send + Sync {
+    /// Whether its processes outlive the call, and may go on asking the user.
+    fn starts_job(&self) -> bool {
+        false
     }
 
-    /// What it would put into its file.
-    pub fn new_texts(&self) -> Box<dyn Iterator<Item = &str> + Send + '_> {
-        match self {
-            Self::Write(input) => Box::new([input.content.as_str()].into_iter()),
-            Self::Edit(input) => Box::new(input.edits.iter().map(|edit| edit.new_string.as_str())),
-            Self::Notebook(input) => Box::new([input.new_source.as_str()].into_iter()),
-            _ => Box::new(std::iter::empty()),
-        }
-    }
-
-    pub fn writes(&self) -> bool {
-        matches!(self, Self::Write(_) | Self::Edit(_) | Self::Notebook(_))
-    }
+    /// The tool's own failure is an `Ok` result with `is_error`.
+    fn run<'a>(self: Box<Self>, context: Context<'a>) -> Pending<'a, Result<ToolResult, Error>>;
 }
 
-/// Moves the fixed start of a Glob pattern that leaves `path` into `path`, so that the folder that is
-/// really searched is the one that gets judged.
-pub(crate) fn with_real_search_path(tool: &str, input: &Value) -> Option<Value> {
-    let leaves =
-        |pattern: &&str| ["/", "~/", "../", "./"].iter().any(|start| pattern.starts_with(start));
-    let pattern = input["pattern"].as_str().filter(|_| tool == "Glob").filter(leaves)?;
-    let slash =
-        pattern[..pattern.find(['*', '?', '[', '{']).unwrap_or(pattern.len())].rfind('/')?;
-    let base = &pattern[..=slash];
-    let path = match input["path"].as_str() {
-        Some(path) if base.starts_with('.') && !path.is_empty() => format!("{path}/{base}"),
-        _ => base.to_owned(),
+/// What a tool may use.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub runtime: &'a Runtime,
+    pub jobs: &'a Jobs,
+    pub memory: &'a ToolMemory,
+    pub call: &'a Call,
+    /// For a file tool, the file that the policy judged.
+    pub file: Option<&'a Resolved>,
+    /// Answers the questions that the call's processes raise.
+    pub asker: &'a Asker,
+}
+
+/// What the model has been shown by earlier calls.
+#[derive(Default)]
+pub(crate) struct ToolMemory {
+    files: files::FileMemory,
+    said: SaidBefore,
+}
+
+struct Row {
+    info: ToolInfo,
+    parse: fn(&Value) -> Result<Box<dyn Run>, String>,
+}
+
+const fn row<T: Tool + Run>() -> Row {
+    Row { info: ToolInfo::of::<T>(), parse: |input| Ok(Box::new(T::parse(input)?)) }
+}
+
+/// In the order in which a model is told of them: Bash, the file tools, the rest.
+fn all_tools() -> impl Iterator<Item = ToolInfo> {
+    let host_tools = || HOST_TOOLS.iter().map(|row| row.info);
+    host_tools().take(1).chain(FILE_TOOLS.iter().map(|row| row.info)).chain(host_tools().skip(1))
+}
+
+/// The error is written for the model.
+pub(crate) fn parse(name: &str, input: &Value) -> Result<Box<dyn Run>, String> {
+    if let Some(row) = HOST_TOOLS.iter().find(|row| row.info.name == name) {
+        return (row.parse)(input);
+    }
+    if let Some(row) = FILE_TOOLS.iter().find(|row| row.info.name == name) {
+        return Ok(Box::new(files::FileToolCall {
+            name: row.info.name,
+            input: (row.parse)(input)?,
+        }));
+    }
+    let names: Vec<_> = all_tools().map(|tool| tool.name).collect();
+    Err(format!("There is no tool {name:?}. The tools are: {}.", names.join(", ")))
+}
+
+/// A tool, ready to hand to a model.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct ToolDefinition {
+    /// What a call names.
+    pub name: &'static str,
+    /// What the tool does, for the model.
+    pub description: &'static str,
+    /// A JSON Schema of its input.
+    pub input_schema: Value,
+}
+
+/// Every tool that a cell runs, under Claude Code's name for it.
+pub fn tool_definitions() -> Vec<ToolDefinition> {
+    let define = |ToolInfo { name, description, schema, .. }| ToolDefinition {
+        name,
+        description,
+        input_schema: schema(),
     };
-    Some(serde_json::json!({ "pattern": &pattern[slash..], "path": path }))
+    all_tools().map(define).collect()
 }
 
-impl Tool {
-    /// The error is written for the model.
-    pub fn parse(name: &str, input: &Value) -> Result<Self, String> {
-        let tool = match name {
-            "Bash" => {
-                let bash: BashInput = typed(name, input)?;
-                if bash.command.len() > MAX_COMMAND_BYTES {
-                    return Err(format!(
-                        "A command may have at most {} MiB, so nothing was run. Put the long text into a file with Write, and name that file.",
-                        MAX_COMMAND_BYTES >> 20
-                    ));
-                }
-                if bash.command.contains('\0') {
-                    return Err("The command contains a NUL character, which bash cannot take. Write it as $'\\0' or with printf.".into());
-                }
-                if bash.timeout.is_some_and(|timeout| timeout <= 0.0) {
-                    return Err("timeout must be a number of milliseconds above 0.".into());
-                }
-                return Ok(Self::Bash(bash));
-            }
-            "TaskOutput" => return typed(name, input).map(Self::TaskOutput),
-            "TaskStop" => return typed(name, input).map(Self::TaskStop),
-            "NotebookEdit" => FileTool::Notebook(typed(name, input)?),
-            "Read" => FileTool::Read(typed(name, input)?),
-            "Write" => FileTool::Write(typed(name, input)?),
-            "Edit" => {
-                let EditInput { file_path, old_string, new_string, replace_all, insert_line } =
-                    typed(name, input)?;
-                FileTool::Edit(MultiEditInput {
-                    file_path,
-                    edits: vec![Replacement { old_string, new_string, replace_all, insert_line }],
-                })
-            }
-            "MultiEdit" => FileTool::Edit(typed(name, input)?),
-            "Glob" => FileTool::Glob(typed(
-                name,
-                with_real_search_path(name, input).as_ref().unwrap_or(input),
-            )?),
-            "Grep" => FileTool::Grep(typed(name, input)?),
-            _ => {
-                let names: Vec<_> = tool_definitions().iter().map(|tool| tool.name).collect();
-                return Err(format!(
-                    "There is no tool {name:?}. The tools are: {}.",
-                    names.join(", ")
-                ));
-            }
-        };
-        // serde takes these shapes too, and no rule or hook would recognise them.
-        if input["edits"].as_array().is_some_and(|edits| edits.iter().any(Value::is_array)) {
-            return Err("Each of edits must be a JSON object.".into());
-        }
-        let mut choices = ["output_mode", "cell_type", "edit_mode"].into_iter();
-        if let Some(field) = choices.find(|field| input[field].is_object()) {
-            return Err(format!("{field} must be a string."));
-        }
-        match tool.path() {
-            "" => Err("The path is empty. Name a file.".into()),
-            path if path.contains('\0') => {
-                Err("The path contains a NUL character, which no file name can.".into())
-            }
-            path if path.len() >= 4096 => {
-                Err("The path is longer than the system's limit of 4095 bytes.".into())
-            }
-            _ => Ok(Self::File(tool)),
-        }
+/// The tools of one cell, without those that a deny rule refuses altogether.
+pub(crate) fn definitions_for(plan: &Plan) -> Vec<ToolDefinition> {
+    let mut tools = tool_definitions();
+    tools.retain(|tool| !plan.policy.denies_tool(tool.name));
+    if let Some(bash) = tools.iter_mut().find(|tool| tool.name == bash::BashInput::NAME) {
+        bash::describe_timeouts(&mut bash.input_schema, &plan.commands.tuning);
     }
+    tools
 }
 
-pub(crate) fn typed<T: DeserializeOwned>(name: &str, input: &Value) -> Result<T, String> {
-    if !input.is_object() {
-        return Err(format!("The input of {name} must be a JSON object."));
-    }
-    serde_path_to_error::deserialize(input)
-        .map_err(|error| format!("Invalid input for {name}: {error}. Correct it and call again."))
+/// What a call of this tool can do. An unknown tool counts as one that changes things.
+pub fn effect_of(tool: &str) -> ToolEffect {
+    all_tools().find(|info| info.name == tool).map_or(ToolEffect::CHANGES, |info| info.effect)
+}
+
+/// Whether a cell runs a tool of this name, older names and the Anthropic API's own included.
+pub fn is_tool(name: &str) -> bool {
+    all_tools().any(|tool| tool.name == name)
+        || dialects::translate(name, &Value::Null, |_| false).is_some()
+}
+
+/// A model that is not told would take the result for one that obeyed them.
+pub(crate) fn note_on_unknown_inputs(name: &str, input: &Value) -> Option<String> {
+    static TOOLS: LazyLock<Vec<ToolDefinition>> = LazyLock::new(tool_definitions);
+    let known = &TOOLS.iter().find(|tool| tool.name == name)?.input_schema["properties"];
+    let unknown = input.as_object()?.iter().filter(|(field, value)| {
+        !value.is_null() && known.get(field).is_none() && !UNLISTED_INPUTS.contains(&field.as_str())
+    });
+    let fields: Vec<String> = unknown.take(10).map(|(field, _)| format!("{field:.40}")).collect();
+    (!fields.is_empty())
+        .then(|| format!("Ignored, since {name} has no such input: {}.", fields.join(", ")))
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Decision, Question, Verdict, invalid_input};
+use crate::file_tools::{is_search, path_field_of};
 use crate::files::{Access, Place, Resolved, is_too_wide_to_advise, normalize};
 use crate::mode::Mode;
 use crate::obstacle::Obstacle;
@@ -34,13 +35,8 @@ impl Target {
 
 impl Policy {
     fn target_of(&self, question: &Question<'_>, access: Access) -> Option<Target> {
-        let is_search = matches!(question.tool, "Grep" | "Glob");
-        let key = match question.tool {
-            "Grep" | "Glob" => "path",
-            "NotebookEdit" => "notebook_path",
-            "LSP" => "filePath",
-            _ => "file_path",
-        };
+        let key = path_field_of(question.tool)?;
+        let is_search = is_search(question.tool);
         let path = path_from_text(question.input[key].as_str().or(is_search.then_some("."))?);
         let in_home = path.strip_prefix("~").map(|rest| self.locations.home.join(rest));
         let mut target =

@@ -3,7 +3,6 @@
 use super::{Question, bash};
 use crate::equivalent::{Equivalent, equivalents};
 use crate::policy::Policy;
-use crate::rule;
 use crate::settings::{Hook, HookEvent};
 
 impl Policy {
@@ -15,7 +14,7 @@ impl Policy {
         {
             let applies = hook.condition.as_ref().is_none_or(|rules| {
                 rules.for_call_or_equivalent(question.tool, question.input).is_some()
-                    || match rule::access_of(question.tool) {
+                    || match crate::file_tools::access_of(question.tool) {
                         Some(access) => self.file_matches(rules, question, access),
                         None => question.tool == "Bash" && bash::may_match(rules, question),
                     }

@@ -128,7 +128,7 @@ impl Policy {
     /// Decides a call. This runs nothing, and changes nothing.
     pub fn decide(&self, question: &Question<'_>) -> Decision {
         let Question { tool, input, .. } = *question;
-        let mut decision = match (tool, rule::access_of(tool)) {
+        let mut decision = match (tool, crate::file_tools::access_of(tool)) {
             ("Bash", _) => self.decide_bash(question),
             (_, Some(access)) => self.decide_file_tool(question, access),
             _ => self.decide_other(question),

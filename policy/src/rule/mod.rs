@@ -13,11 +13,10 @@ pub(crate) use self::path::{Anchors, PathPattern, escape, exact_line, unicode_fo
 pub(crate) use self::path_rules::PathRules;
 pub(crate) use self::wildcard::{CommandPattern, Wildcard};
 use crate::equivalent::{equivalents, with_implied_inputs};
+use crate::file_tools::{access_of, tools_that};
 use crate::files::Access;
 
 const MAX_RULE_BYTES: usize = 16 << 10;
-pub(crate) const READING_TOOLS: [&str; 4] = ["Read", "Grep", "Glob", "LSP"];
-pub(crate) const EDITING_TOOLS: [&str; 4] = ["Edit", "Write", "MultiEdit", "NotebookEdit"];
 /// Inputs that `Tool(name:value)` cannot match: they have a syntax of their own.
 const MAIN_INPUTS: [&str; 5] = ["command", "file_path", "path", "notebook_path", "url"];
 /// For tools whose rules hold free text, only these names make `name:value` a parameter.
@@ -107,7 +106,8 @@ pub(crate) fn split(text: &str) -> Result<(&str, Option<&str>), RuleError> {
     {
         return Err(RuleError::Shape);
     }
-    let known = || READING_TOOLS.into_iter().chain(EDITING_TOOLS).chain(["Bash", "WebFetch"]);
+    let known =
+        || tools_that(Access::Read).chain(tools_that(Access::Write)).chain(["Bash", "WebFetch"]);
     // LS was a tool once, and is no slip for LSP.
     let is_slip_for = |name: &&str| {
         name.eq_ignore_ascii_case(tool)
@@ -132,11 +132,6 @@ pub(crate) fn split(text: &str) -> Result<(&str, Option<&str>), RuleError> {
         Some("") => Err(RuleError::EmptyPattern),
         _ => Ok((tool, pattern.filter(|pattern| *pattern != "*"))),
     }
-}
-
-pub(crate) fn access_of(tool: &str) -> Option<Access> {
-    let reads = READING_TOOLS.contains(&tool).then_some(Access::Read);
-    reads.or(EDITING_TOOLS.contains(&tool).then_some(Access::Write))
 }
 
 /// The names that make `name:value` a parameter in a rule on Bash or a file tool.
@@ -216,8 +211,8 @@ fn parse_name(tool: &str, restricts: bool) -> Result<Vec<Matcher>, RuleError> {
         return Err(RuleError::AllowGlob);
     }
     let names: Vec<String> = match tool {
-        "Read" => READING_TOOLS.map(String::from).into(),
-        "Edit" => EDITING_TOOLS.map(String::from).into(),
+        "Read" => tools_that(Access::Read).map(String::from).collect(),
+        "Edit" => tools_that(Access::Write).map(String::from).collect(),
         _ if server_and_tool == Some(None) => vec![tool.into(), format!("{tool}__*")],
         _ => [tool].into_iter().chain(newer_name(tool)).map(String::from).collect(),
     };

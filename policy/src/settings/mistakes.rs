@@ -56,7 +56,7 @@ pub(super) fn in_rule(text: &str, restricts: bool, anchors: &Anchors<'_>) -> Opt
     if let Some(advice) = in_name(tool, pattern).filter(|_| restricts) {
         return Some(advice);
     }
-    let (pattern, access) = (pattern?, rule::access_of(tool));
+    let (pattern, access) = (pattern?, crate::file_tools::access_of(tool));
     let parameter = pattern.split_once(':').filter(|_| restricts);
     let mistake = match parameter {
         _ if tool != "Bash" && access.is_none() => None,
@@ -74,7 +74,7 @@ pub(super) fn in_rule(text: &str, restricts: bool, anchors: &Anchors<'_>) -> Opt
 /// Advice on a path in a restriction under `sandbox`.
 pub(super) fn in_sandbox_path(path: &str) -> Option<String> {
     let mistake = match rule::split(path) {
-        Ok((tool, Some(inner))) if rule::access_of(tool).is_some() => {
+        Ok((tool, Some(inner))) if crate::file_tools::access_of(tool).is_some() => {
             Mistake::new("this list holds paths, not rules", inner)
         }
         _ if path.trim() != path => Mistake::new("the spaces are part of the name", path.trim()),

@@ -22,7 +22,7 @@ use crate::message::{
     CallId, Command, Freeze, Limit, Opened, Order, Record, Reply, Request, Role, Shortfalls,
     Unenforced,
 };
-use crate::spec::{Spec, View};
+use crate::spec::{Isolation, Spec, View};
 use crate::wire::encode;
 
 /// A running cell. It ends when it is closed or dropped, or when this process dies in any way.
@@ -57,13 +57,18 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// As [`Launch::start`], with `true` for [`Isolation::LandlockOnly`].
+    pub fn begin(is_shared: bool) -> Result<Self, Error> {
+        Self::start(if is_shared { Isolation::LandlockOnly } else { Isolation::Namespaces })
+    }
+
     /// Starts the cell's first process. Use it at once: it holds a copy of the host's mount table.
     /// `is_shared` must agree with [`Spec::shared`].
-    pub fn begin(is_shared: bool) -> Result<Self, Error> {
+    pub fn start(isolation: Isolation) -> Result<Self, Error> {
         let (init, theirs) = Link::pair()?;
         let keeper = tokio::process::Command::new("/proc/self/exe")
             .arg0(CELL_ARG0)
-            .args(is_shared.then_some(SHARED_ARG))
+            .args((isolation == Isolation::LandlockOnly).then_some(SHARED_ARG))
             .env_clear()
             .stdin(theirs)
             .stdout(Stdio::null())
@@ -77,7 +82,7 @@ impl Launch {
 impl Cell {
     /// Builds a cell. Every layer is in place when this returns, or else nothing is left of it.
     pub async fn open(spec: &Spec) -> Result<Self, Error> {
-        Self::finish(Launch::begin(spec.shared.is_some())?, spec).await
+        Self::finish(Launch::start(spec.isolation())?, spec).await
     }
 
     /// As [`Cell::open`].

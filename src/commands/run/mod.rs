@@ -9,7 +9,7 @@ use std::io::{self, Write};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
-use toolcell_executor::{Cell, Error, Exit, Process, SpawnError, Status};
+use toolcell_executor::{Cell, Error, Finished, Process, Program, SpawnError, Status};
 
 use self::prompt::Prompt;
 use self::streams::Wiring;
@@ -33,16 +33,17 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
     let program = arguments.command[0].clone();
     let mut signals = listen_for_signals()?;
     let wiring = Wiring::new(cell.redactor().is_active())?;
-    let streams = wiring.streams();
+    let mut command = Program::new(arguments.command);
+    (command.streams, command.terminal) = (wiring.streams(), wiring.terminal_size());
     let spawned = tokio::select! {
-        spawned = cell.spawn(arguments.command.clone(), &streams, wiring.terminal_size()) => spawned,
+        spawned = cell.start(command) => spawned,
         signal = next_ending_signal(&mut signals) => return Ok(exit_status(Status::Signal(signal))),
     };
     for note in &cell.take_notes() {
         warn(note);
     }
-    let mut process = match spawned {
-        Ok(process) => process,
+    let mut running = match spawned {
+        Ok(running) => running,
         Err(Error::Refused(why)) => {
             complain(why);
             return Ok(CANNOT_RUN);
@@ -62,28 +63,26 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
         }
     };
     let tap = Tap::new(cell.redactor().clone());
-    let terminal =
-        process.take_terminal().map(|master| Terminal::attach(master, tap.clone())).transpose()?;
+    let terminal = running
+        .process()
+        .take_terminal()
+        .map(|master| Terminal::attach(master, tap.clone()))
+        .transpose()?;
     let relays = wiring.start(&tap)?;
 
-    let exit = wait(&mut process, signals, terminal.as_ref()).await;
-    let mut report = cell.report_on(&process).await;
-    if exit.left_processes {
+    forward_signals_until_exit(running.process(), signals, terminal.as_ref()).await;
+    if running.wait().await.left_processes {
         cell.close().await;
     }
     drop(terminal);
     let delivered = relays.finish();
     let newest = tap.newest();
-    cell.explain_exit(&arguments.command, &newest, &exit, &mut report).await;
-    let audited = cell.audit_exit(&process, &exit, &report);
-    let denials = report.remarks().into_iter();
-    let remarks: Vec<String> =
-        denials.chain(cell.explain_limit(&exit)).chain(cell.take_notes()).collect();
+    let Finished { exit, report, remarks, audit_error, .. } = running.finish(&newest).await;
     if !remarks.is_empty() && !newest.is_empty() && !newest.ends_with('\n') {
         let _ = io::stderr().write_all(b"\n");
     }
     remarks.iter().for_each(complain);
-    if let Err(error) = audited {
+    if let Some(error) = audit_error {
         complain(error);
         return Ok(exit.status.shell_code().max(1) as u8);
     }
@@ -123,14 +122,14 @@ fn listen_for_signals() -> io::Result<mpsc::UnboundedReceiver<i32>> {
     Ok(signals)
 }
 
-async fn wait(
+async fn forward_signals_until_exit(
     process: &mut Process,
     mut signals: mpsc::UnboundedReceiver<i32>,
     terminal: Option<&Terminal>,
-) -> Exit {
+) {
     loop {
         let signal = tokio::select! {
-            exit = process.wait() => return exit,
+            _ = process.wait() => return,
             Some(signal) = signals.recv() => signal,
         };
         if signal != libc::SIGWINCH {

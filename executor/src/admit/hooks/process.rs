@@ -1,0 +1,170 @@
+//! Runs one hook, in the cell or on the host.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+
+use rustix::process::{Pid, Signal};
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use toolcell_policy::{Hook, HookEvent, HookProgram};
+use toolcell_sandbox::{Command, Process, Status, Stream};
+
+use crate::model::Error;
+use crate::runtime::{output_pipe, pump};
+use crate::secrets::Redactor;
+
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
+
+/// A hook that ran to its end.
+pub(super) struct Finished {
+    pub status: Status,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+/// The error says what kept the hook from answering.
+pub(super) type Outcome = Result<Finished, String>;
+
+enum Child {
+    InCell(Process),
+    OnHost(tokio::process::Child),
+}
+
+impl Child {
+    async fn wait(&mut self) -> Status {
+        match self {
+            Self::InCell(process) => process.wait().await.status,
+            Self::OnHost(child) => match child.wait().await {
+                Ok(status) => status.code().map_or_else(
+                    || Status::Signal(status.signal().unwrap_or_default()),
+                    Status::Code,
+                ),
+                Err(_) => Status::Signal(0),
+            },
+        }
+    }
+
+    async fn end(&mut self) {
+        match self {
+            Self::InCell(process) => drop(process.end().await),
+            Self::OnHost(child) => {
+                if let Some(group) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
+                    // It may have ended by itself just now.
+                    let _ = rustix::process::kill_process_group(group, Signal::KILL);
+                }
+            }
+        }
+    }
+}
+
+impl super::Hooks {
+    pub(super) async fn start_hook(
+        &self,
+        hook: &Hook,
+        stdin: Arc<str>,
+        cancel: &CancellationToken,
+    ) -> Result<JoinHandle<Outcome>, String> {
+        let argv: Vec<OsString> = match &hook.program {
+            HookProgram::Shell(script) => {
+                vec![self.runtime.plan.commands.bash.clone().into(), "-c".into(), script.into()]
+            }
+            HookProgram::Exec(argv) => {
+                let project_dir = self.runtime.plan.workdir().display().to_string();
+                argv.iter()
+                    .map(|word| word.replace("${CLAUDE_PROJECT_DIR}", &project_dir).into())
+                    .collect()
+            }
+            HookProgram::Unsupported(kind) => {
+                return Err(format!("is of the type {kind:?}, which toolcell cannot run"));
+            }
+        };
+        let started = async {
+            let (input_end, input) = io::pipe()?;
+            let (stdout, stdout_end) = output_pipe()?;
+            let (stderr, stderr_end) = output_pipe()?;
+            let child = self.spawn_hook(argv, [input_end.into(), stdout_end, stderr_end]).await?;
+            Ok::<_, Error>((child, Sender::from_owned_fd(input.into())?, stdout, stderr))
+        };
+        let (mut child, mut input, stdout, stderr) =
+            started.await.map_err(|error| format!("could not start: {error}"))?;
+        // The hooks after a cancelled call are there to hear of it.
+        let outlives_call = hook.is_async || hook.event == HookEvent::PostToolUseFailure;
+        let timeout = hook.timeout;
+        let cancel = if outlives_call { &self.runtime.closed } else { cancel }.clone();
+
+        Ok(tokio::spawn(async move {
+            let exited = CancellationToken::new();
+            let supervise = async {
+                let _exited = exited.drop_guard_ref();
+                let failure = tokio::select! {
+                    status = child.wait() => return Ok(status),
+                    () = tokio::time::sleep(timeout) => format!("timed out after {timeout:?}"),
+                    () = cancel.cancelled() => "was cancelled".into(),
+                };
+                child.end().await;
+                Err(failure)
+            };
+            // A hook need not read its input.
+            let feed =
+                exited.run_until_cancelled(async move { input.write_all(stdin.as_bytes()).await });
+            let (status, _, stdout, stderr) =
+                tokio::join!(supervise, feed, collect(&stdout, &exited), collect(&stderr, &exited));
+            Ok(Finished { status: status?, stdout: stdout?, stderr: stderr? })
+        }))
+    }
+
+    /// A hook starts in the working directory with the cell's first variables, so that neither `cd`
+    /// nor `export` lets the agent choose which program a hook's command finds.
+    async fn spawn_hook(&self, argv: Vec<OsString>, streams: [OwnedFd; 3]) -> Result<Child, Error> {
+        let project_dir = ("CLAUDE_PROJECT_DIR".into(), self.runtime.plan.workdir().into());
+        if self.runtime.plan.hooks_on_host {
+            let [stdin, stdout, stderr] = streams;
+            let mut command = tokio::process::Command::new(&argv[0]);
+            command
+                .args(&argv[1..])
+                .current_dir(self.runtime.plan.workdir())
+                .envs([project_dir])
+                .process_group(0)
+                .kill_on_drop(true);
+            return Ok(Child::OnHost(command.stdin(stdin).stdout(stdout).stderr(stderr).spawn()?));
+        }
+        let mut env = self.runtime.plan.commands.env.clone();
+        env.entry("PATH".into()).and_modify(|path| {
+            let fixed = std::env::split_paths(path)
+                .filter(|dir| !self.runtime.plan.layout.spec.is_private(dir));
+            *path = std::env::join_paths(fixed).unwrap_or_default();
+        });
+        let command = Command {
+            argv,
+            env: env.into_iter().chain([project_dir]).collect(),
+            cwd: self.runtime.plan.workdir().into(),
+            ..Command::default()
+        };
+        Ok(Child::InCell(
+            self.runtime
+                .start(&command, &streams.each_ref().map(|fd| Stream::Pipe(fd.as_fd())), None)
+                .await?
+                .1,
+        ))
+    }
+}
+
+async fn collect(pipe: &Receiver, exited: &CancellationToken) -> Result<Vec<u8>, String> {
+    let mut pump = pump(pipe, exited, &Redactor::default());
+    let mut output = Vec::new();
+    while let Some(bytes) = pump.next().await {
+        if output.len() <= MAX_OUTPUT_BYTES {
+            output.extend(bytes);
+        }
+    }
+    if output.len() > MAX_OUTPUT_BYTES {
+        Err("printed more than 16 MiB".into())
+    } else {
+        Ok(output)
+    }
+}

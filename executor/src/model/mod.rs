@@ -1,0 +1,30 @@
+//! The data that passes between the layers and to the embedder: calls, results, options and errors.
+
+mod audit;
+mod call;
+mod client;
+pub(crate) mod dialects;
+mod error;
+mod job;
+mod limits;
+mod notes;
+mod options;
+
+use std::pin::Pin;
+pub use toolcell_guest::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
+
+pub(crate) use self::audit::Trail;
+pub use self::audit::{AUDIT_VERSION, AuditApproval, AuditEntry, AuditLog, AuditStatus};
+pub use self::call::{Call, OutputChunk};
+pub use self::client::{Approval, Client, NoClient, PendingApproval, PermissionRequest, Remember};
+pub use self::error::Error;
+pub(crate) use self::job::code_and_signal;
+pub use self::job::{JobOutput, JobStatus, ModeChange};
+pub use self::limits::{LimitName, LimitOptions};
+pub(crate) use self::limits::{MIB, explain_limit};
+pub(crate) use self::notes::Notes;
+pub(crate) use self::options::{ALL_SOURCES, NEED_NAMESPACES};
+pub use self::options::{Caches, Ceiling, CellOptions, Isolation, Network, Secrets, Writes};
+
+/// A future in a trait object.
+pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;

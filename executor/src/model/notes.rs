@@ -1,0 +1,24 @@
+//! What toolcell has to say when no call is there to hear it.
+
+use std::sync::{Arc, Mutex};
+
+use toolcell_guest::lock;
+
+/// What the next result must tell the model.
+#[derive(Clone, Default)]
+pub(crate) struct Notes(Arc<Mutex<Vec<String>>>);
+
+impl Notes {
+    /// Bounded, since a process in the background can cause any number.
+    pub fn add(&self, note: String) {
+        let mut notes = lock(&self.0);
+        let note = if notes.len() < 20 { note } else { "There was more to say than this.".into() };
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
+
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}

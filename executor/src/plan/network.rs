@@ -1,0 +1,97 @@
+//! What a cell may reach on the network, and how its programs learn where the proxy is.
+
+use toolcell_policy::{NetworkRules, Policy};
+use toolcell_sandbox::{SHARE_DIR, Spec};
+
+use super::Environment;
+use crate::model::{CellOptions, Error, Network};
+
+const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+const NODE_PRELOAD: &str = "node-proxy.cjs";
+
+/// On the cell's loopback. Any port that no development server is likely to want would do.
+pub(crate) const PROXY_PORT: u16 = 61128;
+
+#[derive(Clone, Default)]
+pub(crate) struct NetworkPlan {
+    pub rules: NetworkRules,
+    /// Loopback ports of the host that the cell may reach.
+    pub host_ports: Vec<u16>,
+    /// Loopback ports of the cell that the host may reach.
+    pub published_ports: Vec<u16>,
+}
+
+impl NetworkPlan {
+    pub(super) fn new(policy: &Policy, options: &CellOptions) -> Result<Self, Error> {
+        let mut network = policy.network().clone();
+        let openings = policy.openings();
+        if options.network == Network::Open {
+            let forbidden = |source| Error::InvalidOption {
+                name: "network",
+                cause: format!("{source} allows only the listed domains"),
+            };
+            network.open().map_err(forbidden)?;
+        }
+        let host_ports = checked_ports(
+            "host_ports",
+            [&options.host_ports, &openings.host_ports],
+            &[PROXY_PORT],
+        )?;
+        let taken: Vec<u16> = host_ports.iter().copied().chain([PROXY_PORT]).collect();
+        let published = checked_ports(
+            "publish_ports",
+            [&options.publish_ports, &openings.publish_ports],
+            &taken,
+        )?;
+        Ok(Self { rules: network, host_ports, published_ports: published })
+    }
+
+    /// Sets the variables that each kind of program takes its proxy from.
+    pub(super) fn point_at_proxy(&self, port: u16, spec: &mut Spec, env: &mut Environment) {
+        let preload = spec.place(SHARE_DIR).join(NODE_PRELOAD);
+        let direct =
+            if self.rules.allows_loopback() { "" } else { "localhost,127.0.0.1,::1,0.0.0.0" };
+        let proxy = format!("http://127.0.0.1:{port}");
+        let variables = PROXY_VARIABLES
+            .map(|name| (name, &*proxy))
+            .into_iter()
+            .chain([("no_proxy", direct), ("NO_PROXY", direct)]);
+        // They replace any that were passed: the host's proxy is out of the cell's reach.
+        env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+        // These show in their programs' behaviour, so a cell without network goes without.
+        if !self.rules.allows_any() {
+            return;
+        }
+        spec.files.push((preload.clone(), include_bytes!("node-proxy.cjs").into()));
+        env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
+        let java = ["http", "https"]
+            .map(|scheme| format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}"))
+            .join(" ");
+        let java = format!(
+            "{java} -Dhttp.nonProxyHosts={} -Daether.connector.http.useSystemProperties=true",
+            direct.replace(',', "|").replace("::1", "[::1]")
+        );
+        for (name, options) in
+            [("JAVA_TOOL_OPTIONS", java), ("NODE_OPTIONS", format!("--require {preload:?}"))]
+        {
+            let value = env.entry(name.into()).or_default();
+            value.push(if value.is_empty() { options } else { format!(" {options}") });
+        }
+    }
+}
+
+fn checked_ports(
+    name: &'static str,
+    lists: [&Vec<u16>; 2],
+    taken: &[u16],
+) -> Result<Vec<u16>, Error> {
+    let mut ports: Vec<u16> = lists.into_iter().flatten().copied().collect();
+    ports.sort_unstable();
+    ports.dedup();
+    let cause = match ports.iter().find(|port| **port == 0 || taken.contains(port)) {
+        None => return Ok(ports),
+        Some(0) => "a port is a number from 1 to 65535".into(),
+        Some(port) => format!("in the cell, port {port} is taken by the proxy or by host_ports"),
+    };
+    Err(Error::InvalidOption { name, cause })
+}

@@ -1,0 +1,206 @@
+//! The server's half of the file tools. The worker, in the `guest` crate, does the work.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use toolcell_guest::{Failure, FileCall, Fingerprint, Outcome, Reply, Request, lock};
+use toolcell_policy::{Access, HookEvent, Place, Resolved, access_of, is_search};
+use toolcell_sandbox::{self as sandbox, Asker, Limit, View, Worker};
+
+use super::{Context, Run};
+use crate::lane::Lane;
+use crate::leftovers::Staging;
+use crate::model::{Error, LimitName, Pending, ToolResult};
+use crate::plan::view_of;
+use crate::report::{Report, Reporter};
+
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+/// What the model has seen of each file.
+#[derive(Default)]
+pub(super) struct FileMemory {
+    seen: Mutex<HashMap<PathBuf, Fingerprint>>,
+    /// Writes take turns, so that parallel edits of one file lose nothing.
+    turn: tokio::sync::Mutex<()>,
+}
+
+/// A checked call of the file tool `name`.
+pub(super) struct FileToolCall {
+    pub name: &'static str,
+    pub input: Box<dyn FileCall>,
+}
+
+impl Run for FileToolCall {
+    fn run<'a>(self: Box<Self>, context: Context<'a>) -> Pending<'a, Result<ToolResult, Error>> {
+        Box::pin(async move { context.call_file_tool(*self).await })
+    }
+}
+
+impl Context<'_> {
+    async fn call_file_tool(
+        &self,
+        FileToolCall { name, input }: FileToolCall,
+    ) -> Result<ToolResult, Error> {
+        let Self { runtime, call, asker, .. } = *self;
+        let Some(file) = self.file else {
+            return Ok(ToolResult::failure("The call names no file."));
+        };
+        if let Some(marker) = input
+            .new_texts()
+            .into_iter()
+            .find_map(|text| self.runtime.plan.redactor.marker_in(text))
+        {
+            return Ok(ToolResult::failure(format!(
+                "{marker} stands for a secret that you were not shown, and writing it would destroy the real value. Edit around it, or use its variable in Bash."
+            )));
+        }
+        let access = access_of(name).unwrap_or(Access::Write);
+        let writes = access == Access::Write;
+        let _turn = if writes { Some(self.memory.files.turn.lock().await) } else { None };
+        // A write holds the mode to its end, so plan mode begins before it or after it.
+        let mode = runtime.hold_mode().await;
+        let view = view_of(*mode);
+        let _mode = writes.then_some(mode);
+
+        let staging =
+            writes.then(|| Staging::beside(&file.path, self.runtime.plan.user_dir.as_deref()));
+        let request = Request {
+            temporary: staging.as_ref().map_or("", Staging::name).into(),
+            path: file.path.as_os_str().as_bytes().to_vec(),
+            seen: lock(&self.memory.files.seen).get(&file.path).copied(),
+            editor: call.editor,
+            walls: is_search(name).then(|| self.runtime.plan.policy.walls_for_search(file.place)),
+            read_bytes: runtime.plan.commands.tuning.read_bytes,
+            has_hooks: runtime.plan.has_hooks_for(HookEvent::PostToolUse),
+            tool: name.into(),
+        };
+        let request = input.encode(&{ request }).map_err(std::io::Error::from)?;
+        // Its copy of the content must be gone before the worker is waited for.
+        drop(input);
+        let mut report = Report::default();
+        let work = async {
+            if file.place.is_beyond_cell(access) {
+                self.work_outside(file, access, view, &request).await
+            } else {
+                self.work_inside(view, &request, writes.then(|| asker.clone()), &mut report).await
+            }
+        };
+        let reply = tokio::select! {
+            biased;
+            // A write is short and is seen through, so that its result tells the truth.
+            () = call.cancel.cancelled(), if !writes => return Ok(ToolResult::failure("Cancelled.")),
+            reply = work => reply?,
+            () = tokio::time::sleep(TIMEOUT) => Err(Failure::CutShort(format!("Timed out after {TIMEOUT:?}. Try a narrower path."))),
+        };
+        match staging {
+            Some(staging) if !matches!(reply, Err(Failure::CutShort(_))) => staging.finish(),
+            unfinished => drop(unfinished),
+        }
+        let mut result = self.finish(reply, file, writes);
+        // The tool has listed its one change itself.
+        report.changes.clear();
+        report.add_to(&mut result);
+        Ok(result)
+    }
+
+    async fn work_inside(
+        &self,
+        view: View,
+        request: &[u8],
+        asker: Option<Asker>,
+        report: &mut Report,
+    ) -> Result<Reply, Error> {
+        let instance = self.runtime.instance().await?;
+        let mut worker = instance.sandbox.worker(view, asker.clone());
+        let mut answer = worker.request(request).await;
+        if answer.is_err() && !instance.sandbox.is_alive() && !worker.has_started() {
+            worker = self.runtime.instance().await?.sandbox.worker(view, asker);
+            answer = worker.request(request).await;
+        }
+        *report = Reporter::new(&self.runtime.plan, Some(&instance)).report(worker.take_record());
+        self.decode(answer, &worker).await
+    }
+
+    /// Landlock cannot widen, so a path that was allowed outside the cell gets a cell of its own,
+    /// in which nothing but this one request ever runs.
+    async fn work_outside(
+        &self,
+        file: &Resolved,
+        access: Access,
+        view: View,
+        request: &[u8],
+    ) -> Result<Reply, Error> {
+        if !self.runtime.plan.admits(&file.path) {
+            return Ok(Err(Failure::Other(format!(
+                "The server's operator allows no access to {}.",
+                file.path.display()
+            ))));
+        }
+        let spec = match self.runtime.plan.layout.spec_for_one_path(&file.path, access, view) {
+            Ok(spec) => spec,
+            Err(why) => return Ok(Err(Failure::Other(why))),
+        };
+        let own_cell = match sandbox::Cell::open(&spec).await {
+            Ok(own_cell) => own_cell,
+            Err(error) => {
+                return Ok(Err(Failure::Other(format!(
+                    "Cannot reach {}: {error}.",
+                    file.path.display()
+                ))));
+            }
+        };
+        // The user has approved this very file, guarded or not.
+        let mut worker = own_cell.worker(view, Some(Arc::new(|_| Box::pin(async { true }))));
+        self.decode(worker.request(request).await, &worker).await
+    }
+
+    async fn decode(
+        &self,
+        answer: Result<Vec<u8>, sandbox::Error>,
+        worker: &Worker,
+    ) -> Result<Reply, Error> {
+        let ended =
+            "The tool's process was killed before it answered. Check the file, then try again.";
+        Lane::step_aside_for(answer.as_ref().map_or(0, Vec::len)).await;
+        Ok(match answer {
+            Ok(bytes) => serde_json::from_slice(&bytes)
+                .unwrap_or_else(|_| Err(Failure::CutShort(ended.into()))),
+            Err(sandbox::Error::Gone) => Err(Failure::CutShort(
+                worker
+                    .limit_hit()
+                    .await
+                    .map_or(ended.into(), |limit| self.runtime.plan.explain_limit(limit)),
+            )),
+            Err(error) => return Err(error.into()),
+        })
+    }
+
+    fn finish(&self, reply: Reply, file: &Resolved, writes: bool) -> ToolResult {
+        let limit = |limit: Limit, message: &str| {
+            let mut result = ToolResult::failure(message);
+            result.data = serde_json::json!({ "limit": LimitName::from(limit) });
+            result.add_note(&self.runtime.plan.explain_limit(limit));
+            result
+        };
+        match reply {
+            Ok(Outcome { mut result, seen }) => {
+                if writes && file.place == Place::Private {
+                    result.changes.clear();
+                    result.add_note("This file is private to the cell, and goes away with it.");
+                }
+                lock(&self.memory.files.seen).extend(seen.map(|seen| (file.path.clone(), seen)));
+                result
+            }
+            Err(Failure::TooLarge(message)) => limit(Limit::File, &message),
+            Err(Failure::Full(message)) if file.place == Place::Private => {
+                limit(Limit::Tmp, &message)
+            }
+            Err(Failure::Full(message) | Failure::CutShort(message) | Failure::Other(message)) => {
+                ToolResult::failure(message)
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! The code of toolcell's own that runs inside a cell.
+//!
+//! The sandbox builds the walls and knows nothing of rules. It calls into this crate, through
+//! [`PLUGINS`], for three things: to judge a write or a program's start, to choose the paths that get
+//! a stand-in, and to run a file tool. None of it is asynchronous.
+//!
+//! This crate is a part of `toolcell-executor`, which re-exports what embedders need.
+//!
+//! ```no_run
+//! // First thing in `main`: the copy of the program that becomes a cell never returns from this.
+//! toolcell_sandbox::become_cell_if_asked(toolcell_guest::PLUGINS);
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod fs;
+mod git;
+mod judge;
+mod result;
+mod tool;
+mod worker;
+
+pub use fs::{open_exactly, open_regular, read_small_file};
+pub use git::repository::{common_dir_of, follow_pointer, git_dir_of};
+pub use judge::{CoverRules, Effect, Note, Scope, USER_EXCLUDES};
+pub use result::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
+pub use tool::{Editor, Tool, ToolEffect, ToolInfo, parse_input};
+pub use worker::{
+    FILE_TOOLS, Failure, FileCall, FileDetails, FileToolRow, Fingerprint, MAX_READ_BYTES, Outcome,
+    Reply, Request, is_expendable, update_text_file, with_real_search_path,
+};
+
+/// What the sandbox calls inside a cell.
+pub const PLUGINS: toolcell_sandbox::Plugins = toolcell_sandbox::Plugins {
+    worker: worker::serve,
+    judge: judge::new,
+    covers: CoverRules::decode,
+};
+
+/// Our locks guard plain data that is whole between statements, so a panic elsewhere is no reason
+/// to stop serving.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Unlikely to repeat, but no secret.
+pub fn random_id() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{:016x}", RandomState::new().hash_one(()))
+}
