@@ -137,13 +137,17 @@ impl Policy {
             return "narrow or remove it, or do without strictRules".into();
         }
         let is_managed = Path::new(&label.source).starts_with(&self.locations.managed_dir);
-        let settings = if is_managed { "managed" } else { "trusted" };
+        let settings = if is_managed {
+            "managed settings"
+        } else {
+            "trusted settings, such as ~/.claude/settings.json"
+        };
         // Any other rule may also protect something, which freeing it would expose.
         let (first_choice, entry) =
             if *is_generated { ("", GENERATED) } else { ("narrow it, or ", label.text.as_str()) };
         let entry = serde_json::Value::from(entry);
         format!(
-            r#"{first_choice}bind it to calls only: add "toolcell": {{"callOnly": [{entry}]}} to {settings} settings"#
+            r#"{first_choice}bind it to calls only: add "toolcell": {{"callOnly": [{entry}]}} to {settings}"#
         )
     }
 }

@@ -131,7 +131,8 @@ pub struct Home {
 /// an earlier cache, which is copied again whenever the host's is newer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cache {
-    /// Its name in the store.
+    /// Its folder in the cell's own layer of the store. Without namespaces it can be an absolute path under
+    /// `caches` in the store, which cells then share. The content is in `own` there.
     pub name: String,
     /// Where the cell has it.
     pub path: PathBuf,

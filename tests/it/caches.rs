@@ -224,3 +224,18 @@ as_both!(
         assert_eq!((stored(), world.sh("cat ~/.cache/pip/*")), (json!([]), "host".into()));
     }
 );
+
+in_both_isolations!(
+    fn pnpm_and_poetry_find_their_caches_at_one_path_in_every_cell(world: &World, host: Host) {
+        world.write("pnpm-lock.yaml", "");
+        let dirs = "$(cut -d'\"' -f2 ~/.config/pnpm/rc) ${POETRY_CACHE_DIR:-~/.cache/pypoetry}";
+        let first = host.cell(world, json!({}));
+        let is_warned = first.opened["warnings"].to_string().contains("the pnpm cache is not at");
+        assert_eq!(is_warned, first.opened["isolation"] == "landlock");
+        let paths = first.sh(&format!("for dir in {dirs}; do echo $dir | tee $dir/path; done"));
+        close(first);
+        let second = host.cell(world, json!({}));
+        assert_eq!(second.sh(&format!("for dir in {dirs}; do cat $dir/path; done")), paths);
+        assert_eq!(second.sh(&format!("printf '%s\\n' {dirs}")), paths);
+    }
+);

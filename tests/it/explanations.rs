@@ -42,6 +42,20 @@ in_both_isolations!(
         assert_no_note(&nowhere.bash("git status").fails("not a git repository"));
     }
 
+    fn a_worktree_beside_the_project_is_refused_or_said_to_vanish(world: &World, host: Host) {
+        world.git_init();
+        let cell = host.cell(world, json!({}));
+        cell.sh("git commit -q --allow-empty -m one");
+        let reply = cell.bash("git worktree add -q ../feature");
+        if cell.opened["isolation"] == "landlock" {
+            reply.fails("outside the cell");
+        } else {
+            assert_has(reply.ok().text(), "/feature is private to the cell");
+            assert_no_note(&cell.bash("ls ../feature").ok());
+        }
+        assert_no_note(&cell.bash("git worktree add -q ../work/inner").ok());
+    }
+
     fn a_failure_on_a_hidden_file_names_the_rule_whatever_the_tool_says(world: &World, host: Host) {
         world.write("conf/db.key", "made-up");
         for otherwise in [
@@ -55,9 +69,12 @@ in_both_isolations!(
         let cell = denying(world, host, "Read(*.key)");
         assert_no_note(&cell.bash(opener(world, "conf/db.key", "pass")).ok());
         assert_no_note(&cell.bash("cat absent").fails("No such file"));
+        for ordinary in ["false", "no-such-program", "python3 -c 'def f(): assert 0\nf()'"] {
+            assert_no_note(&cell.bash(ordinary).fails(""));
+        }
         // A mere guess is made once at most.
-        cell.bash("false");
-        assert_no_note(&cell.bash("false"));
+        cell.bash("python3 -c 'exit(1)'");
+        assert_no_note(&cell.bash("python3 -c 'exit(1)'"));
         cell.bash(opener(world, "conf/db.key", "sys.exit(error.strerror)")).fails("Read(*.key)");
     }
 

@@ -63,6 +63,8 @@ in_both_isolations!(
         assert_eq!(warnings(), "[]");
         world.write(world.home.join(".gitconfig"), "[commit]\ngpgSign\n");
         assert_has(warnings(), "git rebase --gpg-sign");
+        world.sh("git config commit.gpgSign true");
+        assert_has(warnings(), "commit with --no-gpg-sign");
         world.sh("git config commit.gpgSign false");
         assert_eq!(warnings(), "[]");
     }

@@ -65,6 +65,10 @@ impl Files for Locator<'_> {
 }
 
 impl Locator<'_> {
+    pub fn exists_in_cell(&self, path: &Path) -> bool {
+        self.in_cell(path) != Entry::Missing
+    }
+
     fn place_of(&self, path: &Path, for_writing: bool) -> Place {
         if self.layout.spec.is_private(path) {
             if self.means_the_hosts(path, for_writing) { Place::Outside } else { Place::Private }
@@ -89,8 +93,9 @@ impl Locator<'_> {
         if self.layout.spec.shared.is_some() {
             return false;
         }
-        let exists_in_cell = |path: &Path| !matches!(self.in_cell(path), Entry::Missing);
-        let Some(nearest) = path.ancestors().find(|path| exists_in_cell(path)) else { return true };
+        let Some(nearest) = path.ancestors().find(|path| self.exists_in_cell(path)) else {
+            return true;
+        };
         if nearest == path {
             return false;
         }

@@ -6,9 +6,10 @@ const FORBIDDEN: [&str; 2] = ["permission denied", "eacces"];
 const MISSING: [&str; 2] = ["no such file", "enoent"];
 const NOT_WRITTEN: [&str; 4] = ["read-only file system", "erofs", "not permitted", "cross-device"];
 /// Programs' own words for either. These are common in other text too.
-const VAGUE: [&str; 14] = [
-    "not found", "not exist", "not find", "n't find", "n't exist", "not open", "n't open",
-    "to open", "not read", "n't read", "to read", "not load", "to load", "no rule to make",
+const VAGUE: [&str; 15] = [
+    "not appear to be", "not found", "not exist", "not find", "n't find", "n't exist", "not open",
+    "n't open", "to open", "not read", "n't read", "to read", "not load", "to load",
+    "no rule to make",
 ];
 /// From git, libgit2 and husky.
 const NO_REPOSITORY: [&str; 4] = [
@@ -89,6 +90,22 @@ impl Clues<'_> {
 
     pub(super) fn complains_of_any_file(&self) -> bool {
         self.lines(|line| is_system_error(line) || says(line, &NOT_WRITTEN)).next().is_some()
+    }
+
+    /// Whether a failure leaves its reader with next to nothing to go by. A long complaint, as from a
+    /// compiler or a test, speaks for itself, and a plain `false` or `test` opens no file.
+    pub(super) fn is_unexplained(&self) -> bool {
+        const MAX_LINES: usize = 3;
+        let program = toolcell_policy::last_command(self.command).unwrap_or_default();
+        let program = program.first().map_or("", String::as_str);
+        self.output.lines().nth(MAX_LINES).is_none()
+            && !self.output.contains("not found")
+            && !["false", "exit", "test", "["].contains(&program)
+    }
+
+    /// The paths in the command that start above its folder.
+    pub(super) fn paths_above(&self) -> Vec<PathBuf> {
+        first_paths(words_like_paths(self.command).filter(|word| word.starts_with("../")))
     }
 
     pub(super) fn mentions(&self, path: &str) -> bool {

@@ -1,9 +1,11 @@
-//! Tells the model what a cell keeps from it, when a command fails and gives no clue to why.
+//! Notes that rest on no refusal: what may have made a command fail, and what will not last.
 
 use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use toolcell_guest::lock;
+use toolcell_policy::normalize;
 
 use super::inferred::Inference;
 use crate::plan::WAY_TO_SEE_REPOSITORY;
@@ -39,10 +41,36 @@ impl Inference<'_> {
         Some((root.to_string(), sentence))
     }
 
+    /// The folders that lead to a working directory in `/tmp` or the home folder are the cell's own.
+    /// So `git worktree add ../feature` succeeds there, and the work would vanish unnoticed.
+    pub(super) fn note_on_private_sibling(&self, told: Option<&SaidBefore>) -> Option<String> {
+        let (spec, workdir) = (&self.plan.layout.spec, self.plan.workdir());
+        let named = self.clues.paths_above();
+        let named = named
+            .iter()
+            .flat_map(|name| self.clues.cwds.iter().map(move |cwd| normalize(&cwd.join(name))));
+        let siblings = named.filter_map(|path| {
+            let leads_to_workdir = |dir: &Path| workdir.starts_with(dir);
+            path.ancestors().take_while(|it| !leads_to_workdir(it)).last().map(PathBuf::from)
+        });
+        let is_new = |path: &PathBuf| {
+            told.is_none_or(|told| lock(&told.0).insert(path.display().to_string()))
+        };
+        let sibling = siblings
+            .filter(|path| spec.is_private(path) && self.files.exists_in_cell(path))
+            .filter(|path| !spec.grants.iter().any(|grant| grant.path.starts_with(path)))
+            .find(is_new)?;
+        Some(format!(
+            "{} is private to the cell: the host does not see it, and it goes away with the cell. Keep work that must last inside {}.",
+            sibling.display(),
+            workdir.display()
+        ))
+    }
+
     /// The note for a failure that no denial explains. Without `told`, it needs an error about a file.
     pub(super) fn guess(&self, told: Option<&SaidBefore>) -> Option<String> {
         let Some(error) = self.clues.last_file_error() else {
-            let mut told = lock(&told?.0);
+            let mut told = lock(&told.filter(|_| self.clues.is_unexplained())?.0);
             let spots = self.unseen_repository().into_iter().chain(self.hiding_rules());
             let spots = spots.filter(|(key, _)| told.insert(key.clone()));
             return note("In case this failed for want of a file:", spots.map(|(_, it)| it));

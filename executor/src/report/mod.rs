@@ -38,8 +38,8 @@ pub struct Report {
     survivable: Vec<usize>,
     /// Whether it did, as far as its status and output tell.
     has_survived: bool,
-    /// What else may have made it fail.
-    guess: Option<String>,
+    /// What else may have made it fail, and what of its work will not last.
+    notes: Vec<String>,
 }
 
 impl Report {
@@ -51,7 +51,7 @@ impl Report {
 
     /// What to tell the reader of the command's output, a line each.
     pub fn remarks(&self) -> Vec<String> {
-        self.notable().map(ToString::to_string).chain(self.guess.clone()).collect()
+        self.notable().map(ToString::to_string).chain(self.notes.clone()).collect()
     }
 
     fn add_inferred(&mut self, obstacles: Vec<Obstacle>, redactor: &Redactor) {
@@ -91,7 +91,7 @@ fn denial_for(Note { action, mut obstacle, effect, .. }: Note) -> Denial {
         Effect::HalfDoneCheckout => {
             obstacle.reason.push_str(". git has left it as it was, so the checkout is half done");
             obstacle.hint = format!(
-                "To finish it, the user must bring that file up to date outside the cell: `git restore -- {}`, or remove it if git no longer tracks it. Do not commit it as it is.",
+                "To finish it, the user must bring that file up to date outside the cell: `git restore -- {}`, or remove it if git no longer tracks it. Do not commit it as it is. If git says that the merge failed, nothing was merged: remove the untracked files that it left, and leave the merge to the user.",
                 crate::runtime::quote(&obstacle.subject)
             );
         }
@@ -217,9 +217,9 @@ impl<'a> Reporter<'a> {
         if clues.has_failed && report.denials.is_empty() {
             report.add_inferred(inference.likely_causes(), &self.plan.redactor);
         }
-        if clues.has_failed && report.denials.is_empty() {
-            report.guess =
-                inference.guess(told).map(|guess| self.plan.redactor.redact(&guess).into());
-        }
+        let is_unexplained = clues.has_failed && report.denials.is_empty();
+        let guess = is_unexplained.then(|| inference.guess(told)).flatten();
+        let notes = guess.into_iter().chain(inference.note_on_private_sibling(told));
+        report.notes = notes.map(|note| self.plan.redactor.redact(&note).into()).collect();
     }
 }

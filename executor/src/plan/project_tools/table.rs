@@ -79,7 +79,7 @@ pub(super) const TOOLS: &[Tool] = &[
         name: "pre-commit",
         call: "git commit -m text",
         signs: &[Entry(".pre-commit-config.yaml")],
-        steps: &[Starts(&["git checkout -- .", "git apply --whitespace=nowarn PATCH"])],
+        steps: &[Starts(&["git checkout -- .", "git apply --whitespace=nowarn PATCH", "python3 -S -c CODE"])],
     },
     Tool {
         name: "husky",
@@ -160,7 +160,7 @@ pub(super) const TOOLS: &[Tool] = &[
         name: "Poetry",
         call: "poetry install",
         signs: &[Entry("poetry.lock")],
-        steps: &[Writes("poetry.lock")],
+        steps: &[Writes("poetry.lock"), Starts(&["python3 -I -W ignore -c CODE"])],
     },
     Tool {
         name: "cargo",

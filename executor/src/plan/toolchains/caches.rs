@@ -5,27 +5,48 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use toolcell_policy::Access;
-use toolcell_sandbox::Cache;
+use toolcell_sandbox::{Cache, Isolation};
 
-use super::table::{CACHES, PNPM_STORE, PackageCache};
+use super::table::{CACHES, PNPM_STORE, POETRY_CACHE, PackageCache};
 use super::{Finder, join, path_in};
+use crate::plan::Environment;
+use crate::plan::layout::Layout;
 
 /// Each entry of a cache that is shown in parts costs a mount.
 const MAX_PARTS: usize = 128;
 
 impl Finder<'_> {
-    pub fn add_caches(&mut self) {
+    /// Returns the variables that they need.
+    pub fn add_caches(&mut self) -> Environment {
+        let (mut env, mut pnpm_store) =
+            (Environment::new(), self.layout.spec.home.join(PNPM_STORE));
         for cache in CACHES {
             let path = self.layout.spec.home.join(cache.path);
             // The user has granted the host's own.
             if self.layout.spec.grant_of(&path).is_some() {
                 continue;
             }
+            if let Some(dir) = self.lasting_folder_without_mounts(cache) {
+                match cache.path {
+                    PNPM_STORE => pnpm_store = dir.join("own"),
+                    POETRY_CACHE => {
+                        env.extend([("POETRY_CACHE_DIR".into(), dir.join("own").into())])
+                    }
+                    _ => {}
+                }
+                let name = dir.to_string_lossy().into();
+                self.layout.spec.home_contents.caches.push(Cache { name, path, host: None });
+                continue;
+            }
             let host = self.hosts_cache(cache, &path);
             let mut name = cache.name.to_owned();
             // What was recorded beside the host's entries, or at another path, would lead nowhere.
             if cache.records_its_path && host.is_none() {
-                name += if self.layout.spec.shared.is_some() { "-linked" } else { "-alone" };
+                name += if self.layout.spec.isolation() == Isolation::LandlockOnly {
+                    "-linked"
+                } else {
+                    "-alone"
+                };
             }
             let caches = &mut self.layout.spec.home_contents.caches;
             match host {
@@ -41,14 +62,33 @@ impl Finder<'_> {
                 host => caches.push(Cache { name, path, host }),
             }
         }
-        self.point_pnpm_at_its_store();
+        self.point_pnpm_at(&pnpm_store);
+        env
+    }
+
+    /// Without mounts, each cell's home has another path. A cache whose path is remembered gets a
+    /// folder in the store instead, which all cells of the project share.
+    fn lasting_folder_without_mounts(&mut self, cache: &PackageCache) -> Option<PathBuf> {
+        let Layout { spec, workdir, warnings, .. } = &mut *self.layout;
+        let lock_file =
+            cache.remembered_beside.filter(|_| spec.isolation() == Isolation::LandlockOnly)?;
+        if workdir.join(lock_file).exists() {
+            warnings.push(format!(
+                "without namespaces the {0} cache is not at the host's path, so what {0} installs on the host must be installed again in a cell, and the other way round",
+                cache.name
+            ));
+        }
+        let store =
+            spec.home_contents.store.as_ref().filter(|_| spec.home_contents.keeps_caches)?;
+        Some(store.join("caches/common").join(cache.name)).filter(|dir| dir.to_str().is_some())
     }
 
     fn hosts_cache(&mut self, cache: &PackageCache, in_cell: &Path) -> Option<PathBuf> {
         let moved =
             cache.moved_by.iter().find_map(|(name, rest)| Some(join(&path_in(name)?, rest)));
         let on_host = moved.or_else(|| Some(self.home.as_ref()?.join(cache.path)));
-        let host = self.resolve(&on_host.filter(|_| self.layout.spec.shared.is_none())?)?;
+        let host = self
+            .resolve(&on_host.filter(|_| self.layout.spec.isolation() == Isolation::Namespaces)?)?;
         let may_hold_denied = |dir: &Path| self.walls.may_deny_inside(Access::Read, dir);
         let is_usable = !self.is_too_broad(&host)
             && host.is_dir()
@@ -60,9 +100,9 @@ impl Finder<'_> {
 
     /// Unless told, pnpm takes a store that it cannot link from for one on another disk, and makes
     /// a new one in the project. The host's pnpm would then refuse `node_modules`.
-    fn point_pnpm_at_its_store(&mut self) {
+    fn point_pnpm_at(&mut self, store: &Path) {
         let spec = &mut self.layout.spec;
-        let store = serde_json::json!(spec.home.join(PNPM_STORE).to_string_lossy());
+        let store = serde_json::json!(store.to_string_lossy());
         // The second is for pnpm 11 and later.
         for (file, key) in [("rc", "store-dir="), ("config.yaml", "storeDir: ")] {
             let path = spec.home.join(".config/pnpm").join(file);

@@ -16,6 +16,9 @@ const KEYS: &str = "user.name user.email author.name author.email committer.name
     push.default push.autosetupremote rebase.autosquash rebase.autostash";
 const VARIABLES_IN_PLACE_OF_KEYS: [(&str, &str); 2] =
     [("GIT_AUTHOR_NAME", "user.name"), ("GIT_AUTHOR_EMAIL", "user.email")];
+const CANNOT_SIGN: &str = "this repository's config signs commits, which fails in a cell that does not \
+    have your key; commit with --no-gpg-sign, and sign afterwards on the host with \
+    `git rebase --gpg-sign --force-rebase UPSTREAM`";
 const UNSIGNED: &str = "your git config signs commits or tags, but a cell does not have your key, so \
     those made in it are unsigned; sign commits afterwards on the host with \
     `git rebase --gpg-sign --force-rebase UPSTREAM`";
@@ -46,12 +49,14 @@ impl Finder<'_> {
             None => config::user_dir().map(|dir| dir.join("ignore")),
         };
         let ignores = ignores.and_then(|file| read_small_file(&self.resolve(&file)?).ok());
-        // A repository that asks for signatures itself makes git fail, which needs no warning.
         let is_lost = |key| user.is_on(key) == Some(true) && repository.local.is_on(key).is_none();
         if !repository.local.entries.is_empty()
             && (is_lost("commit.gpgsign") || is_lost("tag.gpgsign"))
         {
             self.layout.warnings.push(UNSIGNED.into());
+        }
+        if repository.local.is_on("commit.gpgsign") == Some(true) {
+            self.layout.warnings.push(CANNOT_SIGN.into());
         }
         let spec = &mut self.layout.spec;
         spec.files.push((spec.home.join(".gitconfig"), carried_over(&user)));

@@ -41,7 +41,7 @@ pub(super) fn add_toolchains(
         is_shared
     };
     let mut finder = Finder::new(layout, walls, &may_show);
-    let env = if options.toolchains == Some(false) {
+    let mut env = if options.toolchains == Some(false) {
         Environment::new()
     } else {
         finder.add_toolchains()
@@ -51,7 +51,7 @@ pub(super) fn add_toolchains(
         return Err(Error::AboveCeiling(WITHHELD.into()));
     }
     if options.caches != Caches::None {
-        finder.add_caches();
+        env.extend(finder.add_caches());
     }
     if has_withheld.get() {
         layout.warnings.push(format!("the server's operator withholds {WITHHELD}"));

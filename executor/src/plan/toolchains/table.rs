@@ -99,8 +99,11 @@ pub(super) struct PackageCache {
     pub private: &'static [&'static str],
     /// Whether it holds its own absolute path, and so works nowhere else.
     pub records_its_path: bool,
+    /// A file of a project whose installed packages remember where this cache was.
+    pub remembered_beside: Option<&'static str>,
 }
 
+pub(super) const POETRY_CACHE: &str = ".cache/pypoetry";
 pub(super) const PNPM_STORE: &str = ".local/share/pnpm/store";
 
 const fn cache(
@@ -108,7 +111,14 @@ const fn cache(
     path: &'static str,
     moved_by: &'static [(&'static str, &'static str)],
 ) -> PackageCache {
-    PackageCache { name, path, moved_by, private: &[], records_its_path: false }
+    PackageCache {
+        name,
+        path,
+        moved_by,
+        private: &[],
+        records_its_path: false,
+        remembered_beside: None,
+    }
 }
 
 #[rustfmt::skip]
@@ -125,13 +135,13 @@ pub(super) const CACHES: &[PackageCache] = &[
     cache("maven", ".m2/repository", &[]),
     cache("gradle", ".gradle/caches/modules-2", &[("GRADLE_USER_HOME", "caches/modules-2")]),
     cache("gradle-wrapper", ".gradle/wrapper", &[("GRADLE_USER_HOME", "wrapper")]),
-    cache("pnpm", PNPM_STORE, &[("PNPM_HOME", "store"), ("XDG_DATA_HOME", "pnpm/store")]),
+    PackageCache { remembered_beside: Some("pnpm-lock.yaml"), ..cache("pnpm", PNPM_STORE, &[("PNPM_HOME", "store"), ("XDG_DATA_HOME", "pnpm/store")]) },
     cache("pnpm-metadata", ".cache/pnpm", &[("XDG_CACHE_HOME", "pnpm")]),
     cache("bun", ".bun/install/cache", &[("BUN_INSTALL_CACHE_DIR", ""), ("BUN_INSTALL", "install/cache")]),
     cache("puppeteer", ".cache/puppeteer", &[("PUPPETEER_CACHE_DIR", "")]),
     cache("cypress", ".cache/Cypress", &[("CYPRESS_CACHE_FOLDER", ""), ("XDG_CACHE_HOME", "Cypress")]),
     // Its virtual environments are there too.
-    PackageCache { records_its_path: true, ..cache("poetry", ".cache/pypoetry", &[]) },
+    PackageCache { records_its_path: true, remembered_beside: Some("poetry.lock"), ..cache("poetry", POETRY_CACHE, &[]) },
     // Browser profiles, with their cookies.
     PackageCache { private: &["mcp-", "daemon"], ..cache("playwright", ".cache/ms-playwright", &[("PLAYWRIGHT_BROWSERS_PATH", ""), ("XDG_CACHE_HOME", "ms-playwright")]) },
     // The unstaged edits of any project, and a log.
