@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 mod mcp;
+mod output;
 mod rpc;
 mod stdio;
 
@@ -23,7 +24,7 @@ fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) => {
-            commands::show_usage(&usage);
+            output::show_usage(&usage);
             // Status 2 from `run` would pass for the command's own.
             let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
             return ExitCode::from(if is_run && usage.use_stderr() {
@@ -47,13 +48,13 @@ fn main() -> ExitCode {
             Subcommand::Mcp(arguments) => mcp::serve(arguments.into_options()?).await.map(|()| 0),
             Subcommand::Log(arguments) => Ok(commands::log::run(arguments)?),
             Subcommand::Schema => {
-                commands::say(format_args!("{:#}", rpc::schema::document()));
+                output::say(format_args!("{:#}", rpc::schema::document()));
                 Ok(0)
             }
             Subcommand::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "toolcell", &mut script);
-                commands::say(String::from_utf8_lossy(&script));
+                output::say(String::from_utf8_lossy(&script));
                 Ok(0)
             }
             Subcommand::Run(arguments) => commands::run::run(*arguments).await,
@@ -70,7 +71,7 @@ fn main() -> ExitCode {
 }
 
 fn fail(error: &dyn std::error::Error) -> ExitCode {
-    commands::complain(error);
+    output::complain(error);
     ExitCode::from(CANNOT_START)
 }
 

@@ -26,7 +26,7 @@ const KEPT_BYTES: usize = 1 << 20;
 const KEPT_FINISHED_JOBS: usize = 64;
 const SHOWN_COMMAND_BYTES: usize = 1000;
 /// How long a job may leave its input unread.
-const INPUT_PATIENCE: Duration = Duration::from_secs(5);
+const INPUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Progress {
     status: JobStatus,
@@ -337,7 +337,7 @@ impl Job {
         while written < bytes.len() {
             let closed = Error::JobInput { written, cause: "its standard input is closed" };
             let Some(pipe) = stdin.as_mut() else { return Err(closed) };
-            written += match tokio::time::timeout(INPUT_PATIENCE, pipe.write(&bytes[written..]))
+            written += match tokio::time::timeout(INPUT_TIMEOUT, pipe.write(&bytes[written..]))
                 .await
             {
                 Ok(result) => result.map_err(|_| closed)?,

@@ -25,7 +25,7 @@ pub fn remove_leftovers() {
         for dir in user_dirs().filter(|dir| check_private(dir).is_ok()) {
             for entry in dir.read_dir().into_iter().flatten().flatten() {
                 if entry.file_name().as_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()) {
-                    drop(Staging::of_abandoned_note(entry.path()));
+                    drop(TempFiles::of_abandoned_note(entry.path()));
                 }
             }
             sweep_abandoned(&dir);
@@ -35,7 +35,7 @@ pub fn remove_leftovers() {
 
 /// How the names start that new and old content have for a moment, beside their file. Unless the write
 /// finishes, they are removed when this is dropped, or by the next start if this process is killed first.
-pub(crate) struct Staging {
+pub(crate) struct TempFiles {
     dir: PathBuf,
     name: String,
     /// A locked file of the same name in the user's folder, which holds `dir`.
@@ -43,7 +43,7 @@ pub(crate) struct Staging {
     is_finished: bool,
 }
 
-impl Staging {
+impl TempFiles {
     /// A write goes ahead without a note, if none can be left in `user_dir`.
     pub fn beside(file: &Path, user_dir: Option<&Path>) -> Self {
         let dir = file.parent().unwrap_or(file).to_owned();
@@ -96,7 +96,7 @@ fn leave_note(user_dir: &Path, name: &str, dir: &Path) -> io::Result<(PathBuf, F
     Ok((path, note))
 }
 
-impl Drop for Staging {
+impl Drop for TempFiles {
     fn drop(&mut self) {
         if !self.is_finished {
             let _ = self.remove_files();

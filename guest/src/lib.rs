@@ -22,7 +22,7 @@ mod worker;
 
 pub use fs::{open_exactly, open_regular, read_small_file};
 pub use git::repository::{common_dir_of, follow_pointer, git_dir_of};
-pub use judge::{CoverRules, Effect, Note, Scope, USER_EXCLUDES};
+pub use judge::{Effect, Note, Scope, StandInRules, USER_EXCLUDES};
 pub use result::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
 pub use tool::{Editor, Tool, ToolEffect, ToolInfo, parse_input};
 pub use worker::{
@@ -34,7 +34,7 @@ pub use worker::{
 pub const PLUGINS: toolcell_sandbox::Plugins = toolcell_sandbox::Plugins {
     worker: worker::serve,
     judge: judge::new,
-    covers: CoverRules::decode,
+    covers: StandInRules::decode,
 };
 
 /// Our locks guard plain data that is whole between statements, so a panic elsewhere is no reason

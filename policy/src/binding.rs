@@ -6,13 +6,14 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use crate::decide::{Decision, Verdict};
+use crate::decide::Decision;
 use crate::file_command;
 use crate::files::Access;
 use crate::for_processes::is_dotenv;
 use crate::obstacle::{BUILT_IN, GUARDED_PATH};
 use crate::policy::Policy;
 use crate::rule::{CallPattern, CommandPattern, Label, PathPattern, Rule};
+use crate::verdict::Verdict;
 use crate::walls::Walls;
 
 /// What a deny rule, an ask rule or a guard means for the processes that a call starts.

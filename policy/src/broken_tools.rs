@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::decide::Verdict;
 use crate::files::Access;
 use crate::generated::names_only_generated;
 use crate::obstacle::BUILT_IN;
@@ -12,6 +11,7 @@ use crate::problem::{Problem, ProblemKind};
 use crate::rule::{Binds, Label};
 use crate::settings::GENERATED;
 use crate::shell::{Word, exec_forms};
+use crate::verdict::Verdict;
 use crate::walls::Walls;
 
 /// A file can hold thousands of rules. The next ones show once these are dealt with.

@@ -6,13 +6,12 @@ use serde_json::Value;
 
 use crate::broken_tools::ToolStep;
 use crate::files::Access;
+use crate::locations::Locations;
 use crate::problem::{Problem, ProblemKind};
 use crate::rule::{Label, Rules};
 use crate::secrets;
 use crate::settings::json::{self, Json, Node};
-use crate::settings::{
-    self, Layer, Locations, Origin, Scope, SettingSource, Sources, read_settings_file,
-};
+use crate::settings::{self, Layer, Origin, Scope, SettingSource, Sources, read_settings_file};
 
 /// Comparing rules is quadratic, so longer lists are compared only in part.
 const MAX_COMPARED_RULES: usize = 2000;

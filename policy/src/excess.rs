@@ -5,9 +5,9 @@ use std::fmt::Debug;
 use std::hash::Hash;
 
 use crate::guard::Guard;
+use crate::hook::Hook;
 use crate::network::NetworkRules;
-use crate::policy::Policy;
-use crate::settings::{Hook, Openings};
+use crate::policy::{Openings, Policy};
 use crate::walls::Walls;
 
 /// One thing that a policy allows and the policy that it was built on does not.

@@ -1,4 +1,4 @@
-//! From the rules that bind every call to those that bind processes.
+//! Derives the rules for processes from those for calls, by applying `callOnly` and the exemptions.
 //!
 //! People wrote their rules for the text of a call. Held for every process to the letter, they would
 //! also stop work that nobody meant to stop.

@@ -1,4 +1,4 @@
-//! The names that tools give to what they can make again.
+//! Recognises build output, dependencies, lock files and logs by their names.
 
 use std::path::Path;
 

@@ -31,6 +31,8 @@ mod for_processes;
 mod generated;
 mod git;
 mod guard;
+mod hook;
+mod locations;
 mod mode;
 mod network;
 mod obstacle;
@@ -42,12 +44,13 @@ mod secrets;
 mod settings;
 mod shell;
 mod stores;
+mod verdict;
 mod walls;
 
 pub use binding::{Binding, Exemption};
 pub use broken_tools::{ToolAction, ToolStep};
 pub use check::{check_file, check_tools};
-pub use decide::{Decision, Question, Verdict};
+pub use decide::{Decision, Question};
 pub use equivalent::{Equivalent, with_implied_inputs};
 pub use excess::{Excess, ExcessKind};
 pub use file_command::FileCommand;
@@ -60,16 +63,16 @@ pub use git::{
     is_harmless_git_strategy, is_harmless_sequencer_options, parse_git_config, parse_git_entries,
     rebase_todo_for_host,
 };
+pub use hook::{Hook, HookEvent, HookProgram};
+pub use locations::Locations;
 pub use mode::{Mode, UnknownMode};
 pub use network::{Destination, NetworkRules, Reach};
 pub use obstacle::Obstacle;
 pub use path_text::{path_from_text, path_to_text};
-pub use policy::{PathGrant, Policy};
+pub use policy::{Openings, PathGrant, Policy};
 pub use problem::{Problem, ProblemKind};
 pub use secrets::redact_tokens;
-pub use settings::{
-    Given, Hook, HookEvent, HookProgram, Locations, Openings, SettingSource, Sources,
-    read_settings_file, with_allow_rule,
-};
+pub use settings::{Given, SettingSource, Sources, read_settings_file, with_allow_rule};
 pub use shell::{MAX_COMMAND_BYTES, last_command, may_change_shell};
+pub use verdict::Verdict;
 pub use walls::Walls;

@@ -4,9 +4,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::num::NonZeroU16;
 
-use crate::decide::Verdict;
 use crate::obstacle::Obstacle;
 use crate::rule::{CallPattern, DomainPattern, Label, Rule, RuleError, Rules};
+use crate::verdict::Verdict;
 
 /// Where a connection is to go.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::decide::Verdict;
 use crate::files::{Access, Files, is_too_wide_to_advise};
 use crate::rule::Label;
+use crate::verdict::Verdict;
 
 /// What stands in the way of an action.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub(crate) const GUARDED_PATH: &str = "guarded path";
 impl Obstacle {
     pub(crate) fn rule(verdict: Verdict, label: &Label, subject: impl std::fmt::Display) -> Self {
         let (kind, hint) = match verdict {
-            Verdict::Deny if crate::stores::is_store(label) => (
+            Verdict::Deny if is_store(label) => (
                 "a deny",
                 "It holds credentials. Only the user can open it, by naming it in sandbox.filesystem.allowRead.",
             ),
@@ -205,4 +205,11 @@ impl Obstacle {
         )
         .about(path)
     }
+}
+
+pub(crate) const STORES_SETTING: &str = "sandbox.credentials.preset";
+
+/// Whether the rule hides one of the credential stores.
+pub(crate) fn is_store(label: &Label) -> bool {
+    label.source == BUILT_IN && label.text.starts_with(STORES_SETTING)
 }

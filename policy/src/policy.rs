@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::hook::Hook;
+use crate::locations::Locations;
 use crate::mode::Mode;
 use crate::network::NetworkRules;
 use crate::obstacle::BUILT_IN;
 use crate::problem::{Problem, ProblemKind};
 use crate::rule::{Anchors, Label, PathPattern, PathRules, Rule, Rules, escape};
-use crate::settings::{self, Hook, Locations, Openings, Sources};
 use crate::walls::Walls;
 
 /// Everything that the settings say, read once. A command cannot loosen it by changing a file.
@@ -57,15 +58,6 @@ pub struct PathGrant {
 }
 
 impl Policy {
-    /// Reads and merges the settings. The error is the first problem that would drop a restriction.
-    pub fn load(locations: &Locations, sources: &Sources) -> Result<Self, Problem> {
-        let policy = settings::load(locations, sources);
-        match policy.problems.iter().find(|problem| problem.kind.stops_open()) {
-            Some(problem) => Err(problem.clone()),
-            None => Ok(policy),
-        }
-    }
-
     /// What was skipped or looks wrong.
     pub fn warnings(&self) -> &[Problem] {
         &self.problems
@@ -213,4 +205,22 @@ impl Policy {
     pub(crate) fn is_in_working_dirs(&self, path: &Path) -> bool {
         self.working_dirs().iter().any(|dir| path.starts_with(dir))
     }
+}
+
+/// What trusted settings let through a cell's walls, besides files and hosts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Openings {
+    /// Loopback ports of the host that the cell may reach.
+    pub host_ports: Vec<u16>,
+    /// Loopback ports of the cell that the host may reach.
+    pub publish_ports: Vec<u16>,
+    /// Unix sockets of the host.
+    pub sockets: Vec<PathBuf>,
+    /// Devices, or folders of them.
+    pub devices: Vec<PathBuf>,
+    /// The host's variables to pass through.
+    pub passed_env: Vec<String>,
+    /// The same, for variables whose values are redacted.
+    pub secret_env: Vec<String>,
 }

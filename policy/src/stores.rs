@@ -3,13 +3,11 @@
 use std::path::Path;
 
 use crate::files::Place;
-use crate::obstacle::BUILT_IN;
+use crate::locations::Locations;
+use crate::obstacle::{BUILT_IN, STORES_SETTING, is_store};
 use crate::policy::Policy;
 use crate::rule::{Anchors, Label, PathPattern, Rule};
-use crate::settings::Locations;
 use crate::walls::Walls;
-
-const SETTING: &str = "sandbox.credentials.preset";
 
 /// Each store, with what stays readable in it. `/` is the folder of the user's settings.
 const STORES: [(&str, &[&str]); 11] = [
@@ -34,16 +32,12 @@ pub(crate) fn rules(
     let rule = |&(store, public): &(&'static str, &[&'static str])| {
         let mut pattern = parse(store)?;
         public.iter().filter_map(|text| parse(text)).for_each(|public| pattern.exempt(public));
-        let text = format!("{SETTING}: {}", pattern.base().display());
+        let text = format!("{STORES_SETTING}: {}", pattern.base().display());
         Some(Rule { pattern, label: Label::new(text, BUILT_IN, None) })
     };
     let mut rules: Vec<_> = STORES.iter().filter_map(rule).collect();
     rules.dedup_by(|one, other| one.pattern == other.pattern);
     rules
-}
-
-pub(crate) fn is_store(label: &Label) -> bool {
-    label.source == BUILT_IN && label.text.starts_with(SETTING)
 }
 
 impl Policy {

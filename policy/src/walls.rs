@@ -1,16 +1,16 @@
-//! The part of a policy that holds for every process. It can be sent into a cell.
+//! `Walls`: the deny rules, ask rules and guards that hold for every process. They are sent into the cell.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::decide::Verdict;
 use crate::files::Access;
 use crate::guard::{Guard, is_git_control_file};
 use crate::obstacle::{GUARDED_PATH, Obstacle};
 use crate::rule::{PathPattern, Rules};
 use crate::shell::{Word, exec_forms};
+use crate::verdict::Verdict;
 
 /// Deny rules, ask rules and guarded paths.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -6,8 +6,6 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::message::SpawnError;
-
 /// A failure of a cell as a whole, as opposed to a command that exits non-zero.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -47,7 +45,7 @@ pub enum Step {
     Seccomp,
     /// Routing writes and program starts through the broker.
     Broker,
-    /// Mounting covers over denied files.
+    /// Mounting stand-ins over denied files.
     Covers,
     /// Opening the folder in which caches and a kept home last.
     Home,
@@ -132,4 +130,15 @@ fn is_shortage(cause: &dyn Any) -> bool {
         .or_else(|| cause.downcast_ref().map(|&errno: &nix::Error| errno as i32))
         .or_else(|| cause.downcast_ref().copied().map(rustix::io::Errno::raw_os_error));
     matches!(errno, Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+}
+
+/// Why a command did not start.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum SpawnError {
+    /// [`Command::cwd`] is gone, or closed to the cell.
+    #[error("cannot enter the current folder: {}", std::io::Error::from_raw_os_error(*.0))]
+    Cwd(i32),
+    /// The kernel refused to start the program, with this `errno`.
+    #[error("cannot start the program: {}", std::io::Error::from_raw_os_error(*.0))]
+    Exec(i32),
 }

@@ -1,4 +1,4 @@
-//! What a cell asks of the program that embeds it. These run inside the cell's own processes.
+//! The traits that the embedding program implements: `Judge` above all. They run in the cell's own processes.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -13,7 +13,7 @@ pub struct Plugins {
     pub worker: fn(&[u8]) -> Vec<u8>,
     /// Makes the judge from [`crate::Spec::rules`].
     pub judge: fn(&crate::Spec) -> Option<Box<dyn Judge>>,
-    /// Makes the covers from [`crate::Spec::covers`].
+    /// Makes the stand-ins from [`crate::Spec::covers`].
     pub covers: fn(&[u8]) -> Option<Box<dyn Covers>>,
 }
 
@@ -171,7 +171,7 @@ pub trait Judge {
         None
     }
 
-    /// Rules on reading a file. It is asked only in a cell that has covers and no mounts for them.
+    /// Rules on reading a file. It is asked only in a cell that has stand-ins and no mounts for them.
     fn read(&self, _path: &Path) -> Ruling {
         Ruling::Refuse(Vec::new())
     }
@@ -281,11 +281,11 @@ pub struct Look {
     pub is_executable: bool,
 }
 
-/// Which paths are covered.
+/// Which paths get a stand-in, or are made read-only.
 pub trait Covers {
-    /// The cover for a path whose folder has none.
+    /// What to mount over a path whose folder has none.
     fn cover_for(&self, path: &Path, is_dir: bool) -> Option<Cover>;
-    /// Whether anything inside this folder could need a cover.
+    /// Whether anything inside this folder could need a stand-in.
     fn may_cover_inside(&self, dir: &Path) -> bool;
     /// An entry about a hidden path, or the target of a hidden link, for the file [`crate::HIDDEN_LIST`].
     fn list_entry(&self, path: &Path) -> Vec<u8>;

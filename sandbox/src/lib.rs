@@ -30,7 +30,7 @@ mod sys;
 mod wire;
 
 pub use cgroup::Delegation;
-pub use error::{Error, SetupError, Step};
+pub use error::{Error, SetupError, SpawnError, Step};
 pub use host::{
     Asker, Cell, Launch, Process, Stream, Streams, Worker, descriptor_limit, raise_descriptor_limit,
 };
@@ -41,8 +41,8 @@ pub use judge::{
 };
 pub use long_path::open_long_path;
 pub use message::{
-    CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Record, Refusal, SpawnError,
-    Status, StoppedCall, Unenforced, Usage,
+    CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Record, Refusal, Status,
+    StoppedCall, Unenforced, Usage,
 };
 /// An earlier name.
 pub use spec::LandlockOnly as Shared;

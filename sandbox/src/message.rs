@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::SetupError;
+use crate::error::{SetupError, SpawnError};
 use crate::spec::View;
 
 /// Names one reaper or worker of a cell, and so every process that its call started.
@@ -30,17 +30,6 @@ pub struct Command {
     /// Asks for [`Exit::report`]: what the program writes to the descriptor after the script's, or
     /// failing that to this file, which is slower since it passes the broker.
     pub report: Option<PathBuf>,
-}
-
-/// Why a command did not start.
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-pub enum SpawnError {
-    /// [`Command::cwd`] is gone, or closed to the cell.
-    #[error("cannot enter the current folder: {}", std::io::Error::from_raw_os_error(*.0))]
-    Cwd(i32),
-    /// The kernel refused to start the program, with this `errno`.
-    #[error("cannot start the program: {}", std::io::Error::from_raw_os_error(*.0))]
-    Exec(i32),
 }
 
 /// How a program ended.

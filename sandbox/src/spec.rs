@@ -70,7 +70,7 @@ pub struct Spec {
     /// What the [`crate::Covers`] are made from, if there are any.
     pub covers: Option<Vec<u8>>,
     /// Set for a cell that does without namespaces, and so needs [`Spec::brokers_writes`]. The judge
-    /// then rules on reads in place of the covers, and links are made only in the home folder.
+    /// then rules on reads in place of the stand-ins, and links are made only in the home folder.
     pub shared: Option<LandlockOnly>,
 }
 
@@ -191,13 +191,18 @@ impl Spec {
         if self.shared.is_some() { Isolation::LandlockOnly } else { Isolation::Namespaces }
     }
 
+    /// Whether that is [`Isolation::Namespaces`].
+    pub fn has_namespaces(&self) -> bool {
+        self.isolation() == Isolation::Namespaces
+    }
+
     pub(crate) fn needs_broker(&self) -> bool {
         self.brokers_writes || self.gates_exec
     }
 
     /// Whether the broker opens every file, since there are no mounts to hide one with.
     pub(crate) fn brokers_reads(&self) -> bool {
-        self.shared.is_some() && self.covers.is_some()
+        !self.has_namespaces() && self.covers.is_some()
     }
 
     /// Where this cell has [`OWN_DIR`], or a path inside it.
@@ -227,7 +232,7 @@ impl Spec {
     /// Whether `path` lies in the cell's `/tmp` or another folder that vanishes with it.
     pub fn is_private(&self, path: &Path) -> bool {
         // Without mounts, the caches are links into the store.
-        let store = self.home_contents.store.as_ref().filter(|_| self.shared.is_some());
+        let store = self.home_contents.store.as_ref().filter(|_| !self.has_namespaces());
         let is_cache = || {
             store.is_some_and(|store| {
                 path.strip_prefix(store).is_ok_and(|rest| rest.starts_with("caches"))

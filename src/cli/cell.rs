@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use toolcell_executor::{AuditLog, CellOptions, Error, Given, LimitOptions, Mode};
 
-use crate::commands::warn;
+use crate::output::warn;
 
 /// The flags that say how far rules bind processes.
 #[derive(Args)]

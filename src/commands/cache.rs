@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use serde_json::json;
 use toolcell_executor::{Store, StoredProject};
 
-use super::{complain, printable, printable_json, say};
 use crate::cli::{CacheAction, CacheArguments};
+use crate::output::{complain, printable, printable_json, say};
 
 pub fn run(arguments: CacheArguments) -> io::Result<u8> {
     let store = Store::locate()

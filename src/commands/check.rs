@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use toolcell_executor::{Problem, check_file, check_project_tools, locations};
 
-use super::{printable, printable_json, say};
 use crate::cli::CheckArguments;
+use crate::output::{printable, printable_json, say};
 
 const USUAL_FILES: [&str; 3] =
     [".claude/settings.json", ".claude/settings.local.json", ".mcp.json"];

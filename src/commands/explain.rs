@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use toolcell_executor::{Binding, Error, Rulebook, path_field_of};
 
-use super::{printable, printable_json, say, warn};
 use crate::cli::ExplainArguments;
+use crate::output::{printable, printable_json, say, warn};
 
 pub fn run(arguments: ExplainArguments) -> Result<u8, Error> {
     let rules = Rulebook::load(&arguments.policy.into_options()?)?;

@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 
-use super::{complain, printable, say};
 use crate::cli::InitArguments;
+use crate::output::{complain, printable, say};
 
 const STARTING_POLICY: &str = include_str!("starting-policy.json");
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use toolcell_executor::{Ceiling, Error, Rulebook};
 
 use crate::cli::{ServeArguments, open_audit_log};
-use crate::commands::{LogLines, warn};
+use crate::output::{LogLines, warn};
 use crate::rpc::{self, Cap, Descriptors, Operator};
 
 const USUAL_MAX_CELLS: u32 = 2048;

@@ -20,7 +20,7 @@ use toolcell_executor::{Cell, CellOptions, Error, Mode, Rulebook};
 use self::calls::Calls;
 use self::questions::Switchboard;
 use self::wire::Wire;
-use crate::commands::warn_about;
+use crate::output::warn_about;
 use crate::stdio::{self, StopSignals};
 
 struct Server {

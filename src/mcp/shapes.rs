@@ -8,7 +8,7 @@ use toolcell_executor::{
     Approval, Content, PermissionRequest, ToolDefinition, ToolResult, effect_of,
 };
 
-use crate::commands::printable;
+use crate::output::printable;
 
 /// By way of the wire format, which is steadier than the library's types.
 pub fn from_wire<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {

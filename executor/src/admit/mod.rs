@@ -1,4 +1,4 @@
-//! The way from a call to its permission: hooks, then the decision, then the user.
+//! Decides whether a call may run: PreToolUse hooks, then the policy, then the user.
 
 mod allow_rule;
 mod hooks;
@@ -113,7 +113,7 @@ impl Admission {
                 };
                 continue;
             }
-            call.trail.note(|entry| {
+            call.audit.note(|entry| {
                 (entry.decision, entry.rule, entry.source) = (
                     Some(decision.verdict),
                     Some(decision.rule.clone()),
@@ -137,7 +137,7 @@ impl Admission {
                         .map_err(ToolResult::failure)
                 }
                 Err(outcome) => {
-                    call.trail.note(|entry| entry.status = AuditStatus::Refused);
+                    call.audit.note(|entry| entry.status = AuditStatus::Refused);
                     Err(ToolResult::refusal(denial(&call.name, decision, &outcome)))
                 }
             });
@@ -151,7 +151,7 @@ impl Admission {
         admitted: &Admitted<'_, T>,
         over: CancellationToken,
     ) -> Asker {
-        let may_ask = self.approver.patience.is_some()
+        let may_ask = self.approver.timeout.is_some()
             && !call.is_unattended
             && self.runtime.mode().await != Mode::DontAsk;
         self.approver.asker(RunningCall {
@@ -159,7 +159,7 @@ impl Admission {
                 (call.name.clone(), call.tool_use_id.clone(), admitted.input.clone().into_owned())
             }),
             approved: admitted.approved.clone(),
-            trail: call.trail.clone(),
+            audit: call.audit.clone(),
             over,
             hosts: Default::default(),
             writes: Default::default(),
@@ -209,7 +209,7 @@ impl Admission {
         };
         tokio::select! {
             () = call.cancel.cancelled() => Err(", and the call was cancelled before anyone answered".into()),
-            answer = self.approver.ask(request, Approved::of(decision, &call.name, input), &call.trail) => answer,
+            answer = self.approver.ask(request, Approved::of(decision, &call.name, input), &call.audit) => answer,
         }
     }
 }

@@ -13,7 +13,8 @@ use toolcell_sandbox::Asker;
 
 use super::allow_rule::save_allow_rule;
 use crate::model::{
-    Action, Approval, AuditApproval, CellOptions, Client, Notes, PermissionRequest, Remember, Trail,
+    Action, Approval, AuditApproval, AuditDraft, CellOptions, Client, Notes, PermissionRequest,
+    Remember,
 };
 use crate::plan::Plan;
 use crate::secrets::Redactor;
@@ -62,7 +63,7 @@ impl Approved {
 pub(crate) struct Approver {
     client: Arc<dyn Client>,
     /// `None` if the client takes no questions.
-    pub patience: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// Why the settings let nobody be asked, if they do, as the end of a sentence.
     forbidden: Option<String>,
     /// What the user approved for as long as the cell lives.
@@ -71,7 +72,7 @@ pub(crate) struct Approver {
     local_file: PathBuf,
     /// Whether the server's operator lets that file be written.
     may_save: bool,
-    /// For `Staging::beside`.
+    /// For `TempFiles::beside`.
     user_dir: Option<PathBuf>,
     notes: Notes,
     redactor: Redactor,
@@ -81,7 +82,7 @@ pub(crate) struct Approver {
 pub(crate) struct RunningCall {
     /// Its name, id and input, or `None` if nobody may be asked.
     pub call: Option<(String, String, Value)>,
-    pub trail: Trail,
+    pub audit: AuditDraft,
     /// The question that the user has answered for it already.
     pub approved: Option<Decision>,
     /// Withdraws its questions.
@@ -125,7 +126,7 @@ impl Approver {
         let local_file = plan.policy.local_settings_file();
         Self {
             client,
-            patience: options.approval_patience(),
+            timeout: options.approval_timeout(),
             forbidden: plan.policy.forbids_questions(),
             remembered: Mutex::default(),
             may_save: plan.admits(&local_file),
@@ -141,10 +142,10 @@ impl Approver {
         &self,
         mut request: PermissionRequest,
         about: Approved,
-        trail: &Trail,
+        audit: &AuditDraft,
     ) -> Result<(), String> {
         self.forbidden.clone().map_or(Ok(()), Err)?;
-        let patience = self.patience.ok_or(NOBODY_TO_ASK)?;
+        let timeout = self.timeout.ok_or(NOBODY_TO_ASK)?;
         self.redactor.clean_json(&mut request.input);
         for text in [&mut request.target, &mut request.reason] {
             self.redactor.clean(text);
@@ -154,9 +155,9 @@ impl Approver {
         let action = request.action;
         let target = request.target.clone();
         let rule = request.rule.clone();
-        let answer = tokio::time::timeout(patience, self.client.request_permission(request)).await;
+        let answer = tokio::time::timeout(timeout, self.client.request_permission(request)).await;
         let allowed = matches!(answer, Ok(Some(Approval::Allow { .. })));
-        trail.note(|entry| entry.approvals.push(AuditApproval { action, target, rule, allowed }));
+        audit.note(|entry| entry.approvals.push(AuditApproval { action, target, rule, allowed }));
         match answer {
             Ok(Some(Approval::Allow { remember })) => {
                 lock(&self.remembered).extend(remember.map(|_| about));
@@ -225,7 +226,7 @@ impl Approver {
         if running.has_approval_for(&obstacle) || lock(&self.remembered).contains(&about) {
             return Some(());
         }
-        let question = self.ask(running.request(action, obstacle)?, about.clone(), &running.trail);
+        let question = self.ask(running.request(action, obstacle)?, about.clone(), &running.audit);
         let question = async { running.over.run_until_cancelled(question).await == Some(Ok(())) };
         if action == Action::Exec {
             return question.await.then_some(());
@@ -256,7 +257,7 @@ impl Approver {
         let question = self.ask(
             PermissionRequest { suggested_rule, ..request },
             Approved::of_host(&host),
-            &running.trail,
+            &running.audit,
         );
         let answer = running.over.run_until_cancelled(question).await == Some(Ok(()));
         answers.insert(host, answer);

@@ -9,7 +9,7 @@ use toolcell_guest::lock;
 
 use crate::jobs::Job;
 use crate::lane::Lane;
-use crate::model::{AUDIT_VERSION, AuditEntry, AuditLog, Call, Error, Trail};
+use crate::model::{AUDIT_VERSION, AuditDraft, AuditEntry, AuditLog, Call, Error};
 use crate::plan::Plan;
 use crate::report::{Report, Reporter};
 use crate::runtime::Runtime;
@@ -33,8 +33,8 @@ impl Auditor {
     }
 
     /// An error means that the call must not run.
-    pub async fn begin(&self, call: &Call, runtime: &Runtime) -> Result<Trail, Error> {
-        let Some(log) = &self.log else { return Ok(Trail::default()) };
+    pub async fn begin(&self, call: &Call, runtime: &Runtime) -> Result<AuditDraft, Error> {
+        let Some(log) = &self.log else { return Ok(AuditDraft::default()) };
         let mut input = call.input.clone();
         clean(&mut input, &self.plan.redactor);
         log.reserve(input.to_string().len())?;
@@ -49,12 +49,12 @@ impl Auditor {
             input,
             ..AuditEntry::default()
         };
-        Ok(Trail(Some(Arc::new((Instant::now(), entry.into())))))
+        Ok(AuditDraft(Some(Arc::new((Instant::now(), entry.into())))))
     }
 
-    /// Writes the line. A job's trail is written twice: when the call returns, and when the job ends.
-    pub fn write(&self, trail: &Trail) -> Result<(), Error> {
-        let Some((log, (started, entry))) = self.log.as_ref().zip(trail.0.as_deref()) else {
+    /// Writes the line. A job's entry is written twice: when the call returns, and when the job ends.
+    pub fn write(&self, audit: &AuditDraft) -> Result<(), Error> {
+        let Some((log, (started, entry))) = self.log.as_ref().zip(audit.0.as_deref()) else {
             return Ok(());
         };
         let mut entry = lock(entry);
@@ -65,23 +65,23 @@ impl Auditor {
         log.append(&line)
     }
 
-    pub fn write_when_ended(&self, job: Arc<Job>, trail: Trail) {
+    pub fn write_when_ended(&self, job: Arc<Job>, audit: AuditDraft) {
         if self.log.is_none() {
             return;
         }
         let auditor = self.clone();
         self.job_ends.spawn(Lane::default().run(async move {
             let (exit, limit) = job.end().await;
-            trail.note(|entry| entry.name = "job/exited".into());
+            audit.note(|entry| entry.name = "job/exited".into());
             if let Some(exit) = &exit {
-                trail.note_exit(exit, limit);
+                audit.note_exit(exit, limit);
             }
             let (record, instance) = (job.latest_record().await, job.instance.upgrade());
-            trail.note_report(&Reporter::new(&auditor.plan, instance.as_deref()).report(record));
+            audit.note_report(&Reporter::new(&auditor.plan, instance.as_deref()).report(record));
             // The line repeats the command, which may be long.
             Lane::step_aside().await;
             // It is kept, and the next call hears of the failure.
-            let _ = auditor.write(&trail);
+            let _ = auditor.write(&audit);
         }));
     }
 
@@ -92,7 +92,7 @@ impl Auditor {
     }
 }
 
-impl Trail {
+impl AuditDraft {
     pub fn note_report(&self, report: &Report) {
         self.note(|entry| {
             entry.denials = report.denials.clone();

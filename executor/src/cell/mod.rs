@@ -22,8 +22,8 @@ use crate::lane::Lane;
 use crate::leftovers::remove_leftovers;
 use crate::model::dialects::Translation;
 use crate::model::{
-    AuditStatus, Call, CellOptions, Client, Error, Isolation, JobOutput, JobStatus, LimitOptions,
-    ModeChange, Notes, ToolResult, Trail, Writes, dialects,
+    AuditDraft, AuditStatus, Call, CellOptions, Client, Error, Isolation, JobOutput, JobStatus,
+    LimitOptions, ModeChange, Notes, ToolResult, Writes, dialects,
 };
 use crate::network::{Gateway, ProxyPlace};
 use crate::plan::{Host, Plan};
@@ -41,7 +41,7 @@ pub struct Cell {
     jobs: Jobs,
     memory: ToolMemory,
     /// The audit entries of the programs of [`Cell::spawn`] that still run.
-    spawned: Mutex<HashMap<CallId, Trail>>,
+    spawned: Mutex<HashMap<CallId, AuditDraft>>,
 }
 
 impl Cell {
@@ -93,7 +93,7 @@ impl Cell {
     pub async fn call(&self, mut call: Call) -> Result<ToolResult, Error> {
         let Self { runtime, admission, auditor, jobs, memory, .. } = self;
         runtime.step_aside_if_costly(&call.input).await;
-        call.trail = auditor.begin(&call, runtime).await?;
+        call.audit = auditor.begin(&call, runtime).await?;
         let mut notes = Vec::new();
 
         let mut outcome = async {
@@ -132,14 +132,14 @@ impl Cell {
             if self.redactor().is_active() {
                 self.redactor().clean_result(result);
             }
-            call.trail.note_result(result, call.cancel.is_cancelled());
+            call.audit.note_result(result, call.cancel.is_cancelled());
         }
-        let written = auditor.write(&call.trail);
+        let written = auditor.write(&call.audit);
         // Only now, so that the end of a job cannot come before its start.
         let started = outcome.as_ref().ok().filter(|_| call.name == "Bash");
         let job_id = started.and_then(|result| result.data["job_id"].as_str());
         if let Some(job) = job_id.and_then(|id| jobs.get(id).ok()) {
-            auditor.write_when_ended(job, call.trail);
+            auditor.write_when_ended(job, call.audit);
         }
         written.and(outcome)
     }
@@ -202,13 +202,13 @@ impl Cell {
         let job = self.jobs.get(job_id)?;
         // What is typed into a shell is as much a command as a call is.
         let call = Call::new("job/input", json!({ "text": text, "close": close }));
-        let trail = self.auditor.begin(&call, &self.runtime).await?;
+        let audit = self.auditor.begin(&call, &self.runtime).await?;
         let delivered = job.input(text.as_bytes(), close).await;
-        trail.note(|entry| {
+        audit.note(|entry| {
             entry.job_id = Some(job_id.into());
             entry.status = if delivered.is_ok() { AuditStatus::Ok } else { AuditStatus::Error };
         });
-        self.auditor.write(&trail).and(delivered)
+        self.auditor.write(&audit).and(delivered)
     }
 
     /// Changes the size of a job's terminal.
@@ -302,13 +302,13 @@ impl Cell {
         terminal: Option<(u16, u16)>,
     ) -> Result<Process, Error> {
         let mut call = program::as_bash_call(&argv);
-        call.trail = self.auditor.begin(&call, &self.runtime).await?;
+        call.audit = self.auditor.begin(&call, &self.runtime).await?;
         let program = Program { argv, streams: *streams, terminal };
         let started =
             program::admit_and_start(program, &call, &self.admission, &self.runtime).await;
         match &started {
-            Ok(process) => drop(lock(&self.spawned).insert(process.call(), call.trail)),
-            Err(_) => self.auditor.write(&call.trail)?,
+            Ok(process) => drop(lock(&self.spawned).insert(process.call(), call.audit)),
+            Err(_) => self.auditor.write(&call.audit)?,
         }
         started
     }
@@ -333,10 +333,10 @@ impl Cell {
 
     /// Writes the audit log's line for a command of [`Cell::spawn`] that has ended.
     pub fn audit_exit(&self, process: &Process, exit: &Exit, report: &Report) -> Result<(), Error> {
-        let trail = lock(&self.spawned).remove(&process.call()).unwrap_or_default();
-        trail.note_exit(exit, exit.limit.map(Into::into));
-        trail.note_report(report);
-        self.auditor.write(&trail)
+        let audit = lock(&self.spawned).remove(&process.call()).unwrap_or_default();
+        audit.note_exit(exit, exit.limit.map(Into::into));
+        audit.note_report(report);
+        self.auditor.write(&audit)
     }
 
     /// Says which limit a command of [`Cell::spawn`] ran into, if any.

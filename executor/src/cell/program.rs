@@ -109,7 +109,7 @@ pub(super) async fn admit_and_start(
     let plan = &runtime.plan;
     let admitted =
         admission.admit(call, tools::parse, &mut Vec::new()).await?.map_err(|refusal| {
-            call.trail.note_result(&refusal, false);
+            call.audit.note_result(&refusal, false);
             Error::Refused(plan.redactor.redact(&refusal.text()).into())
         })?;
     let asker = admission.asker_for(call, &admitted, runtime.closed.clone()).await;

@@ -117,9 +117,9 @@ impl AuditLog {
 
 /// The entry of a call that is under way, which each layer adds to. Without a log it is empty.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Trail(pub Option<Arc<(Instant, Mutex<AuditEntry>)>>);
+pub(crate) struct AuditDraft(pub Option<Arc<(Instant, Mutex<AuditEntry>)>>);
 
-impl Trail {
+impl AuditDraft {
     pub fn note(&self, add: impl FnOnce(&mut AuditEntry)) {
         if let Some((_, entry)) = self.0.as_deref() {
             add(&mut lock(entry));

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::sync::CancellationToken;
 use toolcell_guest::{Editor, random_id};
 
-use super::Trail;
+use super::AuditDraft;
 
 /// A tool call, and the means to follow and cancel it.
 #[derive(Debug)]
@@ -30,7 +30,7 @@ pub struct Call {
     /// A share of some budget, which a job that this call starts keeps until it is over.
     pub held_by_job: Option<Arc<OwnedSemaphorePermit>>,
     pub(crate) editor: Editor,
-    pub(crate) trail: Trail,
+    pub(crate) audit: AuditDraft,
 }
 
 impl Call {
@@ -45,7 +45,7 @@ impl Call {
             is_unattended: false,
             held_by_job: None,
             editor: Editor::ClaudeCode,
-            trail: Trail::default(),
+            audit: AuditDraft::default(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a cell tells, and asks of, whoever opened it.
+//! The `Client` trait, through which a cell asks the user and reports the end of a job.
 
 use std::pin::Pin;
 

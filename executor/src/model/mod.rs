@@ -13,7 +13,7 @@ mod options;
 use std::pin::Pin;
 pub use toolcell_guest::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
 
-pub(crate) use self::audit::Trail;
+pub(crate) use self::audit::AuditDraft;
 pub use self::audit::{AUDIT_VERSION, AuditApproval, AuditEntry, AuditLog, AuditStatus};
 pub use self::call::{Call, OutputChunk};
 pub use self::client::{Approval, Client, NoClient, PendingApproval, PermissionRequest, Remember};

@@ -1,4 +1,4 @@
-//! What toolcell has to say when no call is there to hear it.
+//! Messages for the model that arise between calls. The next result carries them.
 
 use std::sync::{Arc, Mutex};
 

@@ -170,7 +170,7 @@ impl CellOptions {
     }
 
     /// How long to wait for an answer, or `None` if nobody answers.
-    pub(crate) fn approval_patience(&self) -> Option<std::time::Duration> {
+    pub(crate) fn approval_timeout(&self) -> Option<std::time::Duration> {
         self.approvals
             .then(|| std::time::Duration::from_millis(self.approval_timeout_ms.unwrap_or(600_000)))
     }

@@ -17,7 +17,7 @@ use super::permit::Origin;
 use super::ports::LOOPBACK;
 use crate::model::Denial;
 
-pub(super) const CONNECT_PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Behind a proxy there is often no name server to answer.
 const LOOKUP_PATIENCE_BEHIND_PROXY: Duration = Duration::from_secs(2);
 /// How long one address is tried before the next is tried beside it.
@@ -56,9 +56,9 @@ impl Link {
         self.permit_host(origin, to).await.map_err(Failure::Refused)?;
         let upstream =
             format!("{scheme}://{to}").parse::<Uri>().ok().and_then(|uri| UPSTREAM.intercept(&uri));
-        let patience =
-            if upstream.is_some() { LOOKUP_PATIENCE_BEHIND_PROXY } else { CONNECT_PATIENCE };
-        let mut addresses = match within(patience, look_up(to)).await {
+        let timeout =
+            if upstream.is_some() { LOOKUP_PATIENCE_BEHIND_PROXY } else { CONNECT_TIMEOUT };
+        let mut addresses = match within(timeout, look_up(to)).await {
             Err(_) if upstream.is_some() => Vec::new(),
             addresses => addresses.map_err(unreachable)?,
         };
@@ -71,7 +71,7 @@ impl Link {
         };
         // Plan mode may have begun while the user was asked.
         let stream =
-            self.cut().run_until_cancelled_owned(within(CONNECT_PATIENCE, connecting)).await;
+            self.cut().run_until_cancelled_owned(within(CONNECT_TIMEOUT, connecting)).await;
         Ok((
             stream.unwrap_or(Err(io::ErrorKind::ConnectionAborted.into())).map_err(unreachable)?,
             upstream,
@@ -80,10 +80,10 @@ impl Link {
 }
 
 pub(super) async fn within<T>(
-    patience: Duration,
+    limit: Duration,
     work: impl Future<Output = io::Result<T>>,
 ) -> io::Result<T> {
-    timeout(patience, work).await?
+    timeout(limit, work).await?
 }
 
 /// `localhost` and `invalid` are answered here, as RFC 6761 asks.

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use toolcell_guest::lock;
 use toolcell_policy::Destination;
 
-use super::dial::{CONNECT_PATIENCE, Failure, within};
+use super::dial::{CONNECT_TIMEOUT, Failure, within};
 use super::permit::Origin;
 use super::relay::relay;
 use super::{Link, MAX_CONNECTIONS, accept, head};
@@ -130,7 +130,7 @@ impl Visitor {
         let mut early = Bytes::new();
         if let Some(upstream) = upstream {
             let tunnelled =
-                within(CONNECT_PATIENCE, self.tunnel_through(onward, &upstream, to)).await;
+                within(CONNECT_TIMEOUT, self.tunnel_through(onward, &upstream, to)).await;
             (onward, early) = tunnelled.map_err(|error| {
                 Failure::Unreachable(format!("the host's proxy did not connect to {to}: {error}"))
             })?;

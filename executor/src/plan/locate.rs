@@ -90,7 +90,7 @@ impl Locator<'_> {
     /// or a new file beside the project or in the home folder, does not mean the cell's copy, and a
     /// write there would seem to succeed and then vanish.
     fn means_the_hosts(&self, path: &Path, for_writing: bool) -> bool {
-        if self.layout.spec.shared.is_some() {
+        if !self.layout.spec.has_namespaces() {
             return false;
         }
         let Some(nearest) = path.ancestors().find(|path| self.exists_in_cell(path)) else {

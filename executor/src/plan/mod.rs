@@ -23,7 +23,7 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use toolcell_guest::{CoverRules, USER_EXCLUDES, random_id, with_real_search_path};
+use toolcell_guest::{StandInRules, USER_EXCLUDES, random_id, with_real_search_path};
 use toolcell_policy::{Access, HookEvent, Mode, PathGrant, Policy, Question, Verdict, Walls};
 use toolcell_sandbox as sandbox;
 use toolcell_sandbox::{Limit, Limits, Spec};
@@ -180,8 +180,7 @@ impl Plan {
             ("command_rules", !spec.gates_exec && walls.first_command_rule().is_some()),
             ("read_ask_rules", has(Verdict::Ask, Access::Read)),
         ];
-        let shared = NEED_NAMESPACES
-            .map(|name| (name, spec.isolation() == sandbox::Isolation::LandlockOnly));
+        let shared = NEED_NAMESPACES.map(|name| (name, !spec.has_namespaces()));
         shared
             .into_iter()
             .chain(gaps)
@@ -256,7 +255,7 @@ fn lay_out(
     let grants = [policy.grants(), &histories].concat();
     let mut layout = Layout::new(&options.workdir, workdir, &grants, limits, first_mode);
     match enclosing {
-        Some(root) if options.with_repository => layout.insist_on_repository(root),
+        Some(root) if options.with_repository => layout.grant_repository(root),
         Some(root) => layout.note_if_cut_off(root),
         None => {}
     }
@@ -274,7 +273,7 @@ fn lay_out(
     for dir in user_dirs().filter(|dir| layout.spec.grant_of(dir).is_some()) {
         policy.hide(&dir)?;
     }
-    layout.open_up(policy.openings());
+    layout.grant_sockets_and_devices(policy.openings());
     layout.spec.brokers_writes = options.writes != Some(Writes::Direct);
     Ok(layout)
 }
@@ -283,7 +282,7 @@ fn lay_out(
 fn add_rules(spec: &mut Spec, walls: &Walls) -> Result<(), Error> {
     spec.gates_exec = walls.first_command_rule().is_some();
     spec.rules = serde_json::to_vec(walls).map_err(std::io::Error::from)?;
-    spec.covers = CoverRules::encode(walls, spec);
+    spec.covers = StandInRules::encode(walls, spec);
     if spec.covers.is_some() {
         // Unless there is one already. git must open it, to be told of hidden files there.
         spec.files.push((spec.home.join(USER_EXCLUDES), Vec::new()));
@@ -298,9 +297,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_credential_stores_need_covers_only_in_a_cell_that_sees_them() {
+    fn the_credential_stores_need_stand_ins_only_in_a_cell_that_sees_them() {
         let workdir = tempfile::tempdir().unwrap();
-        let has_covers = |settings: Value| {
+        let has_stand_ins = |settings: Value| {
             let options = CellOptions {
                 settings: Some(settings),
                 setting_sources: Some(Vec::new()),
@@ -310,9 +309,9 @@ mod tests {
         };
         // A home in a system folder is seen by every cell, and one that is missing by none.
         let Some(home) = host_home().filter(|home| home.is_dir() && home.parent().is_some()) else {
-            return assert!(!has_covers(json!({})));
+            return assert!(!has_stand_ins(json!({})));
         };
-        assert_eq!(has_covers(json!({})), is_system(&home));
-        assert!(has_covers(json!({"permissions": {"allow": ["Read(~/**)"]}})));
+        assert_eq!(has_stand_ins(json!({})), is_system(&home));
+        assert!(has_stand_ins(json!({"permissions": {"allow": ["Read(~/**)"]}})));
     }
 }

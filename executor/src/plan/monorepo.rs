@@ -13,7 +13,7 @@ use crate::model::{CellOptions, Error, Writes};
 pub(crate) const WAY_TO_SEE_REPOSITORY: &str = "The user can show the whole repository, read-only and with git working, by with_repository (--with-repository).";
 
 /// Why the repository at `root` is never shown to a cell in `workdir`.
-fn objection(root: &Path, workdir: &Path) -> Option<&'static str> {
+fn why_never_shown(root: &Path, workdir: &Path) -> Option<&'static str> {
     let owner = |path: &Path| path.symlink_metadata().map(|entry| entry.uid()).ok();
     let holds = |dir: &str| Path::new(dir).starts_with(root);
     if host_home().is_some_and(|home| home.starts_with(root)) {
@@ -40,7 +40,7 @@ pub(crate) fn show(
         name: "with_repository",
         cause: format!("the repository at {} cannot be shown: {why}", root.display()),
     };
-    if let Some(why) = objection(root, &policy.working_dirs()[0]) {
+    if let Some(why) = why_never_shown(root, &policy.working_dirs()[0]) {
         return Err(refuse(why));
     }
     if let Some(source) = policy.forbids_read_paths() {
@@ -60,7 +60,7 @@ pub(crate) fn show(
 impl Layout {
     /// A repository in a system folder is seen without a grant, but as another user's, and the broker
     /// would not know it for a work tree.
-    pub fn insist_on_repository(&mut self, root: &Path) {
+    pub fn grant_repository(&mut self, root: &Path) {
         if self.spec.grant_of(root).is_none() {
             self.spec.grants.push(Grant { path: root.into(), writable: false });
         }
@@ -75,7 +75,7 @@ impl Layout {
             "git will not find the repository at {}, which is outside the cell",
             root.display()
         );
-        if objection(root, &self.workdir).is_none() {
+        if why_never_shown(root, &self.workdir).is_none() {
             warning.push_str(
                 "; with_repository (--with-repository) shows it read-only with git working, and \
                  additionalDirectories makes all of it writable",

@@ -19,7 +19,7 @@ const DEVICE_DESCRIPTIONS: [&str; 5] =
     ["/sys/bus", "/sys/class", "/sys/dev", "/sys/devices", "/sys/module"];
 
 impl Layout {
-    pub fn open_up(&mut self, openings: &Openings) {
+    pub fn grant_sockets_and_devices(&mut self, openings: &Openings) {
         for path in &openings.sockets {
             let Some(real) = self.locate(path, "socket", |kind| kind.is_socket()) else { continue };
             let names = format!("{} {}", path.display(), real.display());

@@ -80,8 +80,7 @@ impl Inference<'_> {
         }
         let hiding = if error.is_forbidden { self.hiding_rules() } else { Vec::new() };
         // A file outside is missing from a cell with namespaces, and forbidden to one without.
-        let may_be_outside = !error.is_forbidden
-            || self.plan.layout.spec.isolation() == toolcell_sandbox::Isolation::LandlockOnly;
+        let may_be_outside = !error.is_forbidden || !self.plan.layout.spec.has_namespaces();
         let outside = may_be_outside.then(|| {
             let general = "The cell sees only its working directories, grants, toolchains and system folders. Rule: outside the cell (built in).";
             self.unseen_repository().map_or_else(|| general.into(), |(_, sentence)| sentence)

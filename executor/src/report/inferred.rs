@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use toolcell_guest::git_dir_of;
 use toolcell_policy::{Access, Files, Obstacle, Place};
-use toolcell_sandbox::{self as sandbox, HIDDEN_LIST};
+use toolcell_sandbox::HIDDEN_LIST;
 
 use super::Reporter;
 use super::clues::Clues;
@@ -55,9 +55,7 @@ impl Inference<'_> {
     /// The hidden paths on which a program can fail unseen. Without namespaces the broker sees it.
     pub fn unreadable_files(&self) -> Vec<PathBuf> {
         let spec = &self.plan.layout.spec;
-        let Some(root) =
-            self.files.cell_root.filter(|_| spec.isolation() == sandbox::Isolation::Namespaces)
-        else {
+        let Some(root) = self.files.cell_root.filter(|_| spec.has_namespaces()) else {
             return Vec::new();
         };
         let exactly = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;

@@ -7,7 +7,7 @@ use tokio::net::unix::pipe::Receiver;
 use toolcell_sandbox::{Asker, Process, SpawnError, Stream, Streams};
 
 use super::shell::ShellState;
-use super::{Instance, Manner, Runtime, output_pipe};
+use super::{Instance, Runtime, ShellMode, output_pipe};
 use crate::model::Error;
 
 /// A bash in the foreground, and our ends of its output.
@@ -24,14 +24,14 @@ impl Runtime {
     pub async fn start_bash(
         &self,
         script: &str,
-        manner: Manner,
+        shell_mode: ShellMode,
         streams: &Streams<'_>,
         asker: &Asker,
     ) -> Result<(Arc<Instance>, Process, ShellState), Error> {
         loop {
             let state = self.shell.state();
             let error = match self
-                .start(&self.shell.command(&state, script, manner), streams, Some(asker))
+                .start(&self.shell.command(&state, script, shell_mode), streams, Some(asker))
                 .await
             {
                 Ok((instance, process)) => return Ok((instance, process, state)),
@@ -57,17 +57,18 @@ impl Runtime {
     pub async fn start_in_foreground(
         &self,
         script: &str,
-        manner: Manner,
+        shell_mode: ShellMode,
         asker: &Asker,
     ) -> Result<Started, Error> {
-        if let Some(started) = self.run_on_spare(script, manner, asker).await {
+        if let Some(started) = self.run_on_spare(script, shell_mode, asker).await {
             return Ok(started);
         }
         let (stdout, stdout_end) = output_pipe()?;
         let (stderr, stderr_end) = output_pipe()?;
         let streams =
             [Stream::Null, Stream::Pipe(stdout_end.as_fd()), Stream::Pipe(stderr_end.as_fd())];
-        let (instance, process, before) = self.start_bash(script, manner, &streams, asker).await?;
+        let (instance, process, before) =
+            self.start_bash(script, shell_mode, &streams, asker).await?;
         Ok(Started { instance, process, before, stdout, stderr })
     }
 }

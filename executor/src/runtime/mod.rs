@@ -29,7 +29,7 @@ pub(crate) use self::pipes::{discard_rest, output_pipe, pump, whole_characters};
 use self::shell::Shell;
 use self::spare::Spare;
 pub(crate) use self::supervise::{Interruption, limit_name, supervise};
-pub(crate) use self::wrapper::{Manner, quote};
+pub(crate) use self::wrapper::{ShellMode, quote};
 use crate::lane::Lane;
 use crate::model::dialects::Translation;
 use crate::model::{Error, Notes, Pending, dialects};

@@ -24,8 +24,7 @@ impl Runtime {
     ) -> Result<Self, Error> {
         let instance = match Instance::open(launch, &plan, &network).await {
             Err(Error::Sandbox(sandbox::Error::Setup(cause)))
-                if cause.step == Step::Broker
-                    && plan.layout.spec.isolation() == sandbox::Isolation::Namespaces =>
+                if cause.step == Step::Broker && plan.layout.spec.has_namespaces() =>
             {
                 if plan.layout.spec.brokers_writes || !options.accepts_unenforced("command_rules") {
                     return Err(plan.without_listener(cause));

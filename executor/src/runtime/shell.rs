@@ -1,4 +1,4 @@
-//! Each call gets a new bash, so no command can wedge the next. This is what carries over.
+//! The current folder and exported variables, which carry over between calls. Each call gets a new bash.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +10,7 @@ use toolcell_guest::lock;
 use toolcell_sandbox::{Command, REPORT_DIR};
 
 use super::exports;
-use super::wrapper::{self, Manner};
+use super::wrapper::{self, ShellMode};
 use crate::plan::{Environment, Plan};
 
 /// Bash sets these itself, or they would run code or change options before the wrapper does.
@@ -72,13 +72,18 @@ impl Shell {
             != self.initial.env
     }
 
-    pub(super) fn command(&self, state: &ShellState, script: &str, manner: Manner) -> Command {
-        let report = matches!(manner, Manner::Reporting | Manner::Ahead).then(|| {
+    pub(super) fn command(
+        &self,
+        state: &ShellState,
+        script: &str,
+        shell_mode: ShellMode,
+    ) -> Command {
+        let report = matches!(shell_mode, ShellMode::Reporting | ShellMode::Ahead).then(|| {
             self.report_dir.join(self.reports.fetch_add(1, Ordering::Relaxed).to_string())
         });
-        let wrapper = wrapper::text(manner, report.as_deref());
+        let wrapper = wrapper::text(shell_mode, report.as_deref());
         let own = [("PWD".into(), state.cwd.clone().into()), ("_W".into(), wrapper.into())];
-        let terminal = if let Manner::Terminal(size) = manner { Some(size) } else { None };
+        let terminal = if let ShellMode::Terminal(size) = shell_mode { Some(size) } else { None };
         let lacks_term = terminal.is_some() && !state.has_variable("TERM");
         Command {
             argv: vec![self.bash.clone().into(), "-c".into(), "eval \"$_W\"".into(), "bash".into()],
@@ -91,7 +96,7 @@ impl Shell {
                 .collect(),
             cwd: state.cwd.clone().into(),
             terminal,
-            script: (manner != Manner::Ahead).then(|| script.to_owned()),
+            script: (shell_mode != ShellMode::Ahead).then(|| script.to_owned()),
             report,
         }
     }

@@ -16,7 +16,7 @@ use toolcell_sandbox::{Asker, Command, Stream};
 
 use super::pipes::READ_BYTES;
 use super::shell::ShellState;
-use super::wrapper::{Manner, input_ahead};
+use super::wrapper::{ShellMode, input_ahead};
 use super::{Instance, Runtime, Started, output_pipe};
 use crate::plan::view_of;
 
@@ -89,7 +89,7 @@ impl Runtime {
         if is_worth_it && spare.is_none() && instance.sandbox.is_idle() {
             *spare = Some(tokio::spawn(start(
                 instance,
-                self.shell.command(&state, "", Manner::Ahead),
+                self.shell.command(&state, "", ShellMode::Ahead),
                 state,
                 *mode,
             )));
@@ -112,14 +112,14 @@ impl Runtime {
     pub(super) async fn run_on_spare(
         &self,
         script: &str,
-        manner: Manner,
+        shell_mode: ShellMode,
         asker: &Asker,
     ) -> Option<Started> {
         let _mode = self.mode.read().await;
         let mut waiting = self.take_spare().await?;
         let (Started { instance, process, before, stdout, stderr }, current) =
             (&mut waiting.bash, self.instance().await.ok()?);
-        let input = input_ahead(script, manner);
+        let input = input_ahead(script, shell_mode);
         let is_fit = input.len() <= MAX_SCRIPT_BYTES
             && Arc::ptr_eq(instance, &current)
             && *before == self.shell.state()

@@ -12,7 +12,7 @@ const WRITE_REPORT: &str =
 
 /// How a script is run.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Manner {
+pub(crate) enum ShellMode {
     Plain,
     /// Bash leaves a report of its folder and variables, which takes a sixth of a short call's time.
     Reporting,
@@ -23,12 +23,12 @@ pub(crate) enum Manner {
 }
 
 /// `report` is the file for [`toolcell_sandbox::Command::report`].
-pub(super) fn text(manner: Manner, report: Option<&Path>) -> String {
+pub(super) fn text(shell_mode: ShellMode, report: Option<&Path>) -> String {
     const READ: &str = "unset _W; IFS= read -r -d '' __toolcell_script <&3; exec 3<&-";
     match report {
         None => format!("{READ}; {RUN_SCRIPT}"),
         // With a count, bash reads more than a byte at a time.
-        Some(file) if manner == Manner::Ahead => format!(
+        Some(file) if shell_mode == ShellMode::Ahead => format!(
             "read -r -N 1 _W; IFS= read -r -N 65536 __toolcell_script; SECONDS=0; \
              [[ $_W = R ]] || {{ unset _W; exec </dev/null 3>&-; {RUN_SCRIPT}; exit; }}; \
              unset _W; exec </dev/null {}",
@@ -39,8 +39,8 @@ pub(super) fn text(manner: Manner, report: Option<&Path>) -> String {
 }
 
 /// What a bash that was started ahead waits for.
-pub(super) fn input_ahead(script: &str, manner: Manner) -> String {
-    format!("{}{script}", if manner == Manner::Reporting { 'R' } else { 'P' })
+pub(super) fn input_ahead(script: &str, shell_mode: ShellMode) -> String {
+    format!("{}{script}", if shell_mode == ShellMode::Reporting { 'R' } else { 'P' })
 }
 
 /// The rest of an `exec`, and all that follows it.

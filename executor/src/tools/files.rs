@@ -12,7 +12,7 @@ use toolcell_sandbox::{self as sandbox, Asker, Limit, View, Worker};
 
 use super::{Context, Run};
 use crate::lane::Lane;
-use crate::leftovers::Staging;
+use crate::leftovers::TempFiles;
 use crate::model::{Error, LimitName, Pending, ToolResult};
 use crate::plan::view_of;
 use crate::report::{Report, Reporter};
@@ -65,10 +65,10 @@ impl Context<'_> {
         let view = view_of(*mode);
         let _mode = writes.then_some(mode);
 
-        let staging =
-            writes.then(|| Staging::beside(&file.path, self.runtime.plan.user_dir.as_deref()));
+        let temp_files =
+            writes.then(|| TempFiles::beside(&file.path, self.runtime.plan.user_dir.as_deref()));
         let request = Request {
-            temporary: staging.as_ref().map_or("", Staging::name).into(),
+            temporary: temp_files.as_ref().map_or("", TempFiles::name).into(),
             path: file.path.as_os_str().as_bytes().to_vec(),
             seen: lock(&self.memory.files.seen).get(&file.path).copied(),
             editor: call.editor,
@@ -95,8 +95,8 @@ impl Context<'_> {
             reply = work => reply?,
             () = tokio::time::sleep(TIMEOUT) => Err(Failure::CutShort(format!("Timed out after {TIMEOUT:?}. Try a narrower path."))),
         };
-        match staging {
-            Some(staging) if !matches!(reply, Err(Failure::CutShort(_))) => staging.finish(),
+        match temp_files {
+            Some(temp_files) if !matches!(reply, Err(Failure::CutShort(_))) => temp_files.finish(),
             unfinished => drop(unfinished),
         }
         let mut result = self.finish(reply, file, writes);

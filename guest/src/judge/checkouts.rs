@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use toolcell_sandbox::{Kind, Write};
 
-use super::any_length;
+use super::long_paths;
 use crate::git::history::History;
 use crate::git::repository::{common_dir_of, git_dir_of, work_tree_of};
 
@@ -106,10 +106,10 @@ impl Checkouts {
 
     /// Call it before git removes such a file, so that it can be put back.
     pub fn keep(&mut self, path: &Path) -> io::Result<()> {
-        let file = any_length::metadata(path)?;
+        let file = long_paths::metadata(path)?;
         if file.is_file() {
             let former =
-                Former { content: any_length::content(path)?, permissions: file.permissions() };
+                Former { content: long_paths::content(path)?, permissions: file.permissions() };
             let kept: usize =
                 self.former.values().flatten().map(|former| former.content.len()).sum();
             if kept + former.content.len() > MAX_KEPT_BYTES {
@@ -135,7 +135,7 @@ impl Checkouts {
             file.set_permissions(former.permissions.clone())?;
             file.write_all(&former.content)
         };
-        self.missing.remove(path) && any_length::with_short_path(dir, write).is_ok()
+        self.missing.remove(path) && long_paths::with_short_path(dir, write).is_ok()
     }
 
     /// Call it after each change that the cell has made.
@@ -159,6 +159,6 @@ impl Checkouts {
 pub(super) fn blob_at(path: &Path) -> io::Result<(Vec<u8>, bool)> {
     match path.read_link() {
         Ok(target) => Ok((target.as_os_str().as_bytes().into(), true)),
-        Err(_) => any_length::content(path).map(|content| (content, false)),
+        Err(_) => long_paths::content(path).map(|content| (content, false)),
     }
 }

@@ -1,4 +1,4 @@
-//! Whether a file or folder holds none of the user's work.
+//! Whether a script may remove a path in spite of a rule on `rm`: it is build output, or the cell created it.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use toolcell_policy::is_usual_build_output;
 
+use super::created::FileId;
 use super::git_roles::name_of;
-use super::made::FileId;
-use super::{CellJudge, USER_EXCLUDES, any_length};
+use super::{RuleJudge, USER_EXCLUDES, long_paths};
 use crate::fs::open_regular;
 use crate::git::repository::{common_dir_of, git_dir_of, read_index, work_tree_of};
 
@@ -24,14 +24,14 @@ impl Tracked {
     /// Whether git tracks `path`, or anything in it. `None` if that cannot be told.
     fn has(&self, git_dir: &Path, path: &Path) -> Option<bool> {
         let index = git_dir.join("index");
-        if !any_length::exists(&index) {
+        if !long_paths::exists(&index) {
             return Some(false);
         }
-        let file = any_length::metadata(&index).ok()?;
+        let file = long_paths::metadata(&index).ok()?;
         let stamp = (FileId::of(&index)?, file.ctime(), file.ctime_nsec());
         let mut known = self.0.borrow_mut();
         if known.as_ref().is_none_or(|(last, _)| *last != stamp) {
-            let entries = any_length::entries(git_dir).ok()?.into_iter().map(|(entry, _)| entry);
+            let entries = long_paths::entries(git_dir).ok()?.into_iter().map(|(entry, _)| entry);
             let shared_parts = entries.filter(|entry| name_of(entry).starts_with("sharedindex."));
             let mut names = BTreeSet::new();
             for part in shared_parts.chain([index]) {
@@ -51,7 +51,7 @@ fn is_compiled(path: &Path) -> bool {
         && start == *b"\x7fELF"
 }
 
-impl CellJudge {
+impl RuleJudge {
     pub(super) fn is_disposable(&self, path: &Path) -> bool {
         if self.spec.grants.iter().any(|grant| grant.path.starts_with(path)) {
             return false;
@@ -86,7 +86,7 @@ impl CellJudge {
         let is_ignored =
             |path: &Path, is_dir| self.ignore_files.ignore(root, &excludes, path, is_dir);
         path.ancestors().take_while(|above| *above != root).any(|above| {
-            let is_dir = any_length::metadata(above).is_ok_and(|entry| entry.is_dir());
+            let is_dir = long_paths::metadata(above).is_ok_and(|entry| entry.is_dir());
             let is_output = is_usual_build_output(name_of(above), is_dir) || is_compiled(above);
             // `build/*`, or a `*` inside, ignores a folder's content and not its name.
             is_output

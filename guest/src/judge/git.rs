@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use toolcell_policy::is_harmless_git_change;
 use toolcell_sandbox::{Kind, Spec, Write};
 
-use super::any_length::{self, content, entries, with_short_path};
 use super::git_roles::{
     CONFIGS, Role, STEP_FILES, USUAL_COMMONDIR, is_git_dir, is_usual_commondir, may_be_work_tree,
     name_of, role_of,
 };
+use super::long_paths::{self, content, entries, with_short_path};
 
 #[derive(Default)]
 pub(super) struct Repositories {
@@ -37,7 +37,7 @@ impl NewRepository {
     fn check(dir: &Path, spec: &Spec) -> Option<Self> {
         let is_absent_or = |name: &str, is_fine: &dyn Fn(&Path) -> bool| {
             let inner = dir.join(name);
-            !any_length::exists(&inner)
+            !long_paths::exists(&inner)
                 || entries(&inner)
                     .is_ok_and(|entries| entries.iter().all(|(path, _)| is_fine(path)))
         };
@@ -58,7 +58,7 @@ impl NewRepository {
         let present = CONFIGS
             .into_iter()
             .chain(["commondir"])
-            .filter(|name| any_length::exists(&dir.join(name)));
+            .filter(|name| long_paths::exists(&dir.join(name)));
         Some(Self {
             dir: dir.into(),
             configs: present.map(checked).collect::<Option<_>>().filter(|_| is_clean)?,

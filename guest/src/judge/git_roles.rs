@@ -1,4 +1,4 @@
-//! What a path is to git, and which content is harmless there.
+//! Classifies a path in a repository, such as a hook or a config, and says which content is harmless there.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use toolcell_policy::{
 };
 use toolcell_sandbox::Spec;
 
-use super::any_length;
+use super::long_paths;
 
 pub(super) const CONFIGS: [&str; 2] = ["config", "config.worktree"];
 pub(super) const USUAL_COMMONDIR: &[u8] = b"../..\n";
@@ -50,7 +50,7 @@ pub(super) fn name_of(path: &Path) -> &str {
 
 /// Whether git would read hooks or settings from `dir`, if it also held `added`.
 pub(super) fn is_git_dir(dir: &Path, added: &str) -> bool {
-    let has = |name: &str| name == added || any_length::exists(&dir.join(name));
+    let has = |name: &str| name == added || long_paths::exists(&dir.join(name));
     name_of(dir).eq_ignore_ascii_case(".git")
         // A linked worktree has the `HEAD`, and takes all else from the folder that holds its `worktrees`.
         || ((has("HEAD") || has("worktrees")) && has("objects") && has("refs"))

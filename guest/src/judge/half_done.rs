@@ -9,14 +9,14 @@ use toolcell_policy::{GitCommand, Obstacle};
 use toolcell_sandbox::{Actor, Kind, Write};
 
 use super::checkouts::blob_at;
-use super::{CellJudge, Effect, Note, Objections, any_length, is_inside_dot_git};
+use super::{Effect, Note, Obstacles, RuleJudge, is_inside_dot_git, long_paths};
 use crate::git::index::{Entry, Index};
 use crate::git::repository::{git_dir_of, read_index};
 use crate::result::Action;
 
-impl CellJudge {
-    pub(super) fn on_locking_index(&self, actor: &mut dyn Actor, lock: &Path) -> Objections {
-        let mut found = Objections::default();
+impl RuleJudge {
+    pub(super) fn on_locking_index(&self, actor: &mut dyn Actor, lock: &Path) -> Obstacles {
+        let mut found = Obstacles::default();
         let Some(git) = self.git_command_of(actor).filter(GitCommand::may_record_or_discard) else {
             return found;
         };
@@ -45,7 +45,7 @@ impl CellJudge {
         });
         let is_taken_in = |path: &&std::path::PathBuf| {
             !git.is_commit()
-                && any_length::exists(path)
+                && long_paths::exists(path)
                 && path.strip_prefix(&root).is_ok_and(|name| git.may_record(name))
         };
         left_behind
@@ -85,14 +85,14 @@ impl CellJudge {
             !index.holds(entry, &content) && self.checkouts.has_held(path, Some(&content), is_link)
         };
         // git is told that a hidden file is unchanged.
-        !any_length::exists(path) || (!self.is_hidden(path) && blob_at(path).is_ok_and(is_older))
+        !long_paths::exists(path) || (!self.is_hidden(path) && blob_at(path).is_ok_and(is_older))
     }
 
     /// Tools discard changes after they have saved them, and do not bring them back if that fails halfway.
-    fn on_discarding(&self, index: &Index, entry: Entry, path: &Path) -> Objections {
+    fn on_discarding(&self, index: &Index, entry: Entry, path: &Path) -> Obstacles {
         let found = self.on_change(path, Kind::File, || true);
         let differs = || {
-            any_length::metadata(path)
+            long_paths::metadata(path)
                 .is_ok_and(|file| !file.is_dir() && !index.describes(entry, &file))
                 && blob_at(path).is_ok_and(|(content, _)| !index.holds(entry, &content))
         };
@@ -102,6 +102,6 @@ impl CellJudge {
         }
         let is_refused =
             !found.is_empty() && !self.may_check_out(path, &found) && !self.is_hidden(path);
-        if is_refused && differs() { found } else { Objections::default() }
+        if is_refused && differs() { found } else { Obstacles::default() }
     }
 }

@@ -63,7 +63,7 @@ impl HiddenFromGit {
     pub fn new(spec: &Spec) -> Option<Self> {
         let list = File::open(spec.place(HIDDEN_LIST)).ok().filter(|_| spec.covers.is_some())?;
         Some(Self {
-            stand_ins: spec.shared.is_none().then_some(list.metadata().ok()?.dev()),
+            stand_ins: spec.has_namespaces().then_some(list.metadata().ok()?.dev()),
             list,
             unfinished: Vec::new(),
             hidden: BTreeSet::new(),

@@ -1,18 +1,19 @@
-//! The policy's voice inside a cell: it answers the broker and the exec gate, and chooses the covers.
+//! The judge. It runs in the cell's init, and tells the broker whether a write or an `exec` is allowed,
+//! refused, or a question for the user. `writes.rs` has the main case.
 
-mod any_length;
 mod checkouts;
-mod covers;
+mod created;
 mod disposable;
 mod git;
 mod git_roles;
 mod half_done;
 mod hidden_from_git;
-mod made;
-mod objections;
+mod long_paths;
+mod obstacles;
 mod own_files;
 mod programs;
 mod staging;
+mod stand_ins;
 mod writes;
 
 use std::cell::RefCell;
@@ -27,16 +28,16 @@ use toolcell_sandbox::{
 };
 
 use self::checkouts::Checkouts;
-pub use self::covers::CoverRules;
+use self::created::{Created, Move};
 use self::disposable::Tracked;
 use self::git::Repositories;
 use self::hidden_from_git::HiddenFromGit;
 pub use self::hidden_from_git::USER_EXCLUDES;
-use self::made::{Made, Move};
-use self::objections::Objections;
-pub use self::objections::{Effect, Note, Scope};
+use self::obstacles::Obstacles;
+pub use self::obstacles::{Effect, Note, Scope};
 use self::own_files::OwnFiles;
 use self::programs::is_named_git;
+pub use self::stand_ins::StandInRules;
 use crate::fs::open_regular;
 use crate::git::ignored::IgnoreFiles;
 use crate::result::Action;
@@ -47,7 +48,7 @@ const GENERATED_DIRS: [&str; 16] = [
     "coverage", "__pycache__", ".cache", ".gradle", ".next", ".mypy_cache", ".tox",
 ];
 
-struct CellJudge {
+struct RuleJudge {
     spec: Spec,
     walls: Walls,
     /// For the entries that the cell makes in folders of its own.
@@ -57,7 +58,7 @@ struct CellJudge {
     hidden_from_git: Option<HiddenFromGit>,
     /// Whether any rule could be lifted for what the cell has made. If not, that is not followed.
     follows_origins: bool,
-    made: Made,
+    made: Created,
     own_files: OwnFiles,
     ignore_files: IgnoreFiles,
     tracked: Tracked,
@@ -79,14 +80,14 @@ struct Pending {
 
 pub(crate) fn new(spec: &Spec) -> Option<Box<dyn Judge>> {
     let walls: Walls = serde_json::from_slice(&spec.rules).ok()?;
-    Some(Box::new(CellJudge {
+    Some(Box::new(RuleJudge {
         spec: spec.clone(),
         own_walls: walls.for_own_files(),
         repositories: Repositories::default(),
         checkouts: Checkouts::new(walls.roots()),
         hidden_from_git: HiddenFromGit::new(spec),
         follows_origins: !walls.is_strict() && (spec.gates_exec || spec.covers.is_some()),
-        made: Made::default(),
+        made: Created::default(),
         own_files: OwnFiles::default(),
         ignore_files: IgnoreFiles::default(),
         tracked: Tracked::default(),
@@ -116,7 +117,7 @@ fn blank_of(walls: &Walls, path: &Path) -> Option<Blank> {
     Some(Blank { text: text.into(), note: note.encode() })
 }
 
-impl CellJudge {
+impl RuleJudge {
     fn begin(&self) {
         self.repositories.forget_pending();
         self.pending.take();
@@ -140,7 +141,7 @@ impl CellJudge {
     }
 }
 
-impl Judge for CellJudge {
+impl Judge for RuleJudge {
     fn write(&self, write: Write<'_>) -> Ruling {
         self.begin();
         match write {
@@ -167,7 +168,7 @@ impl Judge for CellJudge {
     }
 
     fn read(&self, path: &Path) -> Ruling {
-        Objections::from(self.deny_on_read(path, false)).ruling(Action::Read)
+        Obstacles::from(self.deny_on_read(path, false)).ruling(Action::Read)
     }
 
     fn blank_for(&self, actor: &mut dyn Actor, path: &Path) -> Option<Blank> {
@@ -267,7 +268,7 @@ impl Judge for CellJudge {
     }
 
     fn exec(&self, names: &[OsString], arguments: &[OsString]) -> Ruling {
-        Objections::from(self.walls.rule_on_exec(names, arguments)).ruling(Action::Exec)
+        Obstacles::from(self.walls.rule_on_exec(names, arguments)).ruling(Action::Exec)
     }
 
     fn exec_by(&self, actor: &mut dyn Actor, names: &[OsString], arguments: &[OsString]) -> Ruling {

@@ -11,8 +11,8 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 use toolcell_sandbox::is_open_for_writing;
 
-use super::any_length;
-use super::made::FileId;
+use super::created::FileId;
+use super::long_paths;
 
 /// Beyond this, a new one is hidden like the host's.
 const MAX_FILES: usize = 100_000;
@@ -59,8 +59,8 @@ impl OwnFiles {
         };
         let Some(left) = files.get_mut(&id) else { return false };
         // What the broker cannot read now, no command can.
-        let is_file = any_length::metadata(path).is_ok_and(|entry| entry.is_file());
-        let Some(file) = is_file.then(|| any_length::open(path).ok()).flatten() else {
+        let is_file = long_paths::metadata(path).is_ok_and(|entry| entry.is_file());
+        let Some(file) = is_file.then(|| long_paths::open(path).ok()).flatten() else {
             return true;
         };
         if left.is_none() {

@@ -1,4 +1,4 @@
-//! Which programs a command rule does not bind: git's own steps, and the tidying up of what nobody would miss.
+//! The two exemptions from command rules: the steps that git starts itself, and `rm` of build output.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -7,20 +7,20 @@ use std::path::Path;
 use toolcell_policy::{FileCommand, GitCommand};
 use toolcell_sandbox::{Actor, Ruling};
 
-use super::{CellJudge, Objections, any_length};
+use super::{Obstacles, RuleJudge, long_paths};
 use crate::result::Action;
 
 pub(super) fn is_named_git(program: &Path) -> bool {
     program.file_name().is_some_and(|name| name == "git" || name.as_bytes().starts_with(b"git-"))
 }
 
-impl CellJudge {
+impl RuleJudge {
     /// The name of the actor's program, if no command could have put that there.
     pub(super) fn installed_program(&self, actor: &mut dyn Actor) -> Option<std::path::PathBuf> {
         actor.program().filter(|program| {
             !self.spec.grant_of(program).is_some_and(|grant| grant.writable)
                 && !self.spec.is_private(program)
-                && any_length::exists(program)
+                && long_paths::exists(program)
         })
     }
 
@@ -46,7 +46,7 @@ impl CellJudge {
             });
             obstacle = self.walls.rule_on_exec(&bound, arguments);
         }
-        Objections::from(obstacle).ruling(Action::Exec)
+        Obstacles::from(obstacle).ruling(Action::Exec)
     }
 
     fn is_gits_step(&self, actor: &mut dyn Actor, name: &OsString, arguments: &[OsString]) -> bool {

@@ -1,4 +1,4 @@
-//! The guarded files that a process may write, depending on what it writes.
+//! Judges a staged write: a guarded file may be written if its new content is harmless.
 
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -7,15 +7,15 @@ use toolcell_policy::is_git_lfs_hook;
 use toolcell_sandbox::{Actor, Detail, Kind, Ruling, Stage, Staged, Write};
 
 use super::git_roles::{Role, harmless_content, name_of, role_of};
-use super::objections::Effect;
-use super::{CellJudge, any_length};
+use super::obstacles::Effect;
+use super::{RuleJudge, long_paths};
 use crate::fs::MAX_SMALL_FILE_BYTES;
 
 /// git notes the second in which a file's status last changed, and giving the copy its name is such a
 /// change. So a checkout starts on a file only while this much of a second has passed at most.
 const LATEST_START_MS: u32 = 600;
 
-impl CellJudge {
+impl RuleJudge {
     pub(super) fn choose_stage(
         &self,
         actor: &mut dyn Actor,
@@ -42,7 +42,7 @@ impl CellJudge {
         }
         let is_small = || {
             is_new
-                || any_length::metadata(path).is_ok_and(|file| file.len() <= MAX_SMALL_FILE_BYTES)
+                || long_paths::metadata(path).is_ok_and(|file| file.len() <= MAX_SMALL_FILE_BYTES)
         };
         let may_be_the_same = !is_new && detail == Detail::Open { appends: false };
         let is_from_lfs = |actor: &mut dyn Actor| {
@@ -87,16 +87,16 @@ impl CellJudge {
         if self.is_judged_by_content(path) {
             return harmless_content(
                 path,
-                &any_length::content(path).ok()?,
-                &any_length::content(new).ok()?,
+                &long_paths::content(path).ok()?,
+                &long_paths::content(new).ok()?,
                 &self.spec,
             );
         }
         let found = self.on_write(Write::Modify(path));
-        let mode_of = |path| any_length::metadata(path).map(|file| file.permissions()).ok();
+        let mode_of = |path| long_paths::metadata(path).map(|file| file.permissions()).ok();
         let is_alike = !found.is_empty() && found.are_all_guards() && mode_of(new) == mode_of(path);
         is_alike
-            .then(|| any_length::content(new).ok())
+            .then(|| long_paths::content(new).ok())
             .flatten()
             .filter(|content| has_content(path, content))
     }
@@ -115,5 +115,5 @@ fn is_hook(path: &Path) -> bool {
 }
 
 fn has_content(path: &Path, content: &[u8]) -> bool {
-    any_length::exists(path) && any_length::content(path).is_ok_and(|old| old == content)
+    long_paths::exists(path) && long_paths::content(path).is_ok_and(|old| old == content)
 }

@@ -1,4 +1,4 @@
-//! The rules and guards that a change to the file system meets.
+//! Judges one change to the file system against the deny rules, the ask rules and the guards.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,11 @@ use toolcell_policy::{Obstacle, Walls};
 use toolcell_sandbox::{Actor, Detail, Kind, Ruling, Write};
 
 use super::git_roles::{depends_on_content, role_of};
-use super::objections::{Effect, Note, Objections, Scope};
-use super::{CellJudge, any_length, is_inside_dot_git};
+use super::obstacles::{Effect, Note, Obstacles, Scope};
+use super::{RuleJudge, is_inside_dot_git, long_paths};
 use crate::result::Action;
 
-impl CellJudge {
+impl RuleJudge {
     /// Whether a Read deny keeps processes from what is at `path`.
     pub(super) fn is_hidden(&self, path: &Path) -> bool {
         self.deny_on_read(path, false).is_some()
@@ -53,8 +53,8 @@ impl CellJudge {
         rule: Option<Obstacle>,
         path: &Path,
         is_git_safe: impl FnOnce() -> bool,
-    ) -> Objections {
-        let found = Objections::from(rule);
+    ) -> Obstacles {
+        let found = Obstacles::from(rule);
         if found.denial().is_some() || self.spec.grant_of(path).is_none() {
             return found;
         }
@@ -68,7 +68,7 @@ impl CellJudge {
         path: &Path,
         kind: Kind,
         is_git_safe: impl FnOnce() -> bool,
-    ) -> Objections {
+    ) -> Obstacles {
         self.with_guards(self.rule_on(path, kind, || self.is_own_entry(path)), path, is_git_safe)
     }
 
@@ -84,10 +84,10 @@ impl CellJudge {
         source: Option<&Path>,
         is_in_own_folder: impl FnOnce() -> bool,
         is_git_safe: impl FnOnce() -> bool,
-    ) -> Objections {
+    ) -> Obstacles {
         // Through a link or a second name, the cell could read what the host writes there later.
         let has_one_name = |source| {
-            kind == Kind::Dir || any_length::metadata(source).is_ok_and(|file| file.nlink() == 1)
+            kind == Kind::Dir || long_paths::metadata(source).is_ok_and(|file| file.nlink() == 1)
         };
         let is_own = || {
             self.spec.is_private(path)
@@ -101,13 +101,13 @@ impl CellJudge {
         path.parent().is_some_and(|dir| self.is_own_folder(dir))
     }
 
-    fn on_remove(&self, path: &Path, kind: Kind) -> Objections {
+    fn on_remove(&self, path: &Path, kind: Kind) -> Obstacles {
         let is_git_safe = || self.repositories.may_remove(path, |dir| self.is_own_repository(dir));
         self.on_change(path, kind, is_git_safe).and(self.on_link(path, kind))
     }
 
     /// Unlike a removal, a move can make a relative path in a repository's config lead elsewhere.
-    fn on_departure(&self, path: &Path, kind: Kind) -> Objections {
+    fn on_departure(&self, path: &Path, kind: Kind) -> Obstacles {
         let is_git_safe = || self.repositories.may_remove(path, |_| true);
         self.on_change(path, kind, is_git_safe).and(self.on_link(path, kind))
     }
@@ -131,7 +131,7 @@ impl CellJudge {
     }
 
     /// For any write but a rename.
-    pub(super) fn on_write(&self, write: Write<'_>) -> Objections {
+    pub(super) fn on_write(&self, write: Write<'_>) -> Obstacles {
         let repositories = &self.repositories;
         match write {
             Write::Create(path, Kind::Dir) | Write::Remove(path, Kind::Dir)
@@ -184,7 +184,7 @@ impl CellJudge {
     }
 
     /// `path` is either name.
-    fn on_hard_link(&self, source: &Path, path: &Path, found: Objections) -> Ruling {
+    fn on_hard_link(&self, source: &Path, path: &Path, found: Obstacles) -> Ruling {
         // libgit2 stores a file by a link to its lock.
         let checked = (path != source && found.are_all_guards())
             .then(|| self.checked_replacement(source, path));
@@ -199,7 +199,7 @@ impl CellJudge {
         self.git_command_of(actor).is_some_and(|git| git.checks_out())
     }
 
-    pub(super) fn may_check_out(&self, path: &Path, found: &Objections) -> bool {
+    pub(super) fn may_check_out(&self, path: &Path, found: &Obstacles) -> bool {
         found.denial().is_none()
             && self.walls.may_check_out(path)
             && role_of(path).is_none()
@@ -207,7 +207,7 @@ impl CellJudge {
     }
 
     /// A file's content is judged later, in its staged copy.
-    fn on_checkout(&self, write: Write<'_>, detail: Detail<'_>, found: Objections) -> Ruling {
+    fn on_checkout(&self, write: Write<'_>, detail: Detail<'_>, found: Obstacles) -> Ruling {
         let (Write::Create(path, kind) | Write::Remove(path, kind)) = write else {
             return found.ruling(Action::Write);
         };
@@ -226,7 +226,7 @@ impl CellJudge {
         self.ruling_on_write(found, Effect::HalfDoneCheckout)
     }
 
-    pub(super) fn ruling_on_write(&self, found: Objections, effect: Effect) -> Ruling {
+    pub(super) fn ruling_on_write(&self, found: Obstacles, effect: Effect) -> Ruling {
         found.ruling_with(|obstacle| {
             let hook_dir =
                 self.walls.hook_dir_of(obstacle.subject.as_ref()).filter(|_| obstacle.is_guard());
@@ -241,7 +241,7 @@ impl CellJudge {
         if let Some(obstacle) =
             hidden.and_then(|hidden| hidden.objection_to_index(from, to, &self.walls))
         {
-            return Objections::from(Some(obstacle)).ruling(Action::Write);
+            return Obstacles::from(Some(obstacle)).ruling(Action::Write);
         }
         let checked = if let Some(index) = hidden.and_then(|hidden| hidden.restore(from, to)) {
             self.pending.borrow_mut().index_time = index.modified;
@@ -260,13 +260,13 @@ impl CellJudge {
         }
     }
 
-    fn on_rename(&self, from: &Path, to: &Path, kind: Kind, is_harmless: bool) -> Objections {
+    fn on_rename(&self, from: &Path, to: &Path, kind: Kind, is_harmless: bool) -> Obstacles {
         let mut found = self.on_departure(from, kind);
         if is_harmless {
             return found.and(self.walls.rule_on_write(to, false));
         }
-        if let Ok(replaced) = any_length::metadata(to) {
-            found = found.and(self.on_departure(to, any_length::kind_of(replaced.file_type())));
+        if let Ok(replaced) = long_paths::metadata(to) {
+            found = found.and(self.on_departure(to, long_paths::kind_of(replaced.file_type())));
         }
         let is_git_safe =
             || self.repositories.may_arrive(from, to, Path::new(""), kind, &self.spec);
@@ -279,11 +279,11 @@ impl CellJudge {
     }
 
     /// Moving a folder removes all that is in it from one place, and creates it in another.
-    fn on_contents(&self, from: &Path, to: &Path) -> Objections {
-        let mut found = Objections::default();
+    fn on_contents(&self, from: &Path, to: &Path) -> Obstacles {
+        let mut found = Obstacles::default();
         let mut pending = vec![from.to_owned()];
         while let Some(dir) = pending.pop() {
-            let entries = match any_length::entries(&dir) {
+            let entries = match long_paths::entries(&dir) {
                 Ok(entries) => entries,
                 Err(_) if self.may_move_unseen(&dir, from, to) => continue,
                 Err(_) => return Some(Obstacle::unreadable_folder(&dir)).into(),

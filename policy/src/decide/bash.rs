@@ -1,12 +1,13 @@
 //! Decisions on a shell command.
 
 use super::named::{MAX_FILES, Named};
-use super::{Decision, Question, Verdict, invalid_input};
+use super::{Decision, Question, invalid_input};
 use crate::mode::Mode;
 use crate::obstacle::Obstacle;
 use crate::policy::Policy;
 use crate::rule::Rules;
 use crate::shell::{self, MAX_COMMAND_BYTES, Script};
+use crate::verdict::Verdict;
 
 pub(super) fn shown(command: &str) -> String {
     let cut = command.floor_char_boundary(200);

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Verdict;
 use super::file::{Target, outside};
 use crate::files::{Access, Place, is_too_wide_to_advise};
 use crate::obstacle::Obstacle;
 use crate::policy::Policy;
+use crate::verdict::Verdict;
 
 const BLOCK_READS: &str = "blockReadsOutsideWorkingDirectories";
 const BLOCK_TOOL_READS: &str = "blockFileToolReadsOutsideWorkingDirectories";

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Decision, Question, Verdict, invalid_input};
+use super::{Decision, Question, invalid_input};
 use crate::file_tools::{is_search, path_field_of};
 use crate::files::{Access, Place, Resolved, is_too_wide_to_advise, normalize};
 use crate::mode::Mode;
@@ -10,6 +10,7 @@ use crate::obstacle::Obstacle;
 use crate::path_text::path_from_text;
 use crate::policy::Policy;
 use crate::rule::{self, Rules};
+use crate::verdict::Verdict;
 
 /// A path by both of its names. A restriction needs one of them to match, and an allow rule both.
 pub(super) struct Target {

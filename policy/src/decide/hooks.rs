@@ -2,8 +2,8 @@
 
 use super::{Question, bash};
 use crate::equivalent::{Equivalent, equivalents};
+use crate::hook::{Hook, HookEvent};
 use crate::policy::Policy;
-use crate::settings::{Hook, HookEvent};
 
 impl Policy {
     /// The hooks to run for a call at `event`. One that is defined twice runs once.

@@ -10,33 +10,20 @@ mod parts;
 use std::path::Path;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::files::{Access, Files, Resolved};
+use crate::hook::HookEvent;
 use crate::mode::Mode;
 use crate::obstacle::Obstacle;
 use crate::policy::Policy;
 use crate::rule::{self, Label};
-use crate::settings::HookEvent;
+use crate::verdict::Verdict;
 
 /// Claude Code's tools that touch nothing outside the conversation.
 const HARMLESS_TOOLS: [&str; 7] =
     ["Agent", "Task", "TodoWrite", "TaskOutput", "BashOutput", "TaskStop", "KillShell"];
-
-/// What becomes of a call. A greater one is stricter.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    /// It runs.
-    Allow,
-    /// It runs if the user agrees.
-    Ask,
-    /// It does not run.
-    Deny,
-}
 
 /// A tool call, and the circumstances that it is judged in.
 pub struct Question<'a> {

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Question;
+use super::bash::shown;
 use super::file::Target;
-use super::{Question, Verdict};
 use crate::files::{Access, normalize};
 use crate::obstacle::Obstacle;
 use crate::policy::Policy;
 use crate::shell::{self, Dir, Operand, Script, Simple, Word};
-
-use super::bash::shown;
+use crate::verdict::Verdict;
 
 /// Each costs a look at the file system, so a command that names more is not understood.
 pub(super) const MAX_FILES: usize = 256;

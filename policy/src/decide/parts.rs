@@ -1,15 +1,15 @@
 //! Allows a shell command part by part, where Bash does not run unasked.
 
+use super::bash::shown;
 use super::file::Target;
-use super::{Decision, Question, Verdict};
+use super::named::redirections;
+use super::{Decision, Question};
 use crate::files::{Access, normalize};
 use crate::mode::Mode;
 use crate::policy::Policy;
 use crate::rule::Label;
 use crate::shell::{self, Dir, Operand, Script, Simple, Word};
-
-use super::bash::shown;
-use super::named::redirections;
+use crate::verdict::Verdict;
 
 impl Policy {
     /// Each part needs an allow rule of its own, or must be harmless.

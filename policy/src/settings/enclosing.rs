@@ -4,7 +4,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::json::{self, read_settings_file};
-use super::{Layer, Locations, Origin, Scope};
+use super::{Layer, Origin, Scope};
+use crate::locations::Locations;
 use crate::problem::{Problem, ProblemKind};
 
 const FILES: [&str; 2] = [".claude/settings.local.json", ".claude/settings.json"];

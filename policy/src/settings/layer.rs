@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Locations;
-use super::hooks::{self, Hook};
+use super::hooks;
 use super::json::{Json, Node};
 use super::keys;
-use super::openings::Openings;
 use super::reader::Reader;
+use crate::hook::Hook;
+use crate::locations::Locations;
 use crate::mode::Mode;
 use crate::network::HostPattern;
-use crate::policy::PathGrant;
+use crate::policy::{Openings, PathGrant};
 use crate::problem::Problem;
 use crate::problem::ProblemKind::{self, BrokenRestriction, NotEnforced};
 use crate::rule::{Anchors, Label, PathPattern, Rule, Rules};

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use super::layer::{Layer, Widenings};
-use super::openings::Openings;
 use super::trust::{self, source_of};
-use super::{Locations, call_only, unreadable};
+use super::{call_only, unreadable};
 use crate::files::{RealPaths, real_path};
+use crate::locations::Locations;
 use crate::mode::Mode;
 use crate::network::{NetworkRules, web_fetch_domains};
-use crate::policy::{PathGrant, Policy, Switches};
+use crate::policy::{Openings, PathGrant, Policy, Switches};
 use crate::problem::{Problem, ProblemKind};
 use crate::rule::{PathPattern, PathRules, Rule, Rules};
 use crate::walls::Walls;

@@ -27,27 +27,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub(crate) use self::call_only::GENERATED;
-pub use self::hooks::{Hook, HookEvent, HookProgram};
 use self::json::Node;
 pub use self::json::{read_settings_file, with_allow_rule};
 pub(crate) use self::layer::{Layer, Origin, Scope};
-pub use self::openings::Openings;
+use crate::locations::Locations;
 use crate::policy::Policy;
 use crate::problem::{Problem, ProblemKind};
-
-/// The folders that settings are found in and refer to. All are absolute and free of links.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Locations {
-    /// The primary working directory.
-    pub workdir: PathBuf,
-    /// The user's home folder.
-    pub home: PathBuf,
-    /// The folder of the user's own settings.
-    pub user_dir: PathBuf,
-    /// The folder of the administrator's settings.
-    pub managed_dir: PathBuf,
-}
 
 /// A settings file that can be left out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -89,30 +74,6 @@ impl Sources {
 }
 
 impl Locations {
-    /// The standard places.
-    pub fn new(workdir: PathBuf, home: PathBuf) -> Self {
-        Self {
-            workdir,
-            user_dir: home.join(".claude"),
-            home,
-            managed_dir: "/etc/claude-code".into(),
-        }
-    }
-
-    /// A `.git` above the project that anyone could have made, as in `/tmp`, does not count.
-    pub(crate) fn local_file(&self) -> PathBuf {
-        use std::os::unix::fs::MetadataExt;
-        let owner = |path: &Path| path.symlink_metadata().map(|metadata| metadata.uid()).ok();
-        let is_root = |dir: &&Path| {
-            owner(&dir.join(".git")).is_some_and(|uid| Some(uid) == owner(&self.workdir))
-        };
-        self.workdir
-            .ancestors()
-            .find(is_root)
-            .unwrap_or(&self.workdir)
-            .join(".claude/settings.local.json")
-    }
-
     /// A drop-in folder that cannot be listed is a problem, as it may hold restrictions.
     fn managed_files(&self, problems: &mut Vec<Problem>) -> Vec<PathBuf> {
         let dir = self.managed_dir.join("managed-settings.d");
@@ -224,4 +185,15 @@ pub(crate) fn load_with(
     let mut policy = merge::merge(layers, locations, sources.trust_project, in_use);
     policy.problems.splice(..0, problems);
     policy
+}
+
+impl Policy {
+    /// Reads and merges the settings. The error is the first problem that would drop a restriction.
+    pub fn load(locations: &Locations, sources: &Sources) -> Result<Self, Problem> {
+        let policy = load(locations, sources);
+        match policy.problems.iter().find(|problem| problem.kind.stops_open()) {
+            Some(problem) => Err(problem.clone()),
+            None => Ok(policy),
+        }
+    }
 }

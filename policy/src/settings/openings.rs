@@ -6,26 +6,9 @@ use super::json::{Json, Node};
 use super::keys;
 use super::layer::Layer;
 use super::reader::Reader;
+use crate::policy::Openings;
 use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction};
 use crate::rule::{Anchors, PathPattern};
-
-/// What trusted settings let through a cell's walls, besides files and hosts.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Openings {
-    /// Loopback ports of the host that the cell may reach.
-    pub host_ports: Vec<u16>,
-    /// Loopback ports of the cell that the host may reach.
-    pub publish_ports: Vec<u16>,
-    /// Unix sockets of the host.
-    pub sockets: Vec<PathBuf>,
-    /// Devices, or folders of them.
-    pub devices: Vec<PathBuf>,
-    /// The host's variables to pass through.
-    pub passed_env: Vec<String>,
-    /// The same, for variables whose values are redacted.
-    pub secret_env: Vec<String>,
-}
 
 impl Openings {
     pub(super) fn append(&mut self, other: Self) {

@@ -3,11 +3,10 @@
 use std::path::Path;
 
 use super::layer::{Layer, Scope, Widenings};
-use super::openings::Openings;
 use crate::files::Access;
 use crate::mode::Mode;
 use crate::network::web_fetch_domains;
-use crate::policy::PathGrant;
+use crate::policy::{Openings, PathGrant};
 use crate::problem::{Problem, ProblemKind};
 
 const MANAGED_ONLY: &str = "the managed settings admit only their own";

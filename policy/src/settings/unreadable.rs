@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::Locations;
 use super::layer::{Layer, Scope};
+use crate::locations::Locations;
 use crate::problem::{Problem, ProblemKind};
 use crate::rule::{PathPattern, PathRules, Rule};
 use crate::stores;

@@ -11,13 +11,13 @@ use tokio::net::TcpSocket;
 use tokio::process::Child;
 
 use super::control::{Asker, Control};
-use super::covers::Covers;
 use super::link::Link;
 use super::notices::Subscription;
+use super::stand_ins::StandInFeed;
 use super::{Process, Streams, Worker};
 use crate::cgroup::CellGroup;
 use crate::error::{During, Error, Step};
-use crate::inside::{CELL_ARG0, SHARED_ARG};
+use crate::inside::{CELL_ARG0, LANDLOCK_ONLY_ARG};
 use crate::message::{
     CallId, Command, Freeze, Limit, Opened, Order, Record, Reply, Request, Role, Shortfalls,
     Unenforced,
@@ -30,7 +30,7 @@ pub struct Cell {
     control: Arc<Control>,
     output_dir: OwnedFd,
     root: OwnedFd,
-    covers: Option<Arc<Covers>>,
+    stand_ins: Option<Arc<StandInFeed>>,
     shortfalls: Shortfalls,
 }
 
@@ -68,7 +68,7 @@ impl Launch {
         let (init, theirs) = Link::pair()?;
         let keeper = tokio::process::Command::new("/proc/self/exe")
             .arg0(CELL_ARG0)
-            .args((isolation == Isolation::LandlockOnly).then_some(SHARED_ARG))
+            .args((isolation == Isolation::LandlockOnly).then_some(LANDLOCK_ONLY_ARG))
             .env_clear()
             .stdin(theirs)
             .stdout(Stdio::null())
@@ -116,22 +116,24 @@ impl Cell {
         let shortfalls = opened?;
         let [output_dir, root, requests] = fds.try_into().map_err(|_| Error::Gone)?;
         let control = Arc::new(Control::start(init, keeper, cgroup));
-        let covers = subscription
+        let stand_ins = subscription
             .map(|subscription| {
-                Covers::follow(subscription, requests, &control, root.as_fd(), spec)
+                StandInFeed::follow(subscription, requests, &control, root.as_fd(), spec)
             })
             .transpose()?
             .map(Arc::new);
-        control.covers.get_or_init(|| covers.as_ref().map(Arc::downgrade).unwrap_or_default());
+        control
+            .stand_ins
+            .get_or_init(|| stand_ins.as_ref().map(Arc::downgrade).unwrap_or_default());
         // A host that offers no listener must fail the open, and not the first call.
         control.keep_for_reuse(control.helper(spec.first_view, Role::Reaper).await?.0);
-        Ok(Self { control, output_dir, root, covers, shortfalls })
+        Ok(Self { control, output_dir, root, stand_ins, shortfalls })
     }
 
-    /// Waits until all that the host has created so far is covered. [`Cell::spawn`] does so by itself.
+    /// Waits until all that the host has created so far has its stand-in. [`Cell::spawn`] does so by itself.
     pub async fn catch_up(&self) -> Result<(), Error> {
-        match &self.covers {
-            Some(covers) => covers.catch_up().await,
+        match &self.stand_ins {
+            Some(stand_ins) => stand_ins.catch_up().await,
             None => Ok(()),
         }
     }
@@ -140,7 +142,7 @@ impl Cell {
     pub async fn records(&self) -> Vec<(PathBuf, PathBuf)> {
         // If this fails, so will the command that comes next.
         let _ = self.catch_up().await;
-        self.covers.as_deref().map_or_else(Vec::new, Covers::records)
+        self.stand_ins.as_deref().map_or_else(Vec::new, StandInFeed::records)
     }
 
     /// Whether it is known that no command runs in the cell.

@@ -1,4 +1,4 @@
-//! The conversation with a cell's init.
+//! Exchanges requests and replies with a cell's init.
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
@@ -11,9 +11,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Child;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::covers::Covers;
 use super::link::{self, Link};
 use super::lock;
+use super::stand_ins::StandInFeed;
 use crate::cgroup::CellGroup;
 use crate::error::Error;
 use crate::inside::AWAKE_FOR;
@@ -73,7 +73,7 @@ pub(super) struct Control {
     state: Arc<Mutex<State>>,
     next_id: AtomicU64,
     cgroup: Option<Weak<CellGroup>>,
-    pub covers: OnceLock<Weak<Covers>>,
+    pub stand_ins: OnceLock<Weak<StandInFeed>>,
     /// Closes when every process of the cell is gone.
     gone: watch::Receiver<()>,
 }
@@ -98,7 +98,7 @@ impl Control {
             state,
             next_id: AtomicU64::new(0),
             cgroup: weak_cgroup,
-            covers: OnceLock::new(),
+            stand_ins: OnceLock::new(),
             gone,
         }
     }
@@ -233,11 +233,11 @@ impl Control {
         record: R,
     ) -> impl Future<Output = Record> + use<R> {
         let start = lock(&self.state).in_use.get(&call).map(|call| call.since);
-        let covers = self.covers.get().and_then(Weak::upgrade);
+        let stand_ins = self.stand_ins.get().and_then(Weak::upgrade);
         async move {
             let mut record = record.await;
-            if let Some((covers, start)) = covers.zip(start) {
-                let notes = covers.blanks_read_since(start).await;
+            if let Some((stand_ins, start)) = stand_ins.zip(start) {
+                let notes = stand_ins.blanks_read_since(start).await;
                 record.refusals.extend(notes.into_iter().map(Refusal::Ruled));
             }
             record

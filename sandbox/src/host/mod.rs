@@ -2,10 +2,10 @@
 
 mod cell;
 mod control;
-mod covers;
 mod link;
 mod notices;
 mod process;
+mod stand_ins;
 mod worker;
 
 pub use cell::{Cell, Launch, descriptor_limit, raise_descriptor_limit};

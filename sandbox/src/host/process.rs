@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use super::control::{Asker, Control, Helper};
 use super::link::was_never_read;
-use crate::error::Error;
+use crate::error::{Error, SpawnError};
 use crate::message::{
-    CallId, Command, Exit, Limit, Record, Request, Role, SpawnError, Started, Status, StreamKind,
-    ToInit,
+    CallId, Command, Exit, Limit, Record, Request, Role, Started, Status, StreamKind, ToInit,
 };
 use crate::spec::View;
 use crate::wire::encode;

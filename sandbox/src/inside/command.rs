@@ -12,7 +12,8 @@ use rustix::fs::{Access, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::pty::OpenptFlags;
 use rustix::termios::Winsize;
 
-use crate::message::{Command, SpawnError, StreamKind};
+use crate::error::SpawnError;
+use crate::message::{Command, StreamKind};
 use crate::sys::spawn::{Program, Starter};
 
 /// The standard streams, the script and the report.

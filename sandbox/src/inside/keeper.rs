@@ -16,14 +16,14 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use crate::cgroup;
 use crate::error::{During, SetupError, Step};
 use crate::inside::init::Materials;
-use crate::inside::view::covers::Coverer;
 use crate::inside::view::home::Claim;
 use crate::inside::view::mounts::HostTrees;
 use crate::inside::view::own_dir::OwnDir;
-use crate::inside::{SHARED_ARG, helpers, init, privileges};
+use crate::inside::view::stand_ins::StandIns;
+use crate::inside::{LANDLOCK_ONLY_ARG, helpers, init, privileges};
 use crate::judge::Plugins;
 use crate::message::{Opened, Order};
-use crate::spec::Spec;
+use crate::spec::{Isolation, Spec};
 use crate::sys;
 use crate::wire::Channel;
 
@@ -43,23 +43,25 @@ pub(crate) fn run(plugins: Plugins) -> ! {
 
 fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     leave_the_callers_session()?;
-    let is_shared = std::env::args_os().nth(1).is_some_and(|argument| argument == SHARED_ARG);
+    let isolation = match std::env::args_os().nth(1) {
+        Some(argument) if argument == LANDLOCK_ONLY_ARG => Isolation::LandlockOnly,
+        _ => Isolation::Namespaces,
+    };
     let mut trees = HostTrees::default();
-    if !is_shared {
+    if isolation == Isolation::Namespaces {
         // Only the real root can hide its own files by ID mapping, and only before it gives that up.
         trees = HostTrees::take_as_root();
         enter_namespaces()?;
     }
     // Read only now, so that the host can work it out meanwhile.
-    let Orders { spec, inotify, cgroup, cgroup_place } = receive_orders(host, is_shared)?;
+    let Orders { spec, inotify, cgroup, cgroup_place } = receive_orders(host, isolation)?;
     let claim = Claim::take(&spec.home_contents)?;
-    let _own_dir = spec.shared.as_ref().map(|shared| OwnDir::create(&shared.dir)).transpose()?;
-    if is_shared {
-        nix::sys::prctl::set_child_subreaper(true)
+    let _own_dir = spec.shared.as_ref().map(|own| OwnDir::create(&own.dir)).transpose()?;
+    match isolation {
+        Isolation::Namespaces => trees.take_the_rest(&spec)?,
+        Isolation::LandlockOnly => nix::sys::prctl::set_child_subreaper(true)
             .and_then(|()| nix::unistd::chdir("/"))
-            .during(Step::Launch, "adopt orphans")?;
-    } else {
-        trees.take_the_rest(&spec)?;
+            .during(Step::Launch, "adopt orphans")?,
     }
     trees.cache_slot.clone_from(&claim.slot);
 
@@ -83,7 +85,7 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     // The host must see its socket close when init is gone.
     *host = Channel::new(UnixStream::pair().during(Step::Launch, START)?.0);
     if let Some((covers, inotify)) = spec.covers.as_ref().zip(inotify) {
-        let ended = keep_covered(
+        let ended = keep_hidden(
             [requests, inquiries].map(Channel::new),
             init,
             &spec,
@@ -94,12 +96,12 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
             matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset)
         });
         if !has_hung_up {
-            // A cell whose covers cannot be kept must not run on.
+            // A cell whose stand-ins cannot be kept must not run on.
             let _ = nix::sys::signal::kill(init, nix::sys::signal::Signal::SIGKILL);
         }
     }
     let waited = nix::sys::wait::waitpid(init, None);
-    if is_shared {
+    if isolation == Isolation::LandlockOnly {
         helpers::kill_descendants();
     }
     if let Some((parent, name)) = cgroup_place {
@@ -117,15 +119,15 @@ struct Orders {
     cgroup_place: Option<(OwnedFd, PathBuf)>,
 }
 
-fn receive_orders(host: &mut Channel, is_shared: bool) -> Result<Orders, SetupError> {
+fn receive_orders(host: &mut Channel, isolation: Isolation) -> Result<Orders, SetupError> {
     const READ: &str = "read the cell's description";
     let mut frame = host.receive().during(Step::Launch, READ)?;
     let Order::<Spec> { spec, usual_open_files, cgroup_name } =
         frame.decode().during(Step::Launch, READ)?;
     let inotify = spec.covers.as_ref().and_then(|_| frame.fds.pop());
     let (cgroup, cgroup_parent) = cgroup::Inside::from_fds(frame.fds).unzip();
-    if is_shared != spec.shared.is_some()
-        || (is_shared && !spec.brokers_writes)
+    if isolation != spec.isolation()
+        || !(spec.has_namespaces() || spec.brokers_writes)
         || inotify.is_some() != spec.covers.is_some()
         || cgroup.is_some() != cgroup_name.is_some()
     {
@@ -136,7 +138,7 @@ fn receive_orders(host: &mut Channel, is_shared: bool) -> Result<Orders, SetupEr
 }
 
 /// Init makes the first request, when the mounts are built, and then hands the socket to the host.
-fn keep_covered(
+fn keep_hidden(
     [mut requests, inquiries]: [Channel; 2],
     init: nix::unistd::Pid,
     spec: &Spec,
@@ -145,13 +147,13 @@ fn keep_covered(
 ) -> io::Result<()> {
     requests.receive()?;
     let covers = covers.ok_or("they are malformed").during(Step::Covers, "read the rules");
-    let started = covers.and_then(|covers| Coverer::start(spec, covers, inotify));
+    let started = covers.and_then(|covers| StandIns::start(spec, covers, inotify));
     requests.send(&started.as_ref().map(drop), &[])?;
-    let Ok(mut coverer) = started else {
+    let Ok(mut stand_ins) = started else {
         // Init must get to report the error.
         return requests.receive().map(drop);
     };
-    coverer.ask_from_now_on(inquiries);
+    stand_ins.ask_from_now_on(inquiries);
     let init = Pid::from_raw(init.as_raw()).ok_or(io::ErrorKind::InvalidInput)?;
     let init = pidfd_open(init, PidfdFlags::empty())?;
     loop {
@@ -163,7 +165,7 @@ fn keep_covered(
         }
         let notices = requests.receive()?.decode()?;
         // If the host has gone, init is closing the cell in good order.
-        let _ = requests.send(&coverer.catch_up(notices)?, &[]);
+        let _ = requests.send(&stand_ins.catch_up(notices)?, &[]);
     }
 }
 

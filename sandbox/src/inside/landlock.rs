@@ -13,7 +13,9 @@ use landlock::{
 use crate::error::{During, SetupError, Step};
 use crate::inside::view::mounts::{DEVICES, Views};
 use crate::inside::view::root_files;
-use crate::spec::{HIDDEN_LIST, OUTPUT_DIR, REPORT_DIR, SHARE_DIR, SYSTEM_DIRS, Spec, View};
+use crate::spec::{
+    HIDDEN_LIST, Isolation, OUTPUT_DIR, REPORT_DIR, SHARE_DIR, SYSTEM_DIRS, Spec, View,
+};
 
 type Rules = Vec<(PathBuf, BitFlags<AccessFs>)>;
 
@@ -38,11 +40,11 @@ pub(crate) fn restrict_cell(spec: &Spec, views: &Views) -> Result<Governed, Setu
         .during(Step::Landlock, "scope signals and abstract sockets")?;
     let mut rules = rules(spec, views, View::Writable, true)?;
     rules.extend(spec.sockets.iter().map(|socket| (socket.clone(), AccessFs::ResolveUnix.into())));
-    if spec.shared.is_some() {
+    if !spec.has_namespaces() {
         use AccessFs::{IoctlDev, MakeReg, ReadFile, RemoveFile, Truncate, WriteFile};
         // The broker hands out what is the cell's own in these.
-        let shared = [("/dev/pts", IoctlDev.into()), ("/dev/shm", MakeReg | RemoveFile)];
-        let present = shared.into_iter().filter(|(dir, _)| Path::new(dir).exists());
+        let hosts = [("/dev/pts", IoctlDev.into()), ("/dev/shm", MakeReg | RemoveFile)];
+        let present = hosts.into_iter().filter(|(dir, _)| Path::new(dir).exists());
         rules.extend(
             present.map(|(dir, rights)| (dir.into(), rights | ReadFile | WriteFile | Truncate)),
         );
@@ -58,7 +60,7 @@ pub(crate) fn restrict_cell(spec: &Spec, views: &Views) -> Result<Governed, Setu
 /// open files through `/proc`, while the calls of one view can inspect each other.
 pub(crate) fn restrict_view(spec: &Spec, views: &Views, view: View) -> Result<(), SetupError> {
     let mut ruleset = handling(file_rights())?;
-    if spec.shared.is_some() {
+    if !spec.has_namespaces() {
         // The broker makes every connection; where the kernel can, it stands behind that.
         ruleset =
             ruleset.handle_access(AccessNet::ConnectTcp).during(Step::Landlock, "close TCP")?;
@@ -87,9 +89,11 @@ fn rules(spec: &Spec, views: &Views, view: View, may_write: bool) -> Result<Rule
     let read = AccessFs::from_read(NEWEST);
     let write = if may_write { file_rights() } else { read };
     let existing_files = ReadFile | WriteFile | Truncate;
-    let (mut rules, terminals): (Rules, _) = match spec.shared {
-        None => (vec![("/".into(), ReadDir.into()), ("/proc".into(), existing_files)], "pts"),
-        Some(_) => (vec![("/proc".into(), ReadDir | ReadFile)], "ptmx"),
+    let (mut rules, terminals): (Rules, _) = match spec.isolation() {
+        Isolation::Namespaces => {
+            (vec![("/".into(), ReadDir.into()), ("/proc".into(), existing_files)], "pts")
+        }
+        Isolation::LandlockOnly => (vec![("/proc".into(), ReadDir | ReadFile)], "ptmx"),
     };
     rules.push((spec.place(OUTPUT_DIR), ReadDir | ReadFile));
     rules.push((spec.place(REPORT_DIR), existing_files | MakeReg | RemoveFile));
@@ -131,7 +135,7 @@ fn rules(spec: &Spec, views: &Views, view: View, may_write: bool) -> Result<Rule
 
 /// What mounts would hide: root's private files, and those whose content is to be replaced by nothing.
 fn withheld(spec: &Spec) -> io::Result<Vec<PathBuf>> {
-    if spec.shared.is_none() {
+    if spec.has_namespaces() {
         return Ok(Vec::new());
     }
     let mut withheld: Vec<PathBuf> = spec

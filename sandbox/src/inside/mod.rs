@@ -1,7 +1,7 @@
 //! The cell's own processes, each started by the one before it:
 //!
 //! ```text
-//! keeper       creates the namespaces, and keeps denied files covered
+//! keeper       creates the namespaces, and keeps denied files hidden
 //! └ init       PID 1: builds the mounts, then brokers, watches, freezes and ends calls
 //!   └ spawner  one a view: drops all capabilities but a marker, adds Landlock and seccomp
 //!     ├ reaper one a running call: starts the command, adopts what it leaves behind
@@ -11,6 +11,7 @@
 //! Without namespaces the tree is the same. Init then adopts every orphan instead of being PID 1, and the
 //! keeper kills what init leaves behind.
 
+mod arguments;
 mod broker;
 mod census;
 mod command;
@@ -22,6 +23,7 @@ mod privileges;
 mod reaper;
 mod seccomp;
 mod spawner;
+mod syscalls;
 mod tracer;
 mod view;
 
@@ -34,7 +36,7 @@ use crate::judge::Plugins;
 pub(crate) const CELL_ARG0: &str = "toolcell-cell";
 
 /// The argument that tells it to do without namespaces.
-pub(crate) const SHARED_ARG: &str = "--shared";
+pub(crate) const LANDLOCK_ONLY_ARG: &str = "--landlock-only";
 
 /// Becomes a cell, and never returns, if this process was started by [`crate::Cell::open`].
 /// The same goes for the helper that [`crate::Delegation::adopt`] starts.

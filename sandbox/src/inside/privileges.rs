@@ -75,10 +75,14 @@ pub(crate) fn admit_broker() -> Result<(), SetupError> {
 
 /// Sets the limits that the kernel holds by itself. RLIMIT_AS is left alone on purpose: Node, Go
 /// and Java reserve far more address space than they use.
-pub(crate) fn apply_rlimits(Spec { limits, shared, .. }: &Spec) -> Result<(), SetupError> {
+pub(crate) fn apply_rlimits(spec: &Spec) -> Result<(), SetupError> {
+    let limits = &spec.limits;
     // Without a user namespace, all of the user's processes on the host would count.
-    let processes =
-        if shared.is_some() { u64::MAX } else { limits.processes.saturating_add(PROCESS_HEADROOM) };
+    let processes = if spec.has_namespaces() {
+        limits.processes.saturating_add(PROCESS_HEADROOM)
+    } else {
+        u64::MAX
+    };
     for (resource, wanted) in [
         (Resource::RLIMIT_FSIZE, limits.file_bytes),
         (Resource::RLIMIT_NPROC, processes),

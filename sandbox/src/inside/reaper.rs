@@ -39,7 +39,7 @@ fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>, spec: &Spec) -> io:
     while !is_dismissed(host, lifeline)? {
         let frame = host.receive()?;
         let (command, streams): (Command, [StreamKind; 3]) = frame.decode()?;
-        if spec.shared.is_some() && spec.gates_exec {
+        if !spec.has_namespaces() && spec.gates_exec {
             // It fails, and tells the gate that the next program is a call's first, which was judged with the call.
             let _ = nix::unistd::execv(c"", &[c""]);
         }
@@ -59,7 +59,7 @@ fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>, spec: &Spec) -> io:
         let exit = Exit {
             status,
             limit: limit_behind(status)
-                .filter(|&limit| limit != Limit::Tmp || spec.shared.is_none()),
+                .filter(|&limit| limit != Limit::Tmp || spec.has_namespaces()),
             usage: Some(usage),
             left_processes: has_children(),
             report: report

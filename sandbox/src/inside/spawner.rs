@@ -1,4 +1,5 @@
-//! The root of one view. It takes on every wall once, and its children inherit them for free.
+//! The parent of every command in one view. It applies the view's Landlock rules, seccomp filter and
+//! limits to itself once, and its children inherit them.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};

@@ -8,8 +8,8 @@ use serde_json::json;
 use toolcell_executor::{Cell, Error, Isolation};
 
 use self::trials::{Outcome, Targets, try_limit};
-use super::{Colour, paint, printable, printable_json, say};
 use crate::cli::{DoctorArguments, named};
+use crate::output::{Colour, paint, printable, printable_json, say};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use toolcell_executor::{AuditEntry, AuditStatus};
 
 use super::{outcome, subject, word};
-use crate::commands::printable;
+use crate::output::printable;
 
 /// Of each table, so that the page stays within what CI systems accept.
 const MAX_ROWS: usize = 200;

@@ -8,8 +8,8 @@ use std::io::{self, BufRead, BufReader};
 use serde_json::json;
 use toolcell_executor::{AUDIT_VERSION, AuditEntry, AuditStatus};
 
-use super::{Colour, paint, printable, say, warn};
 use crate::cli::LogArguments;
+use crate::output::{Colour, paint, printable, say, warn};
 
 const MAX_SUBJECT_CHARS: usize = 2000;
 

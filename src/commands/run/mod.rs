@@ -15,8 +15,8 @@ use self::prompt::Prompt;
 use self::streams::Wiring;
 use self::tap::Tap;
 use self::terminal::Terminal;
-use super::{complain, warn, warn_about};
 use crate::cli::RunArguments;
+use crate::output::{complain, warn, warn_about};
 
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;

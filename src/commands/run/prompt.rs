@@ -7,8 +7,8 @@ use std::sync::{Mutex, mpsc};
 use rustix::termios::{self, LocalModes, QueueSelector};
 use toolcell_executor::{Action, Approval, Client, PendingApproval, PermissionRequest, Remember};
 
-use crate::commands::printable;
 use crate::lock;
+use crate::output::printable;
 
 /// The controlling terminal, which works even when the standard streams are redirected.
 pub struct Prompt;

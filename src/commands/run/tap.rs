@@ -1,4 +1,4 @@
-//! What toolcell does with a command's output on its way to the user.
+//! Redacts a command's output on its way to the user, and keeps its end to look for refused reads.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};

@@ -8,7 +8,7 @@ use toolcell_guest::{common_dir_of, git_dir_of, read_small_file};
 use super::config::{self, Config, Everything};
 
 /// What the conditions ask about a repository.
-pub(crate) struct Circumstances {
+pub(crate) struct IncludeContext {
     git_dir: PathBuf,
     branch: Option<String>,
     /// The repository's own settings.
@@ -16,7 +16,7 @@ pub(crate) struct Circumstances {
     remote_urls: Vec<String>,
 }
 
-impl Circumstances {
+impl IncludeContext {
     /// Of the repository that holds `workdir`, or else of one that is yet to be made there.
     pub fn at(workdir: &Path) -> Self {
         let git_dir =

@@ -1,4 +1,4 @@
-//! What the host's git loads or runs from outside a repository's usual places, because its config says so.
+//! Finds the hooks, scripts and includes that git's config names outside `.git`, so that they can be guarded.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -1,5 +1,4 @@
-//! What the git repository of a working directory needs from a cell, read from its files when the
-//! cell opens.
+//! Reads a working directory's repository when the cell opens: where its history is, and which paths to guard.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -54,7 +53,9 @@ impl Repository {
         let (guarded, unread_configs) = search.finish();
         let is_pointer = root == workdir && workdir.join(".git").is_file();
         Self {
-            elsewhere: is_pointer.then(|| history_if_it_points_back(&git_dir, workdir)).flatten(),
+            elsewhere: is_pointer
+                .then(|| history_if_it_lists_work_tree(&git_dir, workdir))
+                .flatten(),
             guarded,
             hook_dirs,
             above: (root != workdir).then(|| root.into()),
@@ -68,13 +69,13 @@ pub(crate) fn history_of(root: &Path) -> Option<PathBuf> {
     let dot_git = root.join(".git");
     match dot_git.symlink_metadata().ok()? {
         entry if entry.is_dir() => Some(dot_git),
-        entry if entry.is_file() => history_if_it_points_back(&git_dir_of(root)?, root),
+        entry if entry.is_file() => history_if_it_lists_work_tree(&git_dir_of(root)?, root),
         _ => None,
     }
 }
 
 /// Anyone can write a `.git` file, so it counts only if the repository agrees that this is its work tree.
-fn history_if_it_points_back(git_dir: &Path, workdir: &Path) -> Option<PathBuf> {
+fn history_if_it_lists_work_tree(git_dir: &Path, workdir: &Path) -> Option<PathBuf> {
     if let Some(common) = follow_pointer(&git_dir.join("commondir"), "") {
         let is_its_own = git_dir.parent() == Some(&common.join("worktrees"));
         return (is_its_own

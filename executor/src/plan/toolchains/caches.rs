@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use toolcell_policy::Access;
-use toolcell_sandbox::{Cache, Isolation};
+use toolcell_sandbox::Cache;
 
 use super::table::{CACHES, PNPM_STORE, POETRY_CACHE, PackageCache};
 use super::{Finder, join, path_in};
@@ -30,7 +30,7 @@ impl Finder<'_> {
                 match cache.path {
                     PNPM_STORE => pnpm_store = dir.join("own"),
                     POETRY_CACHE => {
-                        env.extend([("POETRY_CACHE_DIR".into(), dir.join("own").into())])
+                        env.extend([("POETRY_CACHE_DIR".into(), dir.join("own").into())]);
                     }
                     _ => {}
                 }
@@ -42,11 +42,7 @@ impl Finder<'_> {
             let mut name = cache.name.to_owned();
             // What was recorded beside the host's entries, or at another path, would lead nowhere.
             if cache.records_its_path && host.is_none() {
-                name += if self.layout.spec.isolation() == Isolation::LandlockOnly {
-                    "-linked"
-                } else {
-                    "-alone"
-                };
+                name += if !self.layout.spec.has_namespaces() { "-linked" } else { "-alone" };
             }
             let caches = &mut self.layout.spec.home_contents.caches;
             match host {
@@ -70,8 +66,7 @@ impl Finder<'_> {
     /// folder in the store instead, which all cells of the project share.
     fn lasting_folder_without_mounts(&mut self, cache: &PackageCache) -> Option<PathBuf> {
         let Layout { spec, workdir, warnings, .. } = &mut *self.layout;
-        let lock_file =
-            cache.remembered_beside.filter(|_| spec.isolation() == Isolation::LandlockOnly)?;
+        let lock_file = cache.remembered_beside.filter(|_| !spec.has_namespaces())?;
         if workdir.join(lock_file).exists() {
             warnings.push(format!(
                 "without namespaces the {0} cache is not at the host's path, so what {0} installs on the host must be installed again in a cell, and the other way round",
@@ -87,8 +82,7 @@ impl Finder<'_> {
         let moved =
             cache.moved_by.iter().find_map(|(name, rest)| Some(join(&path_in(name)?, rest)));
         let on_host = moved.or_else(|| Some(self.home.as_ref()?.join(cache.path)));
-        let host = self
-            .resolve(&on_host.filter(|_| self.layout.spec.isolation() == Isolation::Namespaces)?)?;
+        let host = self.resolve(&on_host.filter(|_| self.layout.spec.has_namespaces())?)?;
         let may_hold_denied = |dir: &Path| self.walls.may_deny_inside(Access::Read, dir);
         let is_usable = !self.is_too_broad(&host)
             && host.is_dir()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use toolcell_guest::{USER_EXCLUDES, read_small_file};
 
 use super::Finder;
-use crate::plan::git::conditions::Circumstances;
+use crate::plan::git::conditions::IncludeContext;
 use crate::plan::git::config;
 use crate::plan::git::config::{Config, Scope};
 
@@ -25,7 +25,7 @@ const UNSIGNED: &str = "your git config signs commits or tags, but a cell does n
 
 struct AsOnTheHost<'a> {
     finder: &'a Finder<'a>,
-    repository: &'a Circumstances,
+    repository: &'a IncludeContext,
 }
 
 impl Scope for AsOnTheHost<'_> {
@@ -40,7 +40,7 @@ impl Scope for AsOnTheHost<'_> {
 
 impl Finder<'_> {
     pub(super) fn add_gitconfig(&mut self) {
-        let repository = Circumstances::at(&self.layout.workdir);
+        let repository = IncludeContext::at(&self.layout.workdir);
         let scope = AsOnTheHost { finder: self, repository: &repository };
         let mut user = Config::default();
         config::user_files().iter().for_each(|file| user.add(file, &scope));

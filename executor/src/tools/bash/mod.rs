@@ -21,7 +21,7 @@ use crate::jobs::JobStreams;
 use crate::model::{Error, Pending, ToolResult};
 use crate::plan::Tuning;
 use crate::report::{Clues, Reporter};
-use crate::runtime::{Manner, Runtime, Started, limit_name, output_pipe, supervise};
+use crate::runtime::{Runtime, ShellMode, Started, limit_name, output_pipe, supervise};
 use crate::tools::{Context, Run};
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -114,7 +114,7 @@ async fn run_in_background(
     let script = &input.command;
     let (instance, process, streams) = if let Some(size) = input.terminal() {
         let (instance, mut process, _) = runtime
-            .start_bash(script, Manner::Terminal(size), &[Stream::Terminal; 3], asker)
+            .start_bash(script, ShellMode::Terminal(size), &[Stream::Terminal; 3], asker)
             .await?;
         let terminal = process.take_terminal().ok_or(toolcell_sandbox::Error::Gone)?;
         (instance, process, JobStreams::to_terminal(terminal)?)
@@ -123,7 +123,7 @@ async fn run_in_background(
         let (input_end, input) = std::io::pipe()?;
         let streams = [input_end.as_fd(), output_end.as_fd(), output_end.as_fd()].map(Stream::Pipe);
         let (instance, process, _) =
-            runtime.start_bash(script, Manner::Plain, &streams, asker).await?;
+            runtime.start_bash(script, ShellMode::Plain, &streams, asker).await?;
         (instance, process, JobStreams::to_pipes(input, output)?)
     };
     let job = jobs.adopt(script, instance, process, streams, timeout, call.held_by_job.clone());
@@ -139,9 +139,9 @@ async fn run_in_foreground(
     let Tuning { default_timeout, max_timeout, .. } = plan.commands.tuning;
     let timeout = timeout.unwrap_or(default_timeout).min(max_timeout);
     let may_change_shell = runtime.shell.state().may_be_changed_by(script);
-    let manner = if may_change_shell { Manner::Reporting } else { Manner::Plain };
+    let shell_mode = if may_change_shell { ShellMode::Reporting } else { ShellMode::Plain };
     let Started { instance, mut process, before, stdout, stderr } =
-        runtime.start_in_foreground(script, manner, asker).await?;
+        runtime.start_in_foreground(script, shell_mode, asker).await?;
     let spill = Mutex::new(Spill::new(
         Arc::clone(&instance.outputs),
         plan.commands.tuning.bash_output_bytes,
@@ -155,7 +155,7 @@ async fn run_in_foreground(
         Capture::read("stdout", stdout, &plan.redactor, &spill, call.output.as_ref(), &exited),
         Capture::read("stderr", stderr, &plan.redactor, &spill, call.output.as_ref(), &exited),
     );
-    call.trail.note_exit(&exit, limit_name(exit.limit, interruption));
+    call.audit.note_exit(&exit, limit_name(exit.limit, interruption));
     let record = process.take_record().await;
     process.recycle();
 

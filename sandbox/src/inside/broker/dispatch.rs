@@ -7,10 +7,12 @@ use nix::unistd::Pid;
 use rustix::io::Errno;
 
 use super::caller::Caller;
-use super::calls::{At, Call, is_plain_read};
+use super::landlock_only;
 use super::resolve::Resolver;
-use super::shared::{self, SharedCall};
+use super::traps::is_plain_read;
 use super::{Answer, Broker, Halt, Listener, Outcome, Parked, Progress, Recipient, Trap, Wait};
+use crate::inside::arguments::{At, Call};
+use crate::inside::syscalls;
 use crate::inside::tracer::{ERESTARTNOINTR, ERESTARTSYS, Tracer};
 use crate::message::CallId;
 use crate::sys::notify::{self, Notification, Response};
@@ -29,7 +31,7 @@ impl Broker<'_> {
             self.perform(call, &notification, tracer)
         };
         self.hold_back_readers();
-        self.belongings.shared_memory.settle(outcome.is_ok());
+        self.memory.shared_memory.settle(outcome.is_ok());
         self.announce(call);
         let Some(listener) = self.listeners.get(&call).map(|listener| listener.fd.as_fd()) else {
             return;
@@ -58,7 +60,7 @@ impl Broker<'_> {
                 });
             }
         };
-        self.belongings.waiting_readers.remove(&thread);
+        self.memory.waiting_readers.remove(&thread);
         // This fails only if the caller was killed meanwhile.
         let _ = notify::respond(listener, &notification, response);
     }
@@ -70,12 +72,12 @@ impl Broker<'_> {
         tracer: &mut Tracer,
     ) -> Outcome {
         let Notification { thread, number, arguments, .. } = *notification;
-        match Call::decode(number, arguments) {
+        match syscalls::decode(number, arguments) {
             Some(Call::Ptrace { request, thread: target }) => {
                 let is_own = request == u64::from(libc::PTRACE_TRACEME);
                 let target = if is_own { thread } else { Pid::from_raw(target) };
-                if self.spec.shared.is_some() && !is_own {
-                    shared::may_debug(target)?;
+                if !self.spec.has_namespaces() && !is_own {
+                    landlock_only::may_debug(target)?;
                 }
                 Err(make_room_for_debugger(thread, target, tracer))
             }
@@ -90,9 +92,9 @@ impl Broker<'_> {
                 self.plain_read(call, notification, at, open)
             }
             Some(write) => self.trap(call, notification)?.write(write),
-            None => self
-                .trap(call, notification)?
-                .shared(SharedCall::decode(number, arguments).ok_or(Errno::NOSYS)?),
+            None => self.trap(call, notification)?.in_place_of_namespaces(
+                syscalls::decode_landlock_only(number, arguments).ok_or(Errno::NOSYS)?,
+            ),
         }
     }
 
@@ -131,7 +133,7 @@ impl Broker<'_> {
         let thread = notification.thread;
         // A helper never starts a program itself. This is its sign that its child is about to.
         if self.listeners.get(&call).is_some_and(|listener| listener.helper == thread) {
-            self.belongings.starting.insert(call);
+            self.memory.starting.insert(call);
             return Err(Errno::NOENT.into());
         }
         // It fails if the thread is traced already, by us or by a debugger.
@@ -173,7 +175,7 @@ impl Broker<'_> {
             recipient: Recipient { listener: fd.as_fd(), notification },
             judge: &mut *self.judge,
             ledger: self.ledgers.entry(call).or_default(),
-            belongings: &mut self.belongings,
+            memory: &mut self.memory,
             questions: &mut self.questions,
         })
     }

@@ -1,5 +1,5 @@
-//! The exec gate. The first look gives a clean refusal. The caller could change its arguments after
-//! that, so there is a second look at the ptrace exec stop, when nothing can.
+//! Applies command rules to `exec`, twice. The first check, in the seccomp notification, gives a clean error.
+//! Another thread could change the arguments after it, so the second is at the ptrace exec stop.
 
 use std::ffi::OsString;
 use std::fs;
@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use nix::unistd::Pid;
 
 use super::actor::argv_of;
-use super::calls::At;
 use super::ledger::Ledger;
 use super::resolve::kind_of;
 use super::{Halt, Outcome, Trap};
+use crate::inside::arguments::At;
 use crate::judge::{Judge, Kind, Ruling};
 use crate::message::{CallId, Refusal};
 
@@ -43,7 +43,7 @@ impl Trap<'_> {
         expected: &mut Option<Expected>,
     ) -> Outcome {
         // A call's first program was judged with the call.
-        if self.belongings.starting.remove(&self.call) || self.resolver.caller.is_our_own() {
+        if self.memory.starting.remove(&self.call) || self.resolver.caller.is_our_own() {
             return Err(Halt::PassOn);
         }
         *expected = Some(Expected {

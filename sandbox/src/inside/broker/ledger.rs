@@ -1,4 +1,4 @@
-//! What one call was refused, was granted by the host, and has changed.
+//! The broker's record of one tool call: its refusals, the user's answers, and the files that it changed.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,7 @@ use crate::message::{MAX_REFUSALS, Record, Refusal};
 const MAX_QUESTIONS: usize = 10_000;
 
 /// A ruling, after the answers that the host has given.
-pub(super) enum Standing {
+pub(super) enum Resolution {
     /// With the bytes to install, if there are any.
     Allowed(Option<Vec<u8>>),
     Refused,
@@ -35,26 +35,26 @@ impl Ledger {
     }
 
     /// A refusal is noted.
-    pub fn weigh(&mut self, ruling: Ruling) -> Standing {
+    pub fn resolve(&mut self, ruling: Ruling) -> Resolution {
         let note = match ruling {
-            Ruling::Allow => return Standing::Allowed(None),
-            Ruling::Install(bytes) => return Standing::Allowed(Some(bytes)),
+            Ruling::Allow => return Resolution::Allowed(None),
+            Ruling::Install(bytes) => return Resolution::Allowed(Some(bytes)),
             Ruling::Refuse(note) => note,
             Ruling::Ask(notes) => match self.first_unapproved(notes) {
-                None => return Standing::Allowed(None),
+                None => return Resolution::Allowed(None),
                 Some(note) => match self.answers.get(&note) {
                     Some(Some(_refused)) => note,
-                    Some(None) => return Standing::Undecided(None),
+                    Some(None) => return Resolution::Undecided(None),
                     None if self.answers.len() >= MAX_QUESTIONS => note,
                     None => {
                         self.answers.insert(note.clone(), None);
-                        return Standing::Undecided(Some(note));
+                        return Resolution::Undecided(Some(note));
                     }
                 },
             },
         };
         self.refuse(Refusal::Ruled(note));
-        Standing::Refused
+        Resolution::Refused
     }
 
     /// True once, when the ledger first has something in it.

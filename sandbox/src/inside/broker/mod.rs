@@ -5,16 +5,16 @@
 
 mod actor;
 mod caller;
-mod calls;
 mod changes;
 mod dispatch;
 mod gate;
+mod landlock_only;
 mod ledger;
 mod locks;
 mod resolve;
-mod shared;
 mod substitutes;
 mod trap;
+mod traps;
 mod writes;
 
 use std::collections::{BTreeMap, HashMap};
@@ -27,15 +27,14 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use self::caller::Caller;
-#[cfg(target_arch = "x86_64")]
-pub(super) use self::calls::may_wait_for_fifo;
-pub(super) use self::calls::{ATTACH_REQUESTS, Call, LARGE_FILE, LAST_NUMBER, Traps, WRITE_FLAGS};
 use self::gate::Expected;
+use self::landlock_only::Memory;
 use self::ledger::Ledger;
 use self::resolve::FileNames;
-use self::shared::Belongings;
-pub(super) use self::shared::{TRAPPED, TRAPPED_LEGACY, When};
 use self::trap::{Answer, Halt, Outcome, Recipient, Trap, Wait};
+#[cfg(target_arch = "x86_64")]
+pub(super) use self::traps::may_wait_for_fifo;
+pub(super) use self::traps::{ATTACH_REQUESTS, LARGE_FILE, Traps, WRITE_FLAGS};
 pub(super) use self::writes::Progress;
 use super::census::Task;
 use super::helpers::Started;
@@ -72,7 +71,7 @@ pub(super) struct Broker<'a> {
     file_names: FileNames,
     judge: Box<dyn Judge>,
     governed: Governed,
-    belongings: Belongings,
+    memory: Memory,
     listeners: BTreeMap<CallId, Listener>,
     /// A reaper's lifeline. A byte on it says that its call has a record, which spares most calls the asking.
     announcements: HashMap<CallId, OwnedFd>,
@@ -103,7 +102,7 @@ impl<'a> Broker<'a> {
             )?,
             judge,
             governed,
-            belongings: Belongings::default(),
+            memory: Memory::default(),
             listeners: BTreeMap::new(),
             announcements: HashMap::new(),
             ledgers: BTreeMap::new(),
@@ -120,7 +119,7 @@ impl<'a> Broker<'a> {
         Started { pid, listener, lifeline }: Started,
         view: View,
     ) -> Result<(), SetupError> {
-        if self.spec.shared.is_some() {
+        if !self.spec.has_namespaces() {
             // Without a capability this is the host's to allow. The helper is a copy of us, so it has this address.
             let reads = Caller::new(pid).bytes(std::ptr::from_ref(self.spec).addr() as u64, 1);
             reads.during(Step::Broker, "read a command's memory")?;
@@ -140,20 +139,20 @@ impl<'a> Broker<'a> {
 
     /// Grows whenever a process of a cell without namespaces is about to fork.
     pub fn forks(&self) -> u64 {
-        self.belongings.forks
+        self.memory.forks
     }
 
     pub fn is_own_address(&self, address: SocketAddr) -> bool {
-        self.spec.shared.is_none() || self.belongings.sockets.listens_at(address)
+        self.spec.has_namespaces() || self.memory.sockets.listens_at(address)
     }
 
     pub fn tidy(&mut self) {
-        self.belongings.sockets.tidy_now_and_then();
+        self.memory.sockets.tidy_now_and_then();
     }
 
     /// A thread that a cgroup is freezing stops only on its way out of the kernel. It calls again when it thaws.
     pub fn send_round_again(&mut self, thread: Pid) {
-        self.belongings.waiting_readers.remove(&thread);
+        self.memory.waiting_readers.remove(&thread);
         for parked in self.parked.extract_if(.., |parked| parked.notification.thread == thread) {
             if let Some(listener) = self.listeners.get(&parked.call) {
                 let again = Response::Error(ERESTARTNOINTR);
@@ -169,7 +168,7 @@ impl<'a> Broker<'a> {
 
     /// From now on the call can change nothing, except by removing what it has made.
     pub fn wind_up(&mut self, call: CallId) {
-        self.belongings.winding_up.insert(call);
+        self.memory.winding_up.insert(call);
     }
 
     /// Removes the lock files of calls that were ended. Every process of theirs must be gone.
@@ -197,7 +196,7 @@ impl<'a> Broker<'a> {
         }
         self.listeners.remove(&call);
         self.announcements.remove(&call);
-        self.belongings.starting.remove(&call);
+        self.memory.starting.remove(&call);
         self.parked.retain(|parked| parked.call != call);
         // A program that is being loaded still gets its second look, or killing the reaper would spare it.
         self.expected
@@ -291,7 +290,7 @@ impl<'a> Broker<'a> {
     }
 
     fn announce(&mut self, call: CallId) {
-        let has_staged = self.belongings.staged.iter().any(|write| write.call == call);
+        let has_staged = self.memory.staged.iter().any(|write| write.call == call);
         if self.ledgers.get_mut(&call).is_some_and(|ledger| ledger.needs_announcing(has_staged))
             && let Some(lifeline) = self.announcements.get(&call)
         {
@@ -306,7 +305,7 @@ impl<'a> Broker<'a> {
 
     /// Call it when a thread has ended, before its id can be used again.
     pub fn note_exit(&mut self, thread: Pid) {
-        self.belongings.waiting_readers.remove(&thread);
+        self.memory.waiting_readers.remove(&thread);
         self.callers.remove(&thread);
         self.expected.remove(&thread);
     }

@@ -1,4 +1,4 @@
-//! Hands a program other content than that of the file which it opens to read, if the judge has any.
+//! Answers an `open` for reading with content from the judge, as for git's index beside hidden files.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,9 +7,9 @@ use std::os::fd::AsFd;
 use rustix::fs::{FileType, MemfdFlags, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::calls::At;
 use super::resolve::{Found, own_link};
 use super::{Answer, Halt, Outcome, Trap, Wait};
+use crate::inside::arguments::At;
 use crate::judge::{Reading, Ruling, Substitute};
 
 impl Trap<'_> {

@@ -1,12 +1,12 @@
-//! One trapped call, and how it can end.
+//! One system call that seccomp has sent to the broker, and the ways to answer it.
 
 use std::os::fd::BorrowedFd;
 
 use rustix::io::Errno;
 
-use super::ledger::{Ledger, Standing};
+use super::landlock_only::Memory;
+use super::ledger::{Ledger, Resolution};
 use super::resolve::Resolver;
-use super::shared::Belongings;
 use crate::judge::{Detail, Judge, Ruling, Write};
 use crate::message::CallId;
 use crate::spec::{Spec, View};
@@ -65,17 +65,17 @@ pub(super) struct Trap<'a> {
     pub recipient: Recipient<'a>,
     pub judge: &'a mut dyn Judge,
     pub ledger: &'a mut Ledger,
-    pub belongings: &'a mut Belongings,
+    pub memory: &'a mut Memory,
     pub questions: &'a mut Vec<(CallId, Vec<u8>)>,
 }
 
 impl Trap<'_> {
     /// Returns the bytes to install, if the ruling has any.
     pub fn obey(&mut self, ruling: Ruling) -> Result<Option<Vec<u8>>, Halt> {
-        match self.ledger.weigh(ruling) {
-            Standing::Allowed(bytes) => Ok(bytes),
-            Standing::Refused => Err(Errno::ACCESS.into()),
-            Standing::Undecided(question) => {
+        match self.ledger.resolve(ruling) {
+            Resolution::Allowed(bytes) => Ok(bytes),
+            Resolution::Refused => Err(Errno::ACCESS.into()),
+            Resolution::Undecided(question) => {
                 self.questions.extend(question.map(|note| (self.call, note)));
                 Err(Halt::Wait(Wait::Unseen))
             }

@@ -85,7 +85,7 @@ pub(crate) fn run(
     while init.turn().is_ok() && !init.has_lost_keeper {}
     init.inquiries = None;
     init.shut_down(spec);
-    if spec.shared.is_some() {
+    if !spec.has_namespaces() {
         init.broker.cut_off(|_| true);
         kill_descendants();
     }

@@ -43,7 +43,7 @@ pub(super) fn set_up<'a>(
     Materials { trees, cgroup }: Materials,
     plugins: Plugins,
 ) -> Result<Parts<'a>, SetupError> {
-    let has_namespaces = spec.shared.is_none();
+    let has_namespaces = spec.has_namespaces();
     // Without a PID namespace, init's death would not take the cell along, so it must get to do that itself.
     let last_word = if has_namespaces { Signal::SIGKILL } else { Signal::SIGTERM };
     nix::sys::prctl::set_pdeathsig(last_word)
@@ -59,7 +59,7 @@ pub(super) fn set_up<'a>(
             .during(Step::Loopback, "bring up lo")?;
         views
     } else {
-        own_dir::furnish(spec, trees.cache_slot.as_deref())?
+        own_dir::fill(spec, trees.cache_slot.as_deref())?
     };
     if spec.covers.is_some() {
         keeper.send(&(), &[]).during(Step::Covers, "ask the keeper")?;

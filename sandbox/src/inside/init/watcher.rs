@@ -1,5 +1,5 @@
-//! Looks at a cell's processes while any run: ends the call that takes the cell over a limit, and
-//! kills what has outstayed its end.
+//! Polls a cell's processes while any run. It ends the call that takes the cell over a limit, and kills
+//! processes that are still there after their call was ended.
 
 use std::collections::BTreeMap;
 use std::io;

@@ -1,11 +1,9 @@
 //! The seccomp filters: one for the whole cell, one for each view, and one for each helper's broker.
 
-mod allowed;
 mod bpf;
-mod shared;
+mod landlock_only;
 mod trapped;
 
-use libc::c_long;
 use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCmpOp, SeccompRule};
 
 use self::bpf::{
@@ -15,45 +13,7 @@ use self::bpf::{
 pub(crate) use self::trapped::{install_for_broker, try_listener};
 use crate::error::{During, SetupError, Step};
 use crate::inside::broker::Traps;
-
-/// Refused with EPERM, as they are for any process without privilege.
-const FORBIDDEN: &[c_long] = &[
-    // Changing the file view, or stepping out of it.
-    libc::SYS_mount,
-    libc::SYS_umount2,
-    libc::SYS_pivot_root,
-    libc::SYS_open_tree,
-    libc::SYS_move_mount,
-    libc::SYS_fsopen,
-    libc::SYS_fsconfig,
-    libc::SYS_fsmount,
-    libc::SYS_fspick,
-    libc::SYS_mount_setattr,
-    libc::SYS_chroot,
-    libc::SYS_open_by_handle_at,
-    // Loading code into the kernel, or watching the host through it.
-    libc::SYS_bpf,
-    libc::SYS_perf_event_open,
-    libc::SYS_init_module,
-    libc::SYS_finit_module,
-    libc::SYS_delete_module,
-    libc::SYS_kexec_load,
-    libc::SYS_kexec_file_load,
-    libc::SYS_syslog,
-    libc::SYS_fanotify_init,
-    // Administering the machine.
-    libc::SYS_reboot,
-    libc::SYS_swapon,
-    libc::SYS_swapoff,
-    libc::SYS_acct,
-    libc::SYS_quotactl,
-    libc::SYS_quotactl_fd,
-    libc::SYS_settimeofday,
-    libc::SYS_clock_settime,
-    libc::SYS_sethostname,
-    libc::SYS_setdomainname,
-    libc::SYS_vhangup,
-];
+use crate::inside::syscalls::{self, Treatment};
 
 /// All other families are either kernel surface that no build needs or, like vsock, a way out
 /// of the network namespace.
@@ -75,9 +35,11 @@ fn allowing_opens_first(
 /// Installs init's filter, which every other process of the cell inherits.
 pub(crate) fn install_for_cell() -> Result<(), SetupError> {
     let compiled = || {
-        let mut forbidden = always(FORBIDDEN);
+        let forbidden =
+            syscalls::all().filter(|(_, treatment)| matches!(treatment, Treatment::Forbid));
+        let mut forbidden: Rules = forbidden.map(|(number, _)| (number, vec![])).collect();
         forbidden.extend(forbidden_arguments()?);
-        let known = allowed::calls().chain(FORBIDDEN.iter().copied()).chain([libc::SYS_setns]);
+        let known = syscalls::all().map(|(number, _)| number);
         let rest = allowing_opens_first(vec![(forbidden, errno(libc::EPERM))])?;
         Ok([only_known(known), rest].concat())
     };
@@ -93,8 +55,8 @@ pub(crate) fn install_for_view(traps: Traps<'_>, pin_cpus: bool) -> Result<(), S
         forbidden.extend((!traps.any()).then(new_listeners).transpose()?);
         let mut absent = Rules::new();
         let mut ignored = always(if pin_cpus { &[libc::SYS_sched_setaffinity] } else { &[] });
-        if traps.spec.shared.is_some() {
-            ignored.extend(shared::extend(&mut absent, &mut forbidden)?);
+        if !traps.spec.has_namespaces() {
+            ignored.extend(landlock_only::extend(&mut absent, &mut forbidden)?);
         } else {
             forbidden.extend(other_identities()?);
         }

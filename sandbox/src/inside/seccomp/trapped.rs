@@ -5,15 +5,14 @@ use std::os::fd::OwnedFd;
 use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCmpOp, SeccompRule};
 
 use super::bpf::{
-    Rules, always, argument, compile, equals, errno, has_bit, is_other_id, lacks_bits,
-    replace_action, returning,
+    Rules, argument, compile, equals, errno, has_bit, is_other_id, lacks_bits, replace_action,
+    returning,
 };
 use super::new_listeners;
 use crate::error::{During, SetupError, Step};
-use crate::inside::broker::{
-    ATTACH_REQUESTS, Call, LARGE_FILE, LAST_NUMBER, TRAPPED, TRAPPED_LEGACY, Traps, WRITE_FLAGS,
-    When,
-};
+use crate::inside::arguments::Call;
+use crate::inside::broker::{ATTACH_REQUESTS, LARGE_FILE, Traps, WRITE_FLAGS};
+use crate::inside::syscalls::{self, Treatment, When};
 use crate::message::Role;
 use crate::sys::notify;
 
@@ -29,10 +28,10 @@ pub(crate) fn try_listener() -> std::io::Result<OwnedFd> {
 }
 
 fn filter(traps: Traps<'_>, role: Role) -> Result<BpfProgram, BackendError> {
-    // seccompiler has no action for notification, so another stands in for it.
+    // seccompiler has no action for notification, so another takes its place.
     const NOTIFY: SeccompAction = SeccompAction::Trace(0);
     let mut trapped = in_every_cell(traps, role)?;
-    if traps.spec.shared.is_some() {
+    if !traps.spec.has_namespaces() {
         trapped.extend(without_namespaces()?);
     }
     // The commonest by far comes first.
@@ -47,28 +46,28 @@ fn filter(traps: Traps<'_>, role: Role) -> Result<BpfProgram, BackendError> {
 fn in_every_cell(traps: Traps<'_>, role: Role) -> Result<Rules, BackendError> {
     let spec = traps.spec;
     let mut trapped = Rules::new();
-    for number in 0..=LAST_NUMBER {
+    for (number, treatment) in syscalls::all() {
+        let Treatment::Broker(decode) = treatment else { continue };
         // Each argument is given its own index, to learn which one holds an open's flags.
-        let conditions = match Call::decode(number, [0, 1, 2, 3, 4, 5]) {
-            Some(Call::Exec { .. }) => vec![],
-            Some(Call::Ptrace { .. }) => ATTACH_REQUESTS
+        let conditions = match decode([0, 1, 2, 3, 4, 5]) {
+            Call::Exec { .. } => vec![],
+            Call::Ptrace { .. } => ATTACH_REQUESTS
                 .iter()
                 .map(|&request| equals(0, request.into()))
                 .collect::<Result<_, _>>()?,
-            None => continue,
-            Some(Call::Open { flags: index @ 1..=2, .. }) => match opens(traps, index as u8)? {
+            Call::Open { flags: index @ 1..=2, .. } => match opens(traps, index as u8)? {
                 conditions if conditions.is_empty() => continue,
                 conditions => conditions,
             },
             _ if !spec.brokers_writes => continue,
             // A worker only reads with it, and does so for each file of a search.
-            Some(Call::Open2 { .. }) if role == Role::Worker => continue,
+            Call::Open2 { .. } if role == Role::Worker => continue,
             // The mounts hold the rest. These would fail there, but with another error than outside.
-            Some(Call::Chown { user, group, .. }) if spec.shared.is_none() => vec![
+            Call::Chown { user, group, .. } if spec.has_namespaces() => vec![
                 is_other_id(user as u8, rustix::process::geteuid().as_raw())?,
                 is_other_id(group as u8, rustix::process::getegid().as_raw())?,
             ],
-            Some(_) => vec![],
+            _ => vec![],
         };
         trapped.insert(number, conditions);
     }
@@ -89,9 +88,10 @@ fn opens(traps: Traps<'_>, index: u8) -> Result<Vec<SeccompRule>, BackendError> 
 }
 
 fn without_namespaces() -> Result<Rules, BackendError> {
-    let mut trapped = always(TRAPPED_LEGACY);
-    for (number, when) in TRAPPED {
-        let conditions = match *when {
+    let mut trapped = Rules::new();
+    for (number, treatment) in syscalls::all() {
+        let Treatment::BrokerWithoutNamespaces(when, _) = treatment else { continue };
+        let conditions = match when {
             When::Always => vec![],
             When::IsNotZero(index) => {
                 vec![SeccompRule::new(vec![argument(index, SeccompCmpOp::Ne, 0)?])?]
@@ -99,7 +99,7 @@ fn without_namespaces() -> Result<Rules, BackendError> {
             When::Equals(index, value) => vec![equals(index, value)?],
             When::LacksBit(index, bit) => vec![lacks_bits(index, bit)?],
         };
-        trapped.insert(*number, conditions);
+        trapped.insert(number, conditions);
     }
     Ok(trapped)
 }

@@ -1,4 +1,4 @@
-//! The keeper's look at one entry of a tree that others are changing, however odd or deep it is.
+//! Opens and hides one directory entry, while other processes change the tree. The path may be of any length.
 
 use std::fs::{self, File, Metadata};
 use std::io;
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nix::errno::Errno;
 
-use super::mounts::{COVER_DIR, COVER_FILE};
+use super::mounts::{EMPTY_DIR, EMPTY_FILE};
 use super::trees::{attach, open_path, private_clone};
 use crate::long_path::{self, open_long_path};
 
@@ -20,7 +20,7 @@ pub(super) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
 }
 
 /// For looking only. What not even the keeper may look at belongs to another user, and is passed over
-/// as if it were gone. A cover that is refused must never be.
+/// as if it were gone. A stand-in that is refused must never be.
 pub(super) fn if_permitted<T>(looked: Result<T, impl Into<io::Error>>) -> io::Result<T> {
     looked.map_err(|error| match error.into() {
         error if error.kind() == io::ErrorKind::PermissionDenied => Errno::ENOENT.into(),
@@ -37,13 +37,13 @@ pub(super) fn is_the_hosts(error: &io::Error) -> bool {
 /// Closes an entry as a whole, be it a folder, a file or a link.
 pub(super) fn close(path: &Path) -> io::Result<()> {
     let entry = File::from(open_long_path(path)?);
-    let cover = if entry.metadata()?.is_dir() { COVER_DIR } else { COVER_FILE };
-    attach(&private_clone(Path::new(cover))?, &entry.into())
+    let empty = if entry.metadata()?.is_dir() { EMPTY_DIR } else { EMPTY_FILE };
+    attach(&private_clone(Path::new(empty))?, &entry.into())
 }
 
 pub(super) fn is_closed_dir(path: &Path) -> bool {
     let identity = |path: &Path| metadata_of(path).map(|entry| (entry.dev(), entry.ino())).ok();
-    identity(path) == identity(Path::new(COVER_DIR))
+    identity(path) == identity(Path::new(EMPTY_DIR))
 }
 
 /// As `fs::symlink_metadata`.

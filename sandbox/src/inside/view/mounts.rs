@@ -16,8 +16,8 @@ use nix::unistd::geteuid;
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 
 use super::trees::{
-    DEVICE, READ_ONLY, Tree, WRITABLE, attach, attach_all, clone_tree, cover_with, make_dir,
-    make_file, make_link, make_read_only, new_file_system, new_tmpfs, open_path, take,
+    DEVICE, READ_ONLY, Tree, WRITABLE, attach, attach_all, clone_tree, make_dir, make_file,
+    make_link, make_read_only, mount_over, new_file_system, new_tmpfs, open_path, take,
 };
 use super::{home, root_files};
 use crate::error::{During, SetupError, Step};
@@ -35,8 +35,8 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/stderr", "/proc/self/fd/2"),
     ("/dev/ptmx", "pts/ptmx"),
 ];
-pub(crate) const COVER_FILE: &str = "/run/toolcell/.covered-file";
-pub(crate) const COVER_DIR: &str = "/run/toolcell/.covered-dir";
+pub(crate) const EMPTY_FILE: &str = "/run/toolcell/.covered-file";
+pub(crate) const EMPTY_DIR: &str = "/run/toolcell/.covered-dir";
 
 /// Where the new root waits while the host's is still in use. Any folder that surely exists would do.
 const STEPPING_STONE: &str = "/dev";
@@ -148,9 +148,9 @@ pub(crate) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
         make_link(link, target).during(Step::Mounts, format_args!("link {}", link.display()))?;
     }
     attach_all(trees.system.drain(..).chain(own).collect())?;
-    create_covers(spec).during(Step::Mounts, "create the covers")?;
+    create_empty_stand_ins(spec).during(Step::Mounts, "create the stand-ins")?;
     if geteuid().is_root() {
-        hide_from_root(&trees.owned_by_root).during(Step::Mounts, "cover root's private files")?;
+        hide_from_root(&trees.owned_by_root).during(Step::Mounts, "hide root's private files")?;
     }
     for (path, content) in &spec.files {
         // Before the grants, so that none is written to. A kept home has its own by now.
@@ -227,13 +227,13 @@ fn replace_files(spec: &Spec) -> Result<(), SetupError> {
         let copy = Path::new(SHARE_DIR).join(format!(".{number}"));
         make_file(&copy)
             .and_then(|mut file| file.write_all(content))
-            .and_then(|()| cover_with(&copy, path))
+            .and_then(|()| mount_over(&copy, path))
             .during(Step::Mounts, format_args!("replace {}", path.display()))?;
     }
     Ok(())
 }
 
-/// Covers are kept by path, so the private folders that lead to a grant must stay where they are.
+/// Stand-ins are kept by path, so the private folders that lead to a grant must stay where they are.
 /// Without a broker to see to that, each becomes a mount point, which cannot be renamed.
 fn pins(spec: &Spec) -> Result<Vec<Tree>, SetupError> {
     let above = spec.grants.iter().flat_map(|grant| grant.path.ancestors());
@@ -258,7 +258,7 @@ fn split_views(spec: &Spec) -> Result<(ViewHandles, ViewHandles), SetupError> {
     };
     let writable = current()?;
     if spec.covers.is_some() {
-        // The views become each other's peers, and nobody else's, so that a cover appears in both.
+        // The views become each other's peers, and nobody else's, so that a stand-in appears in both.
         sys::restrict_mount(writable.1.as_fd(), 0, MS_SHARED, true, None)
             .during(Step::Mounts, "join the views")?;
     }
@@ -267,10 +267,10 @@ fn split_views(spec: &Spec) -> Result<(ViewHandles, ViewHandles), SetupError> {
         make_read_only(&grant.path, true)?;
     }
     for socket in &spec.sockets {
-        // Made private first, so that this cover stays out of the other view.
+        // Made private first, so that this mount stays out of the other view.
         open_path(socket)
             .and_then(|mount| sys::restrict_mount(mount.as_fd(), 0, MS_PRIVATE, false, None))
-            .and_then(|()| cover_with(Path::new(COVER_FILE), socket))
+            .and_then(|()| mount_over(Path::new(EMPTY_FILE), socket))
             .during(
                 Step::Mounts,
                 format_args!("close {} to the read-only view", socket.display()),
@@ -282,9 +282,9 @@ fn split_views(spec: &Spec) -> Result<(ViewHandles, ViewHandles), SetupError> {
     Ok((writable, read_only))
 }
 
-fn create_covers(spec: &Spec) -> io::Result<()> {
-    File::options().write(true).create_new(true).mode(0o000).open(COVER_FILE)?;
-    fs::DirBuilder::new().mode(0o000).create(COVER_DIR)?;
+fn create_empty_stand_ins(spec: &Spec) -> io::Result<()> {
+    File::options().write(true).create_new(true).mode(0o000).open(EMPTY_FILE)?;
+    fs::DirBuilder::new().mode(0o000).create(EMPTY_DIR)?;
     spec.covers.as_ref().map_or(Ok(()), |_| File::create_new(HIDDEN_LIST).map(drop))
 }
 
@@ -297,7 +297,7 @@ fn hide_from_root(owned_by_root: &[&str]) -> io::Result<()> {
         }
     }
     for path in private {
-        cover_with(Path::new(if path.is_dir() { COVER_DIR } else { COVER_FILE }), &path)?;
+        mount_over(Path::new(if path.is_dir() { EMPTY_DIR } else { EMPTY_FILE }), &path)?;
     }
     // All of it: uid 0 may write sysctls, and a chmod of a procfs entry reaches the host's too.
     sys::restrict_mount(open_path(Path::new("/proc"))?.as_fd(), RDONLY, 0, false, None)

@@ -91,8 +91,8 @@ pub fn remove_tree(top: &Path) -> io::Result<()> {
 }
 
 /// Fills the folder. Both views are the host's own file tree, which Landlock narrows.
-pub(crate) fn furnish(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, SetupError> {
-    let furnish = || {
+pub(crate) fn fill(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, SetupError> {
+    let fill = || {
         let output_dir = make_dir(&spec.place(OUTPUT_DIR))?;
         make_dir(&spec.place(REPORT_DIR))?;
         make_dir(&spec.home)?;
@@ -125,5 +125,5 @@ pub(crate) fn furnish(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, S
             cache_dirs,
         })
     };
-    furnish().during(Step::PrivateFolders, "fill the cell's own folder")
+    fill().during(Step::PrivateFolders, "fill the cell's own folder")
 }

@@ -53,9 +53,9 @@ pub(crate) fn private_clone(path: &Path) -> io::Result<OwnedFd> {
     Ok(mount)
 }
 
-/// Mounts `cover` over `path`, read-only.
-pub(crate) fn cover_with(cover: &Path, path: &Path) -> io::Result<()> {
-    attach(&private_clone(cover)?, &open_path(path)?)
+/// Mounts `top` over `path`, read-only.
+pub(crate) fn mount_over(top: &Path, path: &Path) -> io::Result<()> {
+    attach(&private_clone(top)?, &open_path(path)?)
 }
 
 pub(crate) fn attach(mount: &OwnedFd, point: &OwnedFd) -> io::Result<()> {

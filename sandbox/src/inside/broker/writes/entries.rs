@@ -6,7 +6,7 @@ use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 
-use crate::inside::broker::calls::At;
+use crate::inside::arguments::At;
 use crate::inside::broker::resolve::{Entry, kind_of, own_link};
 use crate::inside::broker::{Halt, Outcome, Trap};
 use crate::judge::{Detail, Kind, Ruling, Write};
@@ -142,7 +142,7 @@ impl Trap<'_> {
         self.judge.done(write);
         self.ledger.locks.release(&entry.path);
         if file.st_nlink == 1 {
-            self.belongings.sockets.note_removed(&file);
+            self.memory.sockets.note_removed(&file);
         }
         match kind {
             Kind::Dir => self.ledger.changes.removed_dir(&entry.path),
@@ -163,7 +163,7 @@ impl Trap<'_> {
         let Some(path) = path
             .filter(|path| !path.is_empty() && length as usize <= size_of::<libc::sockaddr_un>())
         else {
-            return if self.spec.shared.is_some() {
+            return if !self.spec.has_namespaces() {
                 self.bind_name(socket, &address)
             } else {
                 Err(Halt::PassOn)
@@ -190,8 +190,8 @@ impl Trap<'_> {
                 SocketAddrUnix::new(path).and_then(|address| rustix::net::bind(socket, &address));
             rustix::process::chdir("/").and(bound)
         })?;
-        if self.spec.shared.is_some() {
-            self.belongings.sockets.note_bound(&rustix::fs::statat(
+        if !self.spec.has_namespaces() {
+            self.memory.sockets.note_bound(&rustix::fs::statat(
                 &entry.dir,
                 &entry.name[..],
                 AtFlags::SYMLINK_NOFOLLOW,

@@ -3,7 +3,7 @@
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use crate::inside::broker::calls::{At, Subject};
+use crate::inside::arguments::{At, Subject};
 use crate::inside::broker::resolve::{Object, kind_of, own_link};
 use crate::inside::broker::{Outcome, Trap};
 use crate::judge::{Detail, Kind, Write};
@@ -127,7 +127,7 @@ impl Trap<'_> {
         }
         let has_a_name = file.path.is_absolute()
             && !(file.stat.st_nlink == 0 && file.path.to_string_lossy().starts_with("/memfd:"));
-        if !is_ours && has_a_name && self.spec.shared.is_some() {
+        if !is_ours && has_a_name && !self.spec.has_namespaces() {
             return Err(Errno::ROFS.into());
         }
         Ok(file)

@@ -19,9 +19,10 @@ use rustix::io::Errno;
 
 pub(in crate::inside) use self::staged::Progress;
 pub(super) use self::staged::StagedWrite;
-use super::calls::{At, Call, may_write};
 use super::resolve::{Entry, as_written};
+use super::traps::may_write;
 use super::{Answer, Halt, Outcome, Trap};
+use crate::inside::arguments::{At, Call};
 use crate::judge::{Detail, Kind, Write};
 use crate::message::{Change, Refusal};
 use crate::spec::{OWN_DIR, View};
@@ -158,7 +159,7 @@ impl Trap<'_> {
 
     /// Whether the call was frozen for the read-only view, and runs again only to clean up and exit.
     fn is_winding_up(&self) -> bool {
-        self.belongings.winding_up.contains(&self.call)
+        self.memory.winding_up.contains(&self.call)
     }
 
     fn is_listed(&self, path: &Path) -> bool {
@@ -174,7 +175,7 @@ impl Trap<'_> {
     /// Without mounts, nothing else keeps a file from being both in a grant and where plan mode may write.
     fn stay_on_one_mount(&self, from: &Path, to: &Path) -> Outcome<()> {
         let place = |path| (self.spec.grant_of(path), self.spec.is_private(path));
-        if self.spec.shared.is_some() && place(from) != place(to) {
+        if !self.spec.has_namespaces() && place(from) != place(to) {
             Err(Errno::XDEV.into())
         } else {
             Ok(())

@@ -1,4 +1,4 @@
-//! Opens a file that may be changed by that, and hands it to the command.
+//! Performs an `open` for writing, and passes the descriptor to the command.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -6,8 +6,9 @@ use std::path::Path;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use crate::inside::broker::calls::{At, may_write};
+use crate::inside::arguments::At;
 use crate::inside::broker::resolve::{Found, kind_of, own_link};
+use crate::inside::broker::traps::may_write;
 use crate::inside::broker::{Answer, Halt, Outcome, Trap, Wait};
 use crate::judge::{Detail, Kind, Stage, Write};
 use crate::message::Change;
@@ -61,7 +62,7 @@ impl Trap<'_> {
             && !flags.contains(OFlags::CREATE | OFlags::EXCL);
         // Before ABI 3, Landlock would not see the truncation of a file that is not opened to write.
         let truncates_unseen = flags.contains(OFlags::TRUNC) && (has_no_access || reads_a_file);
-        if truncates_unseen || (has_no_access && self.spec.shared.is_some()) {
+        if truncates_unseen || (has_no_access && !self.spec.has_namespaces()) {
             Err(Errno::ACCESS.into())
         } else if reads_a_file && self.spec.brokers_reads() {
             self.open_to_read(at, flags)

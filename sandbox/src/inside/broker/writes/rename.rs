@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::errno_of;
-use crate::inside::broker::calls::At;
+use crate::inside::arguments::At;
 use crate::inside::broker::resolve::{Entry, kind_of};
 use crate::inside::broker::{Halt, Outcome, Trap};
 use crate::judge::{Detail, Kind, Write};

@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, CWD, Mode, SealFlags};
 use super::mode_of;
 use super::rename::write_new;
 use crate::inside::broker::Broker;
-use crate::inside::broker::ledger::Standing;
+use crate::inside::broker::ledger::Resolution;
 use crate::inside::broker::resolve::{Entry, own_link};
 use crate::judge::{Judge, Kind, Ruling, Stage, Staged, Write};
 use crate::message::{CallId, Change, Refusal};
@@ -174,19 +174,19 @@ impl StagedWrite {
 
 impl Broker<'_> {
     pub fn has_staged_writes(&self) -> bool {
-        !self.belongings.staged.is_empty()
+        !self.memory.staged.is_empty()
     }
 
     /// Whether the host has yet to answer about a staged write of this call.
     pub fn awaits_answer(&self, call: CallId) -> bool {
-        self.belongings.staged.iter().any(|write| write.call == call && write.asked.is_some())
+        self.memory.staged.iter().any(|write| write.call == call && write.asked.is_some())
     }
 
     /// So that whoever opens a file after its copy is closed finds the new content. Without a lease, that
     /// holds only once the cell has made another trapped call, or a process has ended.
     pub(in crate::inside::broker) fn hold_back_readers(&self) {
         for real in self
-            .belongings
+            .memory
             .staged
             .iter()
             .filter(|write| write.asked.is_none())
@@ -198,12 +198,12 @@ impl Broker<'_> {
 
     /// Judges the staged writes that are due.
     pub fn finish_staged_writes(&mut self, progress_of: impl Fn(CallId) -> Progress) {
-        for mut write in std::mem::take(&mut self.belongings.staged) {
+        for mut write in std::mem::take(&mut self.memory.staged) {
             let progress = progress_of(write.call);
             if !write.is_due(progress) || !self.finish(&mut write, progress) {
                 // Whoever has come too early to read the new content gets the old.
                 write.real().inspect(|real| sys::lease::let_in(real));
-                self.belongings.staged.push(write);
+                self.memory.staged.push(write);
             }
         }
     }
@@ -218,14 +218,14 @@ impl Broker<'_> {
                         .first_unapproved(std::mem::take(notes))
                         .map_or(Ruling::Allow, Ruling::Refuse);
                 }
-                match ledger.weigh(ruling) {
-                    Standing::Undecided(question) => {
+                match ledger.resolve(ruling) {
+                    Resolution::Undecided(question) => {
                         self.questions.extend(question.map(|note| (write.call, note)));
                         write.asked = Some(judged);
                         return false;
                     }
-                    Standing::Refused => None,
-                    Standing::Allowed(other) => {
+                    Resolution::Refused => None,
+                    Resolution::Allowed(other) => {
                         if let Some(content) = other {
                             judged = Judged { content, is_final: false, ..judged };
                         }

@@ -1,5 +1,4 @@
-//! The judge's looks at the file system. They take a path of any length, since a guard must not end
-//! where `PATH_MAX` does.
+//! `stat`, `readdir` and `read` for the judge, on paths of any length. A guard must not end at `PATH_MAX`.
 
 use std::fs::{File, Metadata};
 use std::io;

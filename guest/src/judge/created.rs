@@ -1,11 +1,11 @@
-//! Which entries the cell has made itself.
+//! Remembers which files and folders this cell has created, since some exemptions cover only those.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::any_length;
+use super::long_paths;
 
 /// Beyond this, nothing more is recorded, and so nothing counts as the cell's.
 const MAX_ENTRIES: usize = 200_000;
@@ -16,7 +16,7 @@ pub(super) struct FileId(u64, u64, Option<SystemTime>);
 
 impl FileId {
     pub fn of(path: &Path) -> Option<Self> {
-        let file = any_length::metadata(path).ok()?;
+        let file = long_paths::metadata(path).ok()?;
         Some(Self(file.dev(), file.ino(), file.created().ok()))
     }
 }
@@ -24,14 +24,14 @@ impl FileId {
 #[derive(Clone, Copy)]
 enum Origin {
     /// With all that is in it. The id shows whether the host has replaced it since.
-    Made(FileId),
+    Created(FileId),
     /// The host's, which the cell has moved here.
     Moved,
 }
 
 /// Only the outermost entry of each tree is kept, so the nearest one above a path speaks for it.
 #[derive(Default)]
-pub(super) struct Made {
+pub(super) struct Created {
     origins: BTreeMap<PathBuf, Origin>,
     is_full: bool,
 }
@@ -43,7 +43,7 @@ pub(super) struct Move {
     stays_made: bool,
 }
 
-impl Made {
+impl Created {
     fn nearest<'a>(&self, path: &'a Path) -> Option<(&'a Path, Origin)> {
         path.ancestors().find_map(|above| Some((above, *self.origins.get(above)?)))
     }
@@ -55,7 +55,7 @@ impl Made {
     /// Whether the cell has made `path`, or a folder that holds it.
     pub fn has(&self, path: &Path) -> bool {
         let is_made =
-            |(top, origin)| matches!(origin, Origin::Made(id) if FileId::of(top) == Some(id));
+            |(top, origin)| matches!(origin, Origin::Created(id) if FileId::of(top) == Some(id));
         !self.is_full && self.nearest(path).is_some_and(is_made)
     }
 
@@ -76,7 +76,7 @@ impl Made {
         if !path.parent().is_some_and(|dir| self.has(dir))
             && let Some(id) = FileId::of(path)
         {
-            self.insert(path.into(), Origin::Made(id));
+            self.insert(path.into(), Origin::Created(id));
         }
     }
 
@@ -85,13 +85,13 @@ impl Made {
     }
 
     pub fn before_move(&self, from: &Path, to: &Path) -> Move {
-        Move { stays_made: self.has(from) && (self.has(to) || !any_length::exists(to)) }
+        Move { stays_made: self.has(from) && (self.has(to) || !long_paths::exists(to)) }
     }
 
     pub fn moved(&mut self, from: &Path, to: &Path, Move { stays_made }: Move) {
         let inside = self.below(from).map(|(path, origin)| (path.clone(), *origin));
         // After an exchange, the other half finds them still there, which errs on the safe side.
-        let is_exchange = any_length::exists(from);
+        let is_exchange = long_paths::exists(from);
         for (path, origin) in inside.collect::<Vec<_>>() {
             if !is_exchange {
                 self.origins.remove(&path);

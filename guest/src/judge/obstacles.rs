@@ -1,4 +1,4 @@
-//! All that stands in the way of one action, and the ruling that follows from it.
+//! The deny, ask and guard rules that match one action, and the resulting decision.
 
 use std::path::{Path, PathBuf};
 
@@ -58,15 +58,15 @@ impl Note {
 }
 
 #[derive(Default)]
-pub(super) struct Objections(Vec<Obstacle>);
+pub(super) struct Obstacles(Vec<Obstacle>);
 
-impl From<Option<Obstacle>> for Objections {
+impl From<Option<Obstacle>> for Obstacles {
     fn from(obstacle: Option<Obstacle>) -> Self {
         Self(obstacle.into_iter().collect())
     }
 }
 
-impl Objections {
+impl Obstacles {
     pub fn and(mut self, more: impl Into<Self>) -> Self {
         self.0.extend(more.into().0);
         self

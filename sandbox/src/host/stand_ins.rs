@@ -1,4 +1,4 @@
-//! The host's part in keeping a cell's covers current: it brings the keeper what has happened.
+//! Forwards the host's inotify events to the keeper, which then mounts stand-ins over new files.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -23,7 +23,7 @@ use crate::message::{MAX_REFUSALS, Round};
 use crate::spec::{RECORD_LIST, Spec};
 use crate::wire::encode;
 
-pub(super) struct Covers {
+pub(super) struct StandInFeed {
     subscription: Arc<Subscription>,
     /// Counts each round with the keeper twice: when it begins, and when it ends.
     steps: watch::Receiver<u64>,
@@ -39,7 +39,7 @@ struct Blanks {
     last_read: BTreeMap<Vec<u8>, Instant>,
 }
 
-impl Covers {
+impl StandInFeed {
     pub fn follow(
         subscription: Subscription,
         keeper: OwnedFd,
@@ -66,14 +66,14 @@ impl Covers {
         tokio::spawn(async move {
             tokio::select! {
                 () = counter.closed() => {}
-                // A cell whose covers cannot be kept must not run on.
+                // A cell whose stand-ins cannot be kept must not run on.
                 _ = relay(&own, keeper, &counter, &own_blanks) => if let Some(control) = control.upgrade() { control.close().await },
             }
         });
         Ok(Self { subscription, steps, record_list, blanks })
     }
 
-    /// Waits until all that the host has created so far is covered.
+    /// Waits until all that the host has created so far has its stand-in.
     pub async fn catch_up(&self) -> Result<(), Error> {
         if self.subscription.is_settled() {
             return Ok(());

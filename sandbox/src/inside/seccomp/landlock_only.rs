@@ -1,32 +1,9 @@
-//! The further system calls that commands may not make when a cell has no namespaces.
+//! What commands may not do when a cell has no namespaces.
 
-use libc::c_long;
 use seccompiler::{BackendError, SeccompCmpOp, SeccompRule};
 
-use super::bpf::{Rules, always, argument, equals, has_bit};
-
-/// Refused with ENOSYS.
-const ABSENT: &[c_long] = &[
-    // Their objects are the host's too, and no path names them.
-    libc::SYS_shmget,
-    libc::SYS_shmat,
-    libc::SYS_shmctl,
-    libc::SYS_semget,
-    libc::SYS_semop,
-    libc::SYS_semtimedop,
-    libc::SYS_semctl,
-    libc::SYS_msgget,
-    libc::SYS_msgsnd,
-    libc::SYS_msgrcv,
-    libc::SYS_msgctl,
-    libc::SYS_mq_open,
-    libc::SYS_mq_unlink,
-    // Its target could be swapped after the broker's look.
-    libc::SYS_pidfd_send_signal,
-];
-
-/// Refused with EPERM. Nothing else keeps commands from using these on the cell's own processes.
-const FORBIDDEN: &[c_long] = &[libc::SYS_process_vm_writev, libc::SYS_pidfd_getfd];
+use super::bpf::{Rules, argument, equals, has_bit};
+use crate::inside::syscalls::{self, Treatment};
 
 /// They change a file through a descriptor that was opened only to read it.
 const METADATA_IOCTLS: [u64; 7] = [
@@ -59,8 +36,13 @@ pub(super) fn extend(absent: &mut Rules, forbidden: &mut Rules) -> Result<Rules,
         |kind| SeccompRule::new(vec![argument(1, SeccompCmpOp::MaskedEq(0xf), kind as u64)?]);
     // With this flag a send connects.
     let fast_open = |index| has_bit(index, libc::MSG_FASTOPEN as u64).map(|rule| vec![rule]);
-    absent.extend(always(ABSENT));
-    forbidden.extend(always(FORBIDDEN));
+    for (number, treatment) in syscalls::all() {
+        match treatment {
+            Treatment::FailWithoutNamespaces(libc::ENOSYS) => absent.insert(number, vec![]),
+            Treatment::FailWithoutNamespaces(_) => forbidden.insert(number, vec![]),
+            _ => None,
+        };
+    }
     for (call, conditions) in [
         (
             libc::SYS_ioctl,

@@ -1,7 +1,7 @@
-//! Keeps covers mounted over the paths that commands may not read. Runs in the keeper.
+//! Keeps stand-ins mounted over the paths that commands may not read. Runs in the keeper.
 //!
 //! One walk finds them when the cell opens, and inotify tells of what the host adds later. The mounts
-//! of both views are peers, so a cover appears in both at once.
+//! of both views are peers, so a stand-in appears in both at once.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -21,7 +21,7 @@ use super::entries::{
     close, holds_more_than, if_permitted, in_dir, is_closed_dir, is_the_hosts, metadata_of,
     unless_gone,
 };
-use super::trees::{cover_with, private_clone};
+use super::trees::{mount_over, private_clone};
 use crate::error::{During, SetupError, Step};
 use crate::judge::{Blank, Cover, Covers, Look};
 use crate::long_path;
@@ -29,7 +29,7 @@ use crate::message::{Notice, Round};
 use crate::spec::{HIDDEN_LIST, RECORD_LIST, STAND_IN_DIR, SYSTEM_DIRS, Spec};
 use crate::wire::Channel;
 
-/// A hidden folder with more entries than this gets one cover as a whole.
+/// A hidden folder with more entries than this gets one stand-in as a whole.
 const MAX_STAND_INS_IN_FOLDER: usize = 2000;
 
 /// How far a folder is hidden.
@@ -42,11 +42,11 @@ enum Hidden {
     ButForOwnFiles,
 }
 
-pub(crate) struct Coverer {
-    covers: Box<dyn Covers>,
+pub(crate) struct StandIns {
+    rules: Box<dyn Covers>,
     roots: Vec<PathBuf>,
-    /// Each root without its covers, to see the size of a file that the host has changed.
-    uncovered: Vec<(PathBuf, OwnedFd)>,
+    /// Each root without its stand-ins, to see the size of a file that the host has changed.
+    real_roots: Vec<(PathBuf, OwnedFd)>,
     /// The host's, which reads it.
     inotify: OwnedFd,
     /// The watches that the host has yet to hear of.
@@ -72,11 +72,11 @@ pub(crate) struct Coverer {
     has_mounts: bool,
 }
 
-impl Coverer {
-    /// Covers all that matches now.
+impl StandIns {
+    /// Hides all that matches now.
     pub fn start(
         spec: &Spec,
-        covers: Box<dyn Covers>,
+        rules: Box<dyn Covers>,
         inotify: OwnedFd,
     ) -> Result<Self, SetupError> {
         let system =
@@ -87,15 +87,15 @@ impl Coverer {
             let roots: Vec<PathBuf> = roots
                 .into_iter()
                 .filter(|root| {
-                    covers.may_cover_inside(root)
-                        || root.ancestors().any(|path| covers.cover_for(path, true).is_some())
+                    rules.may_cover_inside(root)
+                        || root.ancestors().any(|path| rules.cover_for(path, true).is_some())
                 })
                 .collect();
             io::Result::Ok(Self {
-                has_mounts: spec.shared.is_none(),
-                uncovered: roots
+                has_mounts: spec.has_namespaces(),
+                real_roots: roots
                     .iter()
-                    .filter(|_| spec.shared.is_none())
+                    .filter(|_| spec.has_namespaces())
                     .map(|root| Ok((root.clone(), private_clone(root)?)))
                     .collect::<io::Result<_>>()?,
                 inotify,
@@ -111,21 +111,21 @@ impl Coverer {
                 stale_records: HashSet::new(),
                 listed: HashSet::new(),
                 seals: true,
-                covers,
+                rules,
                 roots,
             })
         };
-        let mut coverer = create().during(Step::Covers, "prepare to hide files")?;
-        coverer
+        let mut stand_ins = create().during(Step::Covers, "prepare to hide files")?;
+        stand_ins
             .list
-            .write_all(&coverer.covers.list_start())
+            .write_all(&stand_ins.rules.list_start())
             .during(Step::Covers, "start the list of hidden files")?;
-        coverer
+        stand_ins
             .scan_all()
-            .and_then(|()| coverer.follow_records())
+            .and_then(|()| stand_ins.follow_records())
             .during(Step::Covers, "hide the files that rules deny")?;
-        coverer.seals = false;
-        Ok(coverer)
+        stand_ins.seals = false;
+        Ok(stand_ins)
     }
 
     pub fn ask_from_now_on(&mut self, init: Channel) {
@@ -185,9 +185,9 @@ impl Coverer {
             }
             let stand_ins = &self.records[&record];
             let paths: Vec<&Path> = stand_ins.keys().map(PathBuf::as_path).collect();
-            let mut looks = self.covers.recorded_looks(&record, &paths).into_iter();
+            let mut looks = self.rules.recorded_looks(&record, &paths).into_iter();
             for path in paths {
-                let look = looks.next().flatten().map_or_else(|| self.uncovered_look(path), Ok);
+                let look = looks.next().flatten().map_or_else(|| self.real_look(path), Ok);
                 unless_gone(look.and_then(|look| imitate(&stand_ins[path], look)))?;
             }
         }
@@ -209,7 +209,7 @@ impl Coverer {
             let in_hidden = root
                 .ancestors()
                 .skip(1)
-                .any(|dir| self.covers.cover_for(dir, true) == Some(Cover::Hide));
+                .any(|dir| self.rules.cover_for(dir, true) == Some(Cover::Hide));
             self.scan(
                 root.clone(),
                 root.is_dir(),
@@ -276,7 +276,7 @@ impl Coverer {
     ) -> io::Result<()> {
         let in_hidden = around == Hidden::Wholly;
         let cover = if around == Hidden::No {
-            self.covers.cover_for(path, is_dir)
+            self.rules.cover_for(path, is_dir)
         } else {
             Some(Cover::Hide)
         };
@@ -291,7 +291,7 @@ impl Coverer {
         match cover {
             Some(_) if !self.has_mounts => {
                 return self
-                    .covers
+                    .rules
                     .record_of(path)
                     .map_or(Ok(()), |record| self.announce(record, path).map(drop));
             }
@@ -300,10 +300,10 @@ impl Coverer {
             Some(Cover::Hide) if !in_hidden && holds_more_than(path, MAX_STAND_INS_IN_FOLDER) => {
                 return close(path);
             }
-            Some(Cover::Seal) if self.seals && !path.is_symlink() => cover_with(path, path)?,
+            Some(Cover::Seal) if self.seals && !path.is_symlink() => mount_over(path, path)?,
             _ => {}
         }
-        if is_dir && (hidden || self.covers.may_cover_inside(path)) {
+        if is_dir && (hidden || self.rules.may_cover_inside(path)) {
             pending.push((path.into(), if hidden { Hidden::Wholly } else { Hidden::No }));
         }
         Ok(())
@@ -311,7 +311,7 @@ impl Coverer {
 
     fn add_to_list(&mut self, path: &Path) -> io::Result<()> {
         if self.listed.insert(path.into()) {
-            self.list.write_all(&self.covers.list_entry(path))?;
+            self.list.write_all(&self.rules.list_entry(path))?;
         }
         Ok(())
     }
@@ -333,14 +333,14 @@ impl Coverer {
         let known = self.stand_ins.get(&seen.ino()).filter(|_| seen.dev() == self.stand_in_device);
         let (stand_in, is_new) = match known {
             Some(stand_in) => (stand_in.clone(), false),
-            None => (self.create_stand_in(self.covers.blank_for(name))?, true),
+            None => (self.create_stand_in(self.rules.blank_for(name))?, true),
         };
-        let record = self.covers.record_of(&path);
+        let record = self.rules.record_of(&path);
         if is_new {
             imitate(&stand_in, look_of(&seen))?;
-            cover_with(&stand_in, &path)?;
+            mount_over(&stand_in, &path)?;
         } else if record.is_none() {
-            imitate(&stand_in, self.uncovered_look(&path)?)?;
+            imitate(&stand_in, self.real_look(&path)?)?;
         }
         if let Some(record) = record {
             self.announce(record.clone(), &path)?.insert(path, stand_in);
@@ -377,9 +377,9 @@ impl Coverer {
         Ok(stand_in)
     }
 
-    fn uncovered_look(&self, path: &Path) -> io::Result<Look> {
+    fn real_look(&self, path: &Path) -> io::Result<Look> {
         let (root, relative) = self
-            .uncovered
+            .real_roots
             .iter()
             .find_map(|(root, fd)| Some((fd, path.strip_prefix(root).ok()?)))
             .ok_or(Errno::ENOENT)?;

@@ -1,10 +1,10 @@
-//! Times, which Landlock does not govern.
+//! Performs `utimensat` and its older forms, which Landlock does not restrict.
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use rustix::io::Errno;
 
-use super::calls::Clock;
-use crate::inside::broker::calls::Subject;
+use crate::inside::arguments::Clock;
+use crate::inside::arguments::Subject;
 use crate::inside::broker::resolve::own_link;
 use crate::inside::broker::{Outcome, Trap};
 

@@ -1,9 +1,8 @@
-//! What the broker does in place of namespaces, for a cell that shares the host's.
+//! What the broker does in place of namespaces, for a cell that has none.
 //!
 //! No mount, empty network or process list of its own stands behind these calls. So one whose meaning
 //! lies in the caller's memory is performed here or refused, and never passed on.
 
-mod calls;
 mod devices;
 mod listeners;
 mod metadata;
@@ -16,17 +15,17 @@ use std::os::fd::OwnedFd;
 
 use nix::unistd::Pid;
 
-pub(crate) use self::calls::{SharedCall, TRAPPED, TRAPPED_LEGACY, When};
 use self::devices::SharedMemory;
 pub(super) use self::processes::may_debug;
 use self::sockets::Sockets;
 use super::writes::StagedWrite;
 use super::{Answer, Halt, Outcome, Trap};
+use crate::inside::arguments::LandlockOnlyCall;
 use crate::message::CallId;
 
-/// What, of all that the host has, is the cell's.
+/// What the broker remembers from one system call to the next.
 #[derive(Default)]
-pub(super) struct Belongings {
+pub(super) struct Memory {
     pub sockets: Sockets,
     pub shared_memory: SharedMemory,
     /// The FIFOs that threads have opened for reading, while they wait for a writer.
@@ -41,28 +40,30 @@ pub(super) struct Belongings {
 }
 
 impl Trap<'_> {
-    pub(super) fn shared(&mut self, call: SharedCall) -> Outcome {
+    pub(super) fn in_place_of_namespaces(&mut self, call: LandlockOnlyCall) -> Outcome {
         match call {
-            SharedCall::Times { subject, times, clock } => self.set_times(subject, times, clock)?,
-            SharedCall::Socket { family, kind, protocol } => {
+            LandlockOnlyCall::Times { subject, times, clock } => {
+                self.set_times(subject, times, clock)?;
+            }
+            LandlockOnlyCall::Socket { family, kind, protocol } => {
                 return self.new_socket(family, kind, protocol);
             }
-            SharedCall::Listen { socket, backlog } => self.listen(socket, backlog)?,
-            SharedCall::Connect { socket, address, length } => {
+            LandlockOnlyCall::Listen { socket, backlog } => self.listen(socket, backlog)?,
+            LandlockOnlyCall::Connect { socket, address, length } => {
                 self.connect(socket, address, length)?;
             }
-            SharedCall::SignalAll { signal } => {
+            LandlockOnlyCall::SignalAll { signal } => {
                 processes::signal_all_but(self.resolver.caller.process()?, signal)?;
             }
             // These have their whole meaning in registers, which cannot change.
-            SharedCall::Reach { target } => {
+            LandlockOnlyCall::Reach { target } => {
                 return Err(
                     processes::check_reach(target).map_or_else(Halt::from, |()| Halt::PassOn)
                 );
             }
-            SharedCall::ReachUser => return Err(rustix::io::Errno::PERM.into()),
-            SharedCall::Fork => {
-                self.belongings.forks += 1;
+            LandlockOnlyCall::ReachUser => return Err(rustix::io::Errno::PERM.into()),
+            LandlockOnlyCall::Fork => {
+                self.memory.forks += 1;
                 return Err(Halt::PassOn);
             }
         }

@@ -1,4 +1,4 @@
-//! Which paths get a mount over them.
+//! Chooses the paths that get a stand-in, because a Read rule denies them.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -17,14 +17,14 @@ const TRACKED_STAND_IN_TIME: Duration = Duration::from_secs(1);
 
 /// Tells the sandbox which paths to hide, and which to make read-only.
 #[derive(Serialize, Deserialize)]
-pub struct CoverRules {
+pub struct StandInRules {
     walls: Walls,
     /// Without a broker: the guarded paths that exist. What Edit rules deny is then sealed too.
     sealed: Option<Vec<PathBuf>>,
 }
 
-impl CoverRules {
-    /// `None` if nothing that the cell sees could need a cover.
+impl StandInRules {
+    /// `None` if nothing that the cell sees could need a stand-in.
     pub fn encode(walls: &Walls, spec: &Spec) -> Option<Vec<u8>> {
         let exists = |path: &PathBuf| {
             spec.grant_of(path).is_some_and(|grant| grant.writable) && path.exists()
@@ -51,7 +51,7 @@ impl CoverRules {
     }
 }
 
-impl Covers for CoverRules {
+impl Covers for StandInRules {
     fn cover_for(&self, path: &Path, is_dir: bool) -> Option<Cover> {
         if self.walls.denies_from_here(Access::Read, path, is_dir) {
             return Some(Cover::Hide);

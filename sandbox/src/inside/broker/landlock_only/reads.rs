@@ -12,7 +12,7 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::pipe::{PipeFlags, SpliceFlags};
 
-use crate::inside::broker::calls::At;
+use crate::inside::arguments::At;
 use crate::inside::broker::resolve::{Found, kind_of};
 use crate::inside::broker::substitutes::in_memory;
 use crate::inside::broker::{Halt, Outcome, Trap, Wait};
@@ -22,13 +22,13 @@ use crate::message::Refusal;
 impl Trap<'_> {
     pub(in crate::inside::broker) fn open_to_read(&mut self, at: At, flags: OFlags) -> Outcome {
         let thread = self.resolver.caller.thread;
-        let (file, is_fifo) = match self.belongings.waiting_readers.remove(&thread) {
+        let (file, is_fifo) = match self.memory.waiting_readers.remove(&thread) {
             Some(fifo) => (fifo, true),
             None => self.open_checked(at, flags)?,
         };
         if !flags.contains(OFlags::NONBLOCK) {
             if is_fifo && !has_met_a_writer(&file)? {
-                self.belongings.waiting_readers.insert(thread, file);
+                self.memory.waiting_readers.insert(thread, file);
                 return Err(Halt::Wait(Wait::Retry));
             }
             rustix::fs::fcntl_setfl(&file, flags)?;
