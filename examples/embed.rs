@@ -4,7 +4,7 @@
 
 use serde_json::json;
 use toolcell_executor::{
-    Approval, Call, Cell, CellOptions, Client, Mode, PendingApproval, PermissionRequest,
+    Approval, Call, Cell, CellOptions, Client, Mode, PendingApproval, PermissionRequest, Program,
 };
 
 /// Stands in for a user who is asked.
@@ -37,6 +37,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             println!("$ {command}\n{}", result.text());
             assert_eq!(result.is_error, is_refused);
         }
+        let finished = cell.run(Program::new(["cp", "greeting", "copy"])).await?;
+        println!("cp changed {}", finished.report.changes[0].path);
         cell.close().await;
         Ok(())
     })

@@ -238,3 +238,52 @@ impl Bounds<'_> {
         beyond.next().map_or(Ok(()), |path| refuse(format!("access to {}", path.display())))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::Plan;
+    use crate::plan::tests::bare_options;
+
+    #[test]
+    fn a_limit_above_the_ceiling_is_refused_and_a_default_is_lowered() {
+        let processes = |count| LimitOptions { processes: count, ..LimitOptions::default() };
+        let ceiling = Ceiling { limits: processes(Some(100)), ..Ceiling::default() };
+        let limit = |asked| ceiling.limit(processes(asked)).ok().map(|limits| limits.processes);
+        assert_eq!([None, Some(50), Some(101)].map(limit), [Some(Some(100)), Some(Some(50)), None]);
+    }
+
+    #[test]
+    fn each_way_out_of_the_roots_is_refused_and_is_open_without_a_ceiling() {
+        let scratch = tempfile::tempdir().unwrap();
+        let [root, outside] = ["root", "outside"].map(|name| {
+            std::fs::create_dir(scratch.path().join(name)).unwrap();
+            scratch.path().join(name).canonicalize().unwrap()
+        });
+        let plain = || bare_options(&root, json!({}));
+        let reading = json!({"sandbox": {"filesystem": {"allowRead": [outside]}}});
+        let domain = json!({"sandbox": {"network": {"allowedDomains": ["example.invalid"]}}});
+        let error_of = |options: &CellOptions| {
+            let ceiling = Some(Ceiling { roots: vec![root.clone()], ..Ceiling::default() });
+            Plan::new(&CellOptions { ceiling, ..options.clone() }, None)
+                .err()
+                .map(|error| error.kind())
+        };
+        assert_eq!(error_of(&plain()), None);
+        for options in [
+            bare_options(&outside, json!({})),
+            bare_options(&root, reading),
+            bare_options(&root, domain),
+            CellOptions { network: Network::Open, ..plain() },
+            CellOptions { hooks_on_host: true, ..plain() },
+            CellOptions { writes: Some(Writes::Direct), ..plain() },
+            CellOptions { host_ports: vec![5432], ..plain() },
+            CellOptions { accept_unenforced: vec!["command_rules".into()], ..plain() },
+        ] {
+            assert_eq!(error_of(&options), Some("above_ceiling"), "{options:?}");
+            assert!(Plan::new(&options, None).is_ok(), "{options:?}");
+        }
+    }
+}

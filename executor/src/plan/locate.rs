@@ -204,3 +204,28 @@ fn follow_links(path: &Path, look: impl Fn(&Path) -> Entry) -> PathBuf {
     }
     resolved
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_are_followed_as_the_kernel_follows_them() {
+        let look = |path: &Path| match path.to_str().unwrap() {
+            "/a/relative" => Entry::Link("b/c".into()),
+            "/a/absolute" => Entry::Link("/x/y".into()),
+            "/a/chain" => Entry::Link("./relative".into()),
+            "/a/loop" => Entry::Link("loop".into()),
+            _ => Entry::Missing,
+        };
+        for (path, resolved) in [
+            ("/a/./missing/file", "/a/missing/file"),
+            ("/a/chain/file", "/a/b/c/file"),
+            ("/a/absolute/../file", "/x/file"),
+            ("/../../a/relative/..", "/a/b"),
+            ("/a/loop/file", "/a/loop/file"),
+        ] {
+            assert_eq!(follow_links(Path::new(path), look), Path::new(resolved), "{path}");
+        }
+    }
+}

@@ -296,15 +296,73 @@ mod tests {
 
     use super::*;
 
+    const NAMESPACES: Host =
+        Host { isolation: sandbox::Isolation::Namespaces, proxy_port: PROXY_PORT };
+
+    /// Nothing of the user's is read, and nothing is stored.
+    pub(super) fn bare_options(workdir: &Path, settings: Value) -> CellOptions {
+        CellOptions {
+            settings: Some(settings),
+            setting_sources: Some(Vec::new()),
+            toolchains: Some(false),
+            caches: crate::model::Caches::None,
+            ..CellOptions::new(workdir)
+        }
+    }
+
+    #[test]
+    fn only_what_is_asked_for_is_granted_and_only_as_far() {
+        let scratch = tempfile::tempdir().unwrap();
+        let [work, docs, other] = ["work", "docs", "other"].map(|name| {
+            std::fs::create_dir(scratch.path().join(name)).unwrap();
+            scratch.path().join(name).canonicalize().unwrap()
+        });
+        // A command could have left this link, to widen the next cell.
+        std::os::unix::fs::symlink(&other, work.join("link")).unwrap();
+        let lists = json!({"allowRead": [docs], "allowWrite": [work.join("link")]});
+        let options = bare_options(&work, json!({"sandbox": {"filesystem": lists}}));
+        let spec = Plan::new(&options, Some(NAMESPACES)).unwrap().layout.spec;
+        let grants = [work, docs, other].map(|dir| spec.grant_of(&dir).map(|grant| grant.writable));
+        assert_eq!(grants, [Some(true), Some(false), None]);
+    }
+
+    #[test]
+    fn programs_are_gated_only_under_a_command_rule() {
+        let workdir = tempfile::tempdir().unwrap();
+        let plan = |rule| {
+            let options = bare_options(workdir.path(), json!({"permissions": {"deny": [rule]}}));
+            Plan::new(&options, Some(NAMESPACES)).unwrap()
+        };
+        assert!(!plan("Edit(a)").layout.spec.gates_exec);
+        assert!(plan("Bash(a *)").layout.spec.gates_exec);
+        assert_eq!(plan("Bash(a *)").unenforced(), [""; 0]);
+        assert_eq!(plan("Bash(a *)").without_exec_gate().unenforced(), ["command_rules"]);
+    }
+
+    #[test]
+    fn without_namespaces_writes_are_brokered_and_private_folders_lie_outside_every_grant() {
+        let workdir = tempfile::tempdir().unwrap();
+        let options =
+            CellOptions { writes: Some(Writes::Direct), ..bare_options(workdir.path(), json!({})) };
+        let plan = |host| Plan::new(&options, Some(host)).unwrap();
+        assert!(!plan(NAMESPACES).layout.spec.brokers_writes);
+
+        let plan = plan(Host { isolation: sandbox::Isolation::LandlockOnly, proxy_port: 4000 });
+        let (spec, variable) =
+            (&plan.layout.spec, |name| &plan.commands.env[std::ffi::OsStr::new(name)]);
+        assert!(spec.brokers_writes);
+        assert!(
+            ["HOME", "TMPDIR"].into_iter().all(|name| spec.is_private(Path::new(variable(name))))
+        );
+        assert_eq!(variable("https_proxy"), "http://127.0.0.1:4000");
+        assert_eq!(plan.unenforced(), NEED_NAMESPACES);
+    }
+
     #[test]
     fn the_credential_stores_need_stand_ins_only_in_a_cell_that_sees_them() {
         let workdir = tempfile::tempdir().unwrap();
         let has_stand_ins = |settings: Value| {
-            let options = CellOptions {
-                settings: Some(settings),
-                setting_sources: Some(Vec::new()),
-                ..CellOptions::new(workdir.path())
-            };
+            let options = bare_options(workdir.path(), settings);
             Plan::new(&options, None).unwrap().layout.spec.covers.is_some()
         };
         // A home in a system folder is seen by every cell, and one that is missing by none.

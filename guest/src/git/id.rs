@@ -21,3 +21,19 @@ pub(super) fn leading_id(line: &[u8]) -> Option<Id> {
     let digits = line.split(|byte| !byte.is_ascii_hexdigit()).next()?;
     hex::decode(digits).ok().filter(|id| matches!(id.len(), 20 | 32))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_gits_in_both_hashes() {
+        let sha1 = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391";
+        let sha256 = "473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe141f7749120a303721813";
+        for digits in [sha1, sha256] {
+            let line = format!("{digits} refs/heads/main\n");
+            assert_eq!(leading_id(line.as_bytes()), Some(id_of("blob", b"", digits.len() / 2)));
+        }
+        assert_eq!(leading_id(&sha1.as_bytes()[2..]), None);
+    }
+}

@@ -208,3 +208,36 @@ pub(super) fn take_varint(rest: &mut &[u8]) -> Option<usize> {
         value = value.checked_add(1)?;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn every_version_that_git_writes_is_read() {
+        for (hash, version) in [("sha1", 2), ("sha1", 4), ("sha256", 4)] {
+            let dir = tempfile::tempdir().unwrap();
+            let script = format!(
+                "git init -q --object-format={hash}; mkdir d; echo one >d/a; echo three >d/ab
+                git add d; git update-index --index-version {version}"
+            );
+            let mut git = Command::new("sh");
+            git.args(["-ec", &script]).current_dir(&dir).env_clear();
+            assert!(
+                git.envs(std::env::vars_os().filter(|(name, _)| name == "PATH"))
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+
+            let index =
+                Index::parse(std::fs::read(dir.path().join(".git/index")).unwrap()).unwrap();
+            let mut found = Vec::new();
+            index
+                .entries(|name, entry| found.push((name.to_owned(), index.holds(entry, b"one\n"))));
+            assert_eq!(found, [("d/a".into(), true), ("d/ab".into(), false)]);
+        }
+    }
+}

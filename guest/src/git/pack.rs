@@ -139,3 +139,17 @@ pub(crate) fn apply_delta(base: &[u8], mut delta: &[u8]) -> Option<Vec<u8>> {
     }
     Some(result)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delta_copies_and_inserts_within_its_bounds() {
+        // The two sizes, a copy of 5 bytes from offset 6, and an insertion of 1.
+        let delta = [11, 6, 0x91, 6, 5, 1, b'!'];
+        assert_eq!(apply_delta(b"hello world", &delta).unwrap(), b"world!");
+        assert_eq!(apply_delta(b"hello worl", &delta), None);
+        assert_eq!(apply_delta(b"hello world", &delta[..6]), None);
+    }
+}

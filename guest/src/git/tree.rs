@@ -29,3 +29,20 @@ pub(crate) fn tree_entry(mut tree: &[u8], name: &OsStr, id_length: usize) -> Opt
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_is_found_by_its_whole_name_and_never_in_a_torn_tree() {
+        let [file, link] = [&b"text"[..], b"target"].map(|content| id_of("blob", content, 20));
+        let tree = [&b"100644 a file\0"[..], &file, b"120000 link\0", &link].concat();
+        let find = |tree, name| tree_entry(tree, OsStr::new(name), 20);
+        assert!(find(&tree, "a file").unwrap().is(b"text", false));
+        assert!(find(&tree, "link").unwrap().is(b"target", true));
+        assert!(!find(&tree, "link").unwrap().is(b"target", false));
+        assert!(find(&tree, "file").is_none());
+        assert!((0..tree.len()).all(|length| find(&tree[..length], "link").is_none()));
+    }
+}

@@ -275,3 +275,82 @@ impl Judge for RuleJudge {
         self.on_exec(actor, names, arguments)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use toolcell_policy::{Locations, Policy, Sources};
+    use toolcell_sandbox::{Grant, Kind, Limits, View};
+
+    use super::*;
+
+    /// A judge for a folder with a repository, and that folder.
+    fn judge_with(deny: &[&str]) -> (Box<dyn Judge>, PathBuf, tempfile::TempDir) {
+        let scratch = tempfile::tempdir().unwrap();
+        let work = scratch.path().canonicalize().unwrap();
+        for dir in [".git/hooks", "config/keys", "src"] {
+            std::fs::create_dir_all(work.join(dir)).unwrap();
+        }
+        std::fs::write(work.join("config/keys/signing"), "made up").unwrap();
+        let sources =
+            Sources::given("test", json!({"permissions": {"deny": deny, "ask": ["Edit(*.lock)"]}}));
+        let policy = Policy::load(&Locations::new(work.clone(), "/nonexistent".into()), &sources);
+        let limits = Limits { memory_bytes: 1, processes: 1, cpus: 1, file_bytes: 1, tmp_bytes: 1 };
+        let spec = Spec {
+            grants: vec![Grant { path: work.clone(), writable: true }],
+            rules: serde_json::to_vec(&policy.unwrap().walls_for_processes()).unwrap(),
+            ..Spec::new("/nonexistent".into(), limits, View::Writable)
+        };
+        (new(&spec).unwrap(), work, scratch)
+    }
+
+    fn verdict(ruling: Ruling) -> &'static str {
+        match ruling {
+            Ruling::Allow | Ruling::Install(_) => "allow",
+            Ruling::Ask(_) => "ask",
+            Ruling::Refuse(_) => "deny",
+        }
+    }
+
+    #[test]
+    fn a_deny_comes_before_an_ask_and_a_guard_asks() {
+        let (judge, work, _scratch) = judge_with(&["Edit(/src/**)", "Read(*.pem)"]);
+        for (name, expected) in [
+            ("notes", "allow"),
+            ("a.lock", "ask"),
+            ("src/a.lock", "deny"),
+            ("a.pem", "deny"),
+            (".git/index", "allow"),
+            (".git/hooks/pre-commit", "ask"),
+            (".git/hooks/a.sample", "allow"),
+            (".mcp.json", "ask"),
+        ] {
+            assert_eq!(
+                verdict(judge.write(Write::Create(&work.join(name), Kind::File))),
+                expected,
+                "{name}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_folder_cannot_carry_a_file_out_from_under_its_rule() {
+        for (deny, expected) in
+            [("Read(/config/keys/**)", "deny"), ("Read(/elsewhere/**)", "allow")]
+        {
+            let (judge, work, _scratch) = judge_with(&[deny]);
+            let (from, to) = (work.join("config"), work.join("moved"));
+            assert_eq!(verdict(judge.write(Write::Rename(&from, &to, Kind::Dir))), expected);
+        }
+    }
+
+    #[test]
+    fn a_program_is_judged_by_its_name_and_arguments() {
+        let (judge, ..) = judge_with(&["Bash(git push *)"]);
+        let exec = |line: &str| {
+            let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
+            verdict(judge.exec(&words[..1], &words[1..]))
+        };
+        assert_eq!(["/usr/bin/git -C . push", "git status"].map(exec), ["deny", "allow"]);
+    }
+}

@@ -310,3 +310,40 @@ pub(super) fn as_written(resolver: &Resolver<'_>, dir: i32, path: &[u8]) -> Opti
         Some(resolver.path_of(&resolver.start(dir).ok()?).ok()?.join(path))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_path_resolves_to_a_handle_that_a_later_swap_does_not_move() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        fs::create_dir_all(top.join("real/inner")).unwrap();
+        symlink("real/inner", top.join("link")).unwrap();
+        symlink("loop", top.join("loop")).unwrap();
+        let [root, own_fds] = ["/", "/proc/self/fd"].map(|path| File::open(path).unwrap());
+        let resolve = |path: &str| {
+            let mut resolver = Resolver {
+                caller: &Caller::new(nix::unistd::getpid()),
+                root: root.as_fd(),
+                own_fds: own_fds.as_fd(),
+                file_names: &mut FileNames::default(),
+                links_followed: 0,
+            };
+            resolver.entry(libc::AT_FDCWD, top.join(path).as_os_str().as_encoded_bytes())
+        };
+        assert_eq!(resolve("link/../new").unwrap().path, top.join("real/new"));
+        assert_eq!(resolve("link").unwrap().kind(), Some(Kind::Link));
+        assert_eq!(resolve("loop/new").err(), Some(Errno::LOOP));
+
+        let entry = resolve("link/new").unwrap();
+        fs::remove_file(top.join("link")).unwrap();
+        symlink(".", top.join("link")).unwrap();
+        entry.open(OFlags::CREATE | OFlags::WRONLY, Mode::RUSR).unwrap();
+        assert!(entry.path.exists() && !top.join("new").exists());
+    }
+}
