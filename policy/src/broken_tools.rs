@@ -19,6 +19,7 @@ const MAX_WARNINGS: usize = 20;
 
 /// One thing that a tool does by itself, whatever the call said.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct ToolStep {
     /// A call that uses the tool. A command rule that covers this one is meant to stop the tool.
     pub call: &'static str,
@@ -28,8 +29,16 @@ pub struct ToolStep {
     pub action: ToolAction,
 }
 
+impl ToolStep {
+    /// With these fields.
+    pub fn new(call: &'static str, tool: &'static str, action: ToolAction) -> Self {
+        Self { call, tool, action }
+    }
+}
+
 /// The sorts of [`ToolStep`].
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum ToolAction {
     /// It reads or writes this file. A `*` in the path stands for a name that varies.
     Uses(Access, PathBuf),

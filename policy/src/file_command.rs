@@ -17,6 +17,7 @@ pub(crate) fn programs() -> impl Iterator<Item = &'static str> {
 
 /// One of these four programs, with all that it was told to change.
 #[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct FileCommand<'a> {
     /// As they were typed.
     pub operands: Vec<&'a Path>,

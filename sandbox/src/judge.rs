@@ -106,11 +106,19 @@ pub struct Staged<'a> {
 
 /// What a process reads in place of a hidden file.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Blank {
     /// The content.
     pub text: Vec<u8>,
     /// The note for the record of a call that reads it.
     pub note: Vec<u8>,
+}
+
+impl Blank {
+    /// With these fields.
+    pub fn new(text: Vec<u8>, note: Vec<u8>) -> Self {
+        Self { text, note }
+    }
 }
 
 /// A judge's answer. A note is the judge's own explanation, which reaches the host unchanged.

@@ -114,7 +114,7 @@ fn paths_of(write: Write<'_>) -> impl Iterator<Item = &Path> {
 fn blank_of(walls: &Walls, path: &Path) -> Option<Blank> {
     let (text, obstacle) = walls.blank_for(path)?;
     let note = Note { effect: Effect::Blank, ..Note::new(Action::Read, obstacle) };
-    Some(Blank { text: text.into(), note: note.encode() })
+    Some(Blank::new(text.into(), note.encode()))
 }
 
 impl RuleJudge {

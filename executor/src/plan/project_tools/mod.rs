@@ -45,10 +45,10 @@ pub(crate) fn steps_of_tools_in(workdir: &Path) -> Vec<ToolStep> {
     // Rules on commands hold alike in every folder.
     let mut commands = BTreeSet::new();
     steps.retain(|step| match step.action {
-        ToolAction::Uses(..) => true,
         ToolAction::Starts(command) | ToolAction::StartsExempt(command) => {
             commands.insert((step.call, command))
         }
+        _ => true,
     });
     steps
 }
@@ -113,7 +113,7 @@ impl Folder {
 
     fn steps_of(&mut self, tool: &Tool) -> Vec<ToolStep> {
         let actions = tool.steps.iter().flat_map(|step| self.actions_of(step));
-        actions.map(|action| ToolStep { call: tool.call, tool: tool.name, action }).collect()
+        actions.map(|action| ToolStep::new(tool.call, tool.name, action)).collect()
     }
 
     fn actions_of(&mut self, step: &Step) -> Vec<ToolAction> {
