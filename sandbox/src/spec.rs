@@ -67,9 +67,10 @@ pub struct Spec {
     pub gates_exec: bool,
     /// What the judge is made from.
     pub rules: Vec<u8>,
-    /// What the [`crate::Covers`] are made from, if there are any.
+    /// The rules for stand-ins, which [`crate::Plugins::covers`] decodes. `None` if no path needs one.
     pub covers: Option<Vec<u8>>,
-    /// Set for a cell that does without namespaces, and so needs [`Spec::brokers_writes`]. The judge
+    /// Set for [`Isolation::LandlockOnly`]. Such a cell shares the host's namespaces,
+    /// and so needs [`Spec::brokers_writes`]. The judge
     /// then rules on reads in place of the stand-ins, and links are made only in the home folder.
     pub shared: Option<LandlockOnly>,
 }
@@ -208,7 +209,7 @@ impl Spec {
     /// Where this cell has [`OWN_DIR`], or a path inside it.
     pub fn place(&self, usual: &str) -> PathBuf {
         match self.shared.as_ref().zip(Path::new(usual).strip_prefix(OWN_DIR).ok()) {
-            Some((shared, rest)) => shared.dir.join(rest).components().collect(),
+            Some((own, rest)) => own.dir.join(rest).components().collect(),
             None => usual.into(),
         }
     }

@@ -45,8 +45,8 @@ pub(super) fn set_up<'a>(
 ) -> Result<Parts<'a>, SetupError> {
     let has_namespaces = spec.has_namespaces();
     // Without a PID namespace, init's death would not take the cell along, so it must get to do that itself.
-    let last_word = if has_namespaces { Signal::SIGKILL } else { Signal::SIGTERM };
-    nix::sys::prctl::set_pdeathsig(last_word)
+    let death_signal = if has_namespaces { Signal::SIGKILL } else { Signal::SIGTERM };
+    nix::sys::prctl::set_pdeathsig(death_signal)
         .and_then(|()| nix::sys::prctl::set_child_subreaper(true))
         .during(Step::Launch, "tie init to the keeper")?;
     // Until the root changes, /proc is the host's, where this process has an id of its own.
@@ -72,7 +72,7 @@ pub(super) fn set_up<'a>(
     let governed = landlock::restrict_cell(spec, &views)?;
     seccomp::install_for_cell()?;
     let child_events = SignalFd::with_flags(
-        &SigSet::from_iter([Signal::SIGCHLD, last_word]),
+        &SigSet::from_iter([Signal::SIGCHLD, death_signal]),
         SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
     )
     .during(Step::Launch, "watch for SIGCHLD")?;

@@ -96,8 +96,8 @@ pub(crate) fn fill(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, Setu
         let output_dir = make_dir(&spec.place(OUTPUT_DIR))?;
         make_dir(&spec.place(REPORT_DIR))?;
         make_dir(&spec.home)?;
-        if let Some(shared) = &spec.shared {
-            make_dir(&shared.tmp)?;
+        if let Some(own) = &spec.shared {
+            make_dir(&own.tmp)?;
         }
         if spec.covers.is_some() {
             make_file(&spec.place(HIDDEN_LIST))?;

@@ -251,10 +251,10 @@ impl Trap<'_> {
             ip => ip,
         };
         let to = SocketAddr::new(ip, to.port());
-        let shared = self.spec.shared.as_ref().ok_or(Errno::PERM)?;
-        let is_granted = self.view == View::Writable && shared.host_ports.contains(&to.port());
+        let reachable = self.spec.shared.as_ref().ok_or(Errno::PERM)?;
+        let is_granted = self.view == View::Writable && reachable.host_ports.contains(&to.port());
         if (is_granted && (ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST))
-            || Some(to) == shared.proxy
+            || Some(to) == reachable.proxy
         {
             return Ok(());
         }

@@ -163,10 +163,10 @@ impl Trap<'_> {
         let Some(path) = path
             .filter(|path| !path.is_empty() && length as usize <= size_of::<libc::sockaddr_un>())
         else {
-            return if !self.spec.has_namespaces() {
-                self.bind_name(socket, &address)
-            } else {
+            return if self.spec.has_namespaces() {
                 Err(Halt::PassOn)
+            } else {
+                self.bind_name(socket, &address)
             };
         };
         let socket = self.socket(socket)?.0;
