@@ -4,7 +4,7 @@
 
 use serde_json::json;
 use toolcell_executor::{
-    Approval, Call, Cell, CellOptions, Client, Mode, PendingApproval, PermissionRequest, Program,
+    Approval, Call, Cell, CellOptions, Client, Mode, PendingApproval, PermissionRequest,
 };
 
 /// Stands in for a user who is asked.
@@ -37,8 +37,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             println!("$ {command}\n{}", result.text());
             assert_eq!(result.is_error, is_refused);
         }
-        let finished = cell.run(Program::new(["cp", "greeting", "copy"])).await?;
-        println!("cp changed {}", finished.report.changes[0].path);
+        let finished = cell.run(["sh", "-c", "seq 100000; cp greeting copy; cat s*"]).await?;
+        println!("{}", finished.remarks.join("\n"));
+        assert!(
+            finished.output.contains("\n100000\n")
+                && finished.report.changes[0].path.ends_with("copy")
+        );
+        assert_eq!(finished.report.denials[0].rule, "Read(*.key)");
         cell.close().await;
         Ok(())
     })

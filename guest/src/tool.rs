@@ -41,7 +41,7 @@ impl ToolEffect {
     pub const REPLACES: Self = Self { is_idempotent: true, ..Self::CHANGES };
     /// As Read.
     pub const READS: Self = Self { only_reads: true, ..Self::REPLACES };
-    /// As TaskOutput, which shows each line once.
+    /// As TaskOutput: it changes nothing, but a second call gives new output.
     pub const READS_ON: Self = Self { only_reads: true, ..Self::CHANGES };
     /// As Bash.
     pub const RUNS: Self = Self { reaches_network: true, ..Self::CHANGES };

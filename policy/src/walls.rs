@@ -12,7 +12,7 @@ use crate::rule::{PathPattern, Rules};
 use crate::shell::{Word, exec_forms};
 use crate::verdict::Verdict;
 
-/// Deny rules, ask rules and guarded paths.
+/// Deny rules, ask rules and guarded paths: the part of a policy that the cell's walls enforce.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Walls {
     pub(crate) deny: Rules,

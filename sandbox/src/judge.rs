@@ -169,7 +169,7 @@ pub enum Substitute {
 pub trait Judge {
     /// Rules on a change in a writable grant or a private folder.
     fn write(&self, write: Write<'_>) -> Ruling;
-    /// The same, for a judge that goes by more than paths. The broker asks only this.
+    /// The same, for a judge that goes by more than paths. The broker asks this wherever it knows the process.
     fn write_by(&self, _actor: &mut dyn Actor, write: Write<'_>, _detail: Detail<'_>) -> Ruling {
         self.write(write)
     }

@@ -69,9 +69,8 @@ pub struct Spec {
     pub rules: Vec<u8>,
     /// The rules for stand-ins, which [`crate::Plugins::covers`] decodes. `None` if no path needs one.
     pub covers: Option<Vec<u8>>,
-    /// Set for [`Isolation::LandlockOnly`]. Such a cell shares the host's namespaces,
-    /// and so needs [`Spec::brokers_writes`]. The judge
-    /// then rules on reads in place of the stand-ins, and links are made only in the home folder.
+    /// Set for [`Isolation::LandlockOnly`]. Such a cell needs [`Spec::brokers_writes`]. The judge then
+    /// rules on reads in place of the stand-ins, and links are made only in the home folder.
     pub shared: Option<LandlockOnly>,
 }
 

@@ -4,6 +4,7 @@ mod program;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use toolcell_guest::lock;
 use toolcell_policy::{Decision, Mode};
 use toolcell_sandbox as sandbox;
-use toolcell_sandbox::{CallId, Exit, Launch, Process, Streams};
+use toolcell_sandbox::{CallId, Exit, Launch, Process, Stream, Streams};
 
 pub use self::program::{Finished, Program, Running};
 use crate::admit::{Admission, Approver};
@@ -28,7 +29,7 @@ use crate::model::{
 use crate::network::{Gateway, ProxyPlace};
 use crate::plan::{Host, Plan};
 use crate::report::{Clues, Report, Reporter};
-use crate::runtime::{Runtime, host_refuses_namespaces};
+use crate::runtime::{Runtime, host_refuses_namespaces, output_pipe};
 use crate::secrets::Redactor;
 use crate::tools;
 use crate::tools::{Context, ToolDefinition, ToolMemory};
@@ -149,14 +150,27 @@ impl Cell {
         self.admission.check(tool, input).await
     }
 
-    /// Runs a program to its end, as `toolcell run` does. It is judged, and passes PreToolUse hooks,
-    /// as a Bash call would. What it leaves running lives until the cell closes.
-    pub async fn run(&self, program: Program<'_>) -> Result<Finished, Error> {
-        let mut finished = self.start(program).await?.finish("").await;
+    /// Runs a program to its end, with no input, and collects its output. It is judged, and passes
+    /// PreToolUse hooks, as a Bash call would. What it leaves running lives until the cell closes.
+    ///
+    /// If the program itself is refused, this returns [`Error::Refused`]. What is refused while it runs
+    /// is in the result.
+    pub async fn run(
+        &self,
+        argv: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Result<Finished, Error> {
+        let (output, output_end) = output_pipe()?;
+        let to_pipe = Stream::Pipe(output_end.as_fd());
+        let running = self
+            .start(Program { streams: [Stream::Null, to_pipe, to_pipe], ..Program::new(argv) })
+            .await?;
+        drop(output_end);
+        let mut finished = running.finish_reading(output).await;
         finished.audit_error.take().map_or(Ok(finished), Err)
     }
 
-    /// As [`Cell::run`], for a caller who relays the program's terminal, signals or output meanwhile.
+    /// As [`Cell::run`], on the caller's own pipes or on a terminal, as `toolcell run` does. Read each
+    /// pipe while the program runs, since a full one blocks it.
     pub async fn start(&self, program: Program<'_>) -> Result<Running<'_>, Error> {
         let process = self.spawn(program.argv.clone(), &program.streams, program.terminal).await?;
         Ok(Running::new(self, program.argv, process))
@@ -293,7 +307,7 @@ impl Cell {
 
     // The single steps of `run`, in their order.
 
-    /// The first step of [`Cell::run`]: starts a program in the working directory, on the given
+    /// The first step of [`Cell::start`]: starts a program in the working directory, on the given
     /// streams or on a new terminal of (rows, columns).
     pub async fn spawn(
         &self,

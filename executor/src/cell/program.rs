@@ -1,18 +1,21 @@
-//! One program on the embedder's own streams, as `toolcell run` needs.
+//! One program in a cell, outside any tool call, as `toolcell run` needs.
 
+use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
 
 use serde_json::json;
+use tokio::net::unix::pipe::Receiver;
+use tokio_util::sync::CancellationToken;
 use toolcell_sandbox::{Command, Exit, Process, Status, Streams};
 
 use super::Cell;
 use crate::admit::Admission;
 use crate::model::{Call, Error};
 use crate::report::{Clues, Report};
-use crate::runtime::{Runtime, quote};
+use crate::runtime::{Runtime, discard_rest, pump, quote};
 use crate::tools;
 
-/// What [`Cell::run`] starts, in the working directory.
+/// What [`Cell::start`] starts, in the working directory.
 #[non_exhaustive]
 pub struct Program<'a> {
     /// The program and its arguments. No shell reads them.
@@ -46,8 +49,10 @@ pub struct Running<'a> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Finished {
-    /// Its status.
+    /// How it ended.
     pub exit: Exit,
+    /// The end of what it printed. [`Cell::run`] keeps the last MiB of both streams, with secrets redacted.
+    pub output: String,
     /// What it was refused, and what it changed.
     pub report: Report,
     /// What to tell the person who ran it, a line each: refusals, and the limit that it ran into.
@@ -75,6 +80,24 @@ impl<'a> Running<'a> {
         exit
     }
 
+    pub(super) async fn finish_reading(mut self, pipe: Receiver) -> Finished {
+        const KEPT_BYTES: usize = 1 << 20;
+        let (exited, mut newest) = (CancellationToken::new(), VecDeque::new());
+        let mut pump = pump(&pipe, &exited, self.cell.redactor());
+        let read = async {
+            while let Some(bytes) = pump.next().await {
+                newest.extend(bytes);
+                newest.drain(..newest.len().saturating_sub(KEPT_BYTES));
+            }
+        };
+        tokio::join!(read, async {
+            self.wait().await;
+            exited.cancel();
+        });
+        discard_rest(pipe);
+        self.finish(&String::from_utf8_lossy(newest.make_contiguous())).await
+    }
+
     /// Waits for its end, and reports. `output` is the end of what it printed, if the caller has that.
     /// It is searched for reads that were refused.
     pub async fn finish(mut self, output: &str) -> Finished {
@@ -90,7 +113,13 @@ impl<'a> Running<'a> {
         cell.add_clues(&clues, &mut report).await;
         let audit_error = cell.audit_exit(&self.process, &exit, &report).err();
         let remarks = report.remarks().into_iter().chain(cell.explain_limit(&exit));
-        Finished { remarks: remarks.chain(cell.take_notes()).collect(), exit, report, audit_error }
+        Finished {
+            remarks: remarks.chain(cell.take_notes()).collect(),
+            output: output.into(),
+            exit,
+            report,
+            audit_error,
+        }
     }
 }
 

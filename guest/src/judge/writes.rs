@@ -130,7 +130,7 @@ impl RuleJudge {
             && self.repositories.may_receive(path, &self.spec)
     }
 
-    /// For any write but a rename.
+    /// The rules and guards that match a write, whoever makes it. Of a folder that is renamed, only the folder itself is judged here.
     pub(super) fn on_write(&self, write: Write<'_>) -> Obstacles {
         let repositories = &self.repositories;
         match write {

@@ -18,7 +18,7 @@ pub(crate) enum Subject {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Call {
+pub(crate) enum Syscall {
     Open { at: At, flags: i32, mode: u32 },
     Open2 { how: u64 },
     Mkdir { at: At, mode: u32 },
@@ -49,7 +49,7 @@ pub(crate) enum Clock {
 /// The further calls that reach the broker when a cell has no namespaces.
 #[derive(Clone, Copy)]
 #[rustfmt::skip]
-pub(crate) enum LandlockOnlyCall {
+pub(crate) enum LandlockOnlySyscall {
     Times { subject: Subject, times: u64, clock: Clock },
     Socket { family: i32, kind: i32, protocol: i32 },
     Listen { socket: i32, backlog: i32 },
@@ -81,19 +81,19 @@ pub(super) fn path_or_fd(dir: u64, path: u64, flags: u64) -> Subject {
     if path == 0 { Subject::Fd(dir as i32) } else { Subject::Path(at(dir, path), flags as i32) }
 }
 
-pub(super) fn change_owner(subject: Subject, user: u64, group: u64) -> Call {
-    Call::Chown { subject, user: user as u32, group: group as u32 }
+pub(super) fn change_owner(subject: Subject, user: u64, group: u64) -> Syscall {
+    Syscall::Chown { subject, user: user as u32, group: group as u32 }
 }
 
-pub(super) fn set_xattr(subject: Subject, [name, value, size, flags]: [u64; 4]) -> Call {
-    Call::SetXattr { subject, name, value, size, flags: flags as u32 }
+pub(super) fn set_xattr(subject: Subject, [name, value, size, flags]: [u64; 4]) -> Syscall {
+    Syscall::SetXattr { subject, name, value, size, flags: flags as u32 }
 }
 
 /// `kind` is 0 for a process, 1 for a process group and 2 for a user, as `setpriority` counts.
-pub(super) fn reach_by_kind(kind: i32, id: u64) -> LandlockOnlyCall {
+pub(super) fn reach_by_kind(kind: i32, id: u64) -> LandlockOnlySyscall {
     match kind {
-        0 => LandlockOnlyCall::Reach { target: (id as i32).saturating_abs() },
-        1 => LandlockOnlyCall::Reach { target: -(id as i32).saturating_abs() },
-        _ => LandlockOnlyCall::ReachUser,
+        0 => LandlockOnlySyscall::Reach { target: (id as i32).saturating_abs() },
+        1 => LandlockOnlySyscall::Reach { target: -(id as i32).saturating_abs() },
+        _ => LandlockOnlySyscall::ReachUser,
     }
 }

@@ -18,9 +18,9 @@ use libc::*;
 
 use self::Treatment::*;
 use self::When::*;
-use super::arguments::Call::*;
-use super::arguments::LandlockOnlyCall::*;
+use super::arguments::LandlockOnlySyscall::*;
 use super::arguments::Subject::{Fd, Path};
+use super::arguments::Syscall::*;
 use super::arguments::*;
 
 /// What becomes of a system call. The functions name its six arguments.
@@ -30,9 +30,9 @@ pub(crate) enum Treatment {
     /// Fails with EPERM, as for any process without privilege.
     Forbid,
     /// Goes to the broker, in a cell whose rules need that.
-    Broker(fn([u64; 6]) -> Call),
+    Broker(fn([u64; 6]) -> Syscall),
     /// Allowed with namespaces. Without, it goes to the broker.
-    BrokerWithoutNamespaces(When, fn([u64; 6]) -> LandlockOnlyCall),
+    BrokerWithoutNamespaces(When, fn([u64; 6]) -> LandlockOnlySyscall),
     /// Allowed with namespaces. Without, it fails with this error.
     FailWithoutNamespaces(c_int),
 }
@@ -223,7 +223,7 @@ pub(crate) fn treatment_of(number: c_long) -> Option<Treatment> {
 }
 
 /// `None` unless the call is one that the broker serves in every isolation.
-pub(crate) fn decode(number: c_long, arguments: [u64; 6]) -> Option<Call> {
+pub(crate) fn decode(number: c_long, arguments: [u64; 6]) -> Option<Syscall> {
     let Broker(decode) = treatment_of(number)? else { return None };
     Some(decode(arguments))
 }
@@ -232,7 +232,7 @@ pub(crate) fn decode(number: c_long, arguments: [u64; 6]) -> Option<Call> {
 pub(crate) fn decode_landlock_only(
     number: c_long,
     arguments: [u64; 6],
-) -> Option<LandlockOnlyCall> {
+) -> Option<LandlockOnlySyscall> {
     let BrokerWithoutNamespaces(when, decode) = treatment_of(number)? else { return None };
     // An argument that selects the operation also gives the others their meaning.
     let is_other_operation = matches!(when, Equals(index, value) if arguments[usize::from(index)] as u32 != value as u32);

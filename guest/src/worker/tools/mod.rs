@@ -35,7 +35,7 @@ trait FileTool: Tool + Serialize {
     /// The path as the model wrote it.
     fn path(&self) -> &str;
 
-    /// What it would put into its file.
+    /// What it would put into its file. The server refuses a text that holds a redaction marker.
     fn new_texts(&self) -> Vec<&str> {
         Vec::new()
     }

@@ -11,7 +11,7 @@ use super::landlock_only;
 use super::resolve::Resolver;
 use super::traps::is_plain_read;
 use super::{Answer, Broker, Halt, Listener, Outcome, Parked, Progress, Recipient, Trap, Wait};
-use crate::inside::arguments::{At, Call};
+use crate::inside::arguments::{At, Syscall};
 use crate::inside::syscalls;
 use crate::inside::tracer::{ERESTARTNOINTR, ERESTARTSYS, Tracer};
 use crate::message::CallId;
@@ -26,12 +26,12 @@ impl Broker<'_> {
         self.finish_staged_writes(|_| Progress::Running);
         // What comes after a write must not overtake it.
         let outcome = if self.awaits_answer(call) {
-            Err(Halt::Wait(Wait::Unseen))
+            Err(Halt::Wait(Wait::Uninterruptible))
         } else {
             self.perform(call, &notification, tracer)
         };
         self.hold_back_readers();
-        self.memory.shared_memory.settle(outcome.is_ok());
+        self.state.shared_memory.settle(outcome.is_ok());
         self.announce(call);
         let Some(listener) = self.listeners.get(&call).map(|listener| listener.fd.as_fd()) else {
             return;
@@ -60,7 +60,7 @@ impl Broker<'_> {
                 });
             }
         };
-        self.memory.waiting_readers.remove(&thread);
+        self.state.waiting_readers.remove(&thread);
         // This fails only if the caller was killed meanwhile.
         let _ = notify::respond(listener, &notification, response);
     }
@@ -73,7 +73,7 @@ impl Broker<'_> {
     ) -> Outcome {
         let Notification { thread, number, arguments, .. } = *notification;
         match syscalls::decode(number, arguments) {
-            Some(Call::Ptrace { request, thread: target }) => {
+            Some(Syscall::Ptrace { request, thread: target }) => {
                 let is_own = request == u64::from(libc::PTRACE_TRACEME);
                 let target = if is_own { thread } else { Pid::from_raw(target) };
                 if !self.spec.has_namespaces() && !is_own {
@@ -81,17 +81,19 @@ impl Broker<'_> {
                 }
                 Err(make_room_for_debugger(thread, target, tracer))
             }
-            Some(Call::Exec { at, argv, flags }) => {
+            Some(Syscall::Exec { at, argv, flags }) => {
                 self.exec(call, notification, (at, argv, flags), tracer)
             }
             // Its flags lie in memory, so one that was passed on could turn into any open.
-            Some(Call::Open2 { .. }) if self.spec.brokers_reads() || !self.governed.truncation => {
+            Some(Syscall::Open2 { .. })
+                if self.spec.brokers_reads() || !self.governed.truncation =>
+            {
                 Err(Errno::NOSYS.into())
             }
-            Some(open @ Call::Open { at, flags, .. }) if is_plain_read(flags) => {
+            Some(open @ Syscall::Open { at, flags, .. }) if is_plain_read(flags) => {
                 self.plain_read(call, notification, at, open)
             }
-            Some(write) => self.trap(call, notification)?.write(write),
+            Some(write) => self.trap(call, notification)?.perform_file_call(write),
             None => self.trap(call, notification)?.in_place_of_namespaces(
                 syscalls::decode_landlock_only(number, arguments).ok_or(Errno::NOSYS)?,
             ),
@@ -104,7 +106,7 @@ impl Broker<'_> {
         call: CallId,
         notification: &Notification,
         at: At,
-        open: Call,
+        open: Syscall,
     ) -> Outcome {
         let path = self.traps.plain_reads.then(|| Caller::new(notification.thread).path(at.path));
         if let Some(Ok(path)) = path
@@ -117,7 +119,7 @@ impl Broker<'_> {
             return outcome;
         }
         if self.spec.brokers_reads() {
-            self.trap(call, notification)?.write(open)
+            self.trap(call, notification)?.perform_file_call(open)
         } else {
             Err(Halt::PassOn)
         }
@@ -133,7 +135,7 @@ impl Broker<'_> {
         let thread = notification.thread;
         // A helper never starts a program itself. This is its sign that its child is about to.
         if self.listeners.get(&call).is_some_and(|listener| listener.helper == thread) {
-            self.memory.starting.insert(call);
+            self.state.starting.insert(call);
             return Err(Errno::NOENT.into());
         }
         // It fails if the thread is traced already, by us or by a debugger.
@@ -175,7 +177,7 @@ impl Broker<'_> {
             recipient: Recipient { listener: fd.as_fd(), notification },
             judge: &mut *self.judge,
             ledger: self.ledgers.entry(call).or_default(),
-            memory: &mut self.memory,
+            state: &mut self.state,
             questions: &mut self.questions,
         })
     }

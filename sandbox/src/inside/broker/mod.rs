@@ -1,7 +1,7 @@
 //! The broker: init's side of seccomp notification.
 //!
-//! It serves one call at a time, so while it looks at a path no process of the cell can move
-//! anything. A call that has to wait is parked, and later judged again from the start.
+//! It serves one system call at a time, so while it looks at a path no process of the cell can
+//! move anything. One that has to wait is parked, and later judged again from the start.
 
 mod actor;
 mod caller;
@@ -12,6 +12,7 @@ mod landlock_only;
 mod ledger;
 mod locks;
 mod resolve;
+mod state;
 mod substitutes;
 mod trap;
 mod traps;
@@ -28,9 +29,9 @@ use nix::unistd::Pid;
 
 use self::caller::Caller;
 use self::gate::Expected;
-use self::landlock_only::Memory;
 use self::ledger::Ledger;
 use self::resolve::FileNames;
+use self::state::BrokerState;
 use self::trap::{Answer, Halt, Outcome, Recipient, Trap, Wait};
 #[cfg(target_arch = "x86_64")]
 pub(super) use self::traps::may_wait_for_fifo;
@@ -71,7 +72,7 @@ pub(super) struct Broker<'a> {
     file_names: FileNames,
     judge: Box<dyn Judge>,
     governed: Governed,
-    memory: Memory,
+    state: BrokerState,
     listeners: BTreeMap<CallId, Listener>,
     /// A reaper's lifeline. A byte on it says that its call has a record, which spares most calls the asking.
     announcements: HashMap<CallId, OwnedFd>,
@@ -102,7 +103,7 @@ impl<'a> Broker<'a> {
             )?,
             judge,
             governed,
-            memory: Memory::default(),
+            state: BrokerState::default(),
             listeners: BTreeMap::new(),
             announcements: HashMap::new(),
             ledgers: BTreeMap::new(),
@@ -139,20 +140,20 @@ impl<'a> Broker<'a> {
 
     /// Grows whenever a process of a cell without namespaces is about to fork.
     pub fn forks(&self) -> u64 {
-        self.memory.forks
+        self.state.forks
     }
 
     pub fn is_own_address(&self, address: SocketAddr) -> bool {
-        self.spec.has_namespaces() || self.memory.sockets.listens_at(address)
+        self.spec.has_namespaces() || self.state.sockets.listens_at(address)
     }
 
     pub fn tidy(&mut self) {
-        self.memory.sockets.tidy_now_and_then();
+        self.state.sockets.tidy_now_and_then();
     }
 
     /// A thread that a cgroup is freezing stops only on its way out of the kernel. It calls again when it thaws.
     pub fn send_round_again(&mut self, thread: Pid) {
-        self.memory.waiting_readers.remove(&thread);
+        self.state.waiting_readers.remove(&thread);
         for parked in self.parked.extract_if(.., |parked| parked.notification.thread == thread) {
             if let Some(listener) = self.listeners.get(&parked.call) {
                 let again = Response::Error(ERESTARTNOINTR);
@@ -168,7 +169,7 @@ impl<'a> Broker<'a> {
 
     /// From now on the call can change nothing, except by removing what it has made.
     pub fn wind_up(&mut self, call: CallId) {
-        self.memory.winding_up.insert(call);
+        self.state.winding_up.insert(call);
     }
 
     /// Removes the lock files of calls that were ended. Every process of theirs must be gone.
@@ -196,7 +197,7 @@ impl<'a> Broker<'a> {
         }
         self.listeners.remove(&call);
         self.announcements.remove(&call);
-        self.memory.starting.remove(&call);
+        self.state.starting.remove(&call);
         self.parked.retain(|parked| parked.call != call);
         // A program that is being loaded still gets its second look, or killing the reaper would spare it.
         self.expected
@@ -290,7 +291,7 @@ impl<'a> Broker<'a> {
     }
 
     fn announce(&mut self, call: CallId) {
-        let has_staged = self.memory.staged.iter().any(|write| write.call == call);
+        let has_staged = self.state.staged.iter().any(|write| write.call == call);
         if self.ledgers.get_mut(&call).is_some_and(|ledger| ledger.needs_announcing(has_staged))
             && let Some(lifeline) = self.announcements.get(&call)
         {
@@ -305,7 +306,7 @@ impl<'a> Broker<'a> {
 
     /// Call it when a thread has ended, before its id can be used again.
     pub fn note_exit(&mut self, thread: Pid) {
-        self.memory.waiting_readers.remove(&thread);
+        self.state.waiting_readers.remove(&thread);
         self.callers.remove(&thread);
         self.expected.remove(&thread);
     }

@@ -32,7 +32,7 @@ impl Trap<'_> {
         let file = File::from(found.open(OFlags::NONBLOCK, Mode::empty()).ok()?);
         let reading = Reading { path: &named, file: &file, program: &program, cwd: &cwd };
         Some(match self.judge.substitute(reading)? {
-            Substitute::NotYet => Err(Halt::Wait(Wait::Unseen)),
+            Substitute::NotYet => Err(Halt::Wait(Wait::Uninterruptible)),
             Substitute::Refusal(note) => self.obey(Ruling::Refuse(note)).map(|_| Answer::Done),
             Substitute::Content { bytes, modified } => in_memory(&bytes, modified)
                 .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO).into())

@@ -4,9 +4,9 @@ use std::os::fd::BorrowedFd;
 
 use rustix::io::Errno;
 
-use super::landlock_only::Memory;
 use super::ledger::{Ledger, Resolution};
 use super::resolve::Resolver;
+use super::state::BrokerState;
 use crate::judge::{Detail, Judge, Ruling, Write};
 use crate::message::CallId;
 use crate::spec::{Spec, View};
@@ -31,7 +31,7 @@ pub(super) enum Halt {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wait {
     /// For the host's answer, or another delay of our own, which a signal must not show as `EINTR`.
-    Unseen,
+    Uninterruptible,
     /// As the kernel would, for something that only trying again can tell of.
     Retry,
 }
@@ -65,19 +65,19 @@ pub(super) struct Trap<'a> {
     pub recipient: Recipient<'a>,
     pub judge: &'a mut dyn Judge,
     pub ledger: &'a mut Ledger,
-    pub memory: &'a mut Memory,
+    pub state: &'a mut BrokerState,
     pub questions: &'a mut Vec<(CallId, Vec<u8>)>,
 }
 
 impl Trap<'_> {
-    /// Returns the bytes to install, if the ruling has any.
+    /// Returns content that the judge has checked, if that is to be written in place of the caller's.
     pub fn obey(&mut self, ruling: Ruling) -> Result<Option<Vec<u8>>, Halt> {
         match self.ledger.resolve(ruling) {
             Resolution::Allowed(bytes) => Ok(bytes),
             Resolution::Refused => Err(Errno::ACCESS.into()),
             Resolution::Undecided(question) => {
                 self.questions.extend(question.map(|note| (self.call, note)));
-                Err(Halt::Wait(Wait::Unseen))
+                Err(Halt::Wait(Wait::Uninterruptible))
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use libc::c_long;
 
-use crate::inside::arguments::Call;
+use crate::inside::arguments::Syscall;
 use crate::inside::syscalls;
 use crate::spec::Spec;
 
@@ -44,9 +44,9 @@ impl Traps<'_> {
     pub fn include(self, number: c_long, arguments: [u64; 6]) -> bool {
         let Self { spec, plain_reads } = self;
         match syscalls::decode(number, arguments) {
-            Some(Call::Open { flags, .. }) if is_plain_read(flags) && plain_reads => true,
-            Some(Call::Open { flags, .. }) if may_write(flags) => spec.brokers_writes,
-            Some(Call::Open { .. }) => spec.brokers_reads(),
+            Some(Syscall::Open { flags, .. }) if is_plain_read(flags) && plain_reads => true,
+            Some(Syscall::Open { flags, .. }) if may_write(flags) => spec.brokers_writes,
+            Some(Syscall::Open { .. }) => spec.brokers_reads(),
             Some(_) => true,
             None => {
                 !spec.has_namespaces()
@@ -63,7 +63,7 @@ pub(crate) fn may_wait_for_fifo(
     number: c_long,
     arguments: [u64; 6],
 ) -> bool {
-    let Some(Call::Open { at, flags, .. }) = syscalls::decode(number, arguments) else {
+    let Some(Syscall::Open { at, flags, .. }) = syscalls::decode(number, arguments) else {
         return false;
     };
     let caller = super::caller::Caller::new(thread);

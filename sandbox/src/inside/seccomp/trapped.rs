@@ -10,7 +10,7 @@ use super::bpf::{
 };
 use super::new_listeners;
 use crate::error::{During, SetupError, Step};
-use crate::inside::arguments::Call;
+use crate::inside::arguments::Syscall;
 use crate::inside::broker::{ATTACH_REQUESTS, LARGE_FILE, Traps, WRITE_FLAGS};
 use crate::inside::syscalls::{self, Treatment, When};
 use crate::message::Role;
@@ -50,20 +50,20 @@ fn in_every_cell(traps: Traps<'_>, role: Role) -> Result<Rules, BackendError> {
         let Treatment::Broker(decode) = treatment else { continue };
         // Each argument is given its own index, to learn which one holds an open's flags.
         let conditions = match decode([0, 1, 2, 3, 4, 5]) {
-            Call::Exec { .. } => vec![],
-            Call::Ptrace { .. } => ATTACH_REQUESTS
+            Syscall::Exec { .. } => vec![],
+            Syscall::Ptrace { .. } => ATTACH_REQUESTS
                 .iter()
                 .map(|&request| equals(0, request.into()))
                 .collect::<Result<_, _>>()?,
-            Call::Open { flags: index @ 1..=2, .. } => match opens(traps, index as u8)? {
+            Syscall::Open { flags: index @ 1..=2, .. } => match opens(traps, index as u8)? {
                 conditions if conditions.is_empty() => continue,
                 conditions => conditions,
             },
             _ if !spec.brokers_writes => continue,
             // A worker only reads with it, and does so for each file of a search.
-            Call::Open2 { .. } if role == Role::Worker => continue,
+            Syscall::Open2 { .. } if role == Role::Worker => continue,
             // The mounts hold the rest. These would fail there, but with another error than outside.
-            Call::Chown { user, group, .. } if spec.has_namespaces() => vec![
+            Syscall::Chown { user, group, .. } if spec.has_namespaces() => vec![
                 is_other_id(user as u8, rustix::process::geteuid().as_raw())?,
                 is_other_id(group as u8, rustix::process::getegid().as_raw())?,
             ],

@@ -50,7 +50,7 @@ impl Trap<'_> {
     pub(in crate::inside::broker) fn owns_device(&mut self, path: &Path) -> Option<bool> {
         self.spec.shared.as_ref()?;
         if path.starts_with(SHARED_MEMORY_DIR) {
-            let memory = &mut self.memory.shared_memory;
+            let memory = &mut self.state.shared_memory;
             let is_ours = path.parent() == Some(Path::new(SHARED_MEMORY_DIR))
                 && inode_of(path).is_none_or(|inode| memory.made.get(path) == Some(&inode));
             memory.claimed.extend(is_ours.then(|| path.into()));

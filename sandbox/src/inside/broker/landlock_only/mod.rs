@@ -10,60 +10,37 @@ mod processes;
 mod reads;
 mod sockets;
 
-use std::collections::{HashMap, HashSet};
-use std::os::fd::OwnedFd;
-
-use nix::unistd::Pid;
-
-use self::devices::SharedMemory;
+pub(super) use self::devices::SharedMemory;
 pub(super) use self::processes::may_debug;
-use self::sockets::Sockets;
-use super::writes::StagedWrite;
+pub(super) use self::sockets::Sockets;
 use super::{Answer, Halt, Outcome, Trap};
-use crate::inside::arguments::LandlockOnlyCall;
-use crate::message::CallId;
-
-/// What the broker remembers from one system call to the next.
-#[derive(Default)]
-pub(super) struct Memory {
-    pub sockets: Sockets,
-    pub shared_memory: SharedMemory,
-    /// The FIFOs that threads have opened for reading, while they wait for a writer.
-    pub waiting_readers: HashMap<Pid, OwnedFd>,
-    /// The calls whose reaper has said that the next program is its own to start.
-    pub starting: HashSet<CallId>,
-    pub forks: u64,
-    /// The staged writes that have not reached their files yet.
-    pub staged: Vec<StagedWrite>,
-    /// The calls that may do nothing but remove what they have made.
-    pub winding_up: HashSet<CallId>,
-}
+use crate::inside::arguments::LandlockOnlySyscall;
 
 impl Trap<'_> {
-    pub(super) fn in_place_of_namespaces(&mut self, call: LandlockOnlyCall) -> Outcome {
+    pub(super) fn in_place_of_namespaces(&mut self, call: LandlockOnlySyscall) -> Outcome {
         match call {
-            LandlockOnlyCall::Times { subject, times, clock } => {
+            LandlockOnlySyscall::Times { subject, times, clock } => {
                 self.set_times(subject, times, clock)?;
             }
-            LandlockOnlyCall::Socket { family, kind, protocol } => {
+            LandlockOnlySyscall::Socket { family, kind, protocol } => {
                 return self.new_socket(family, kind, protocol);
             }
-            LandlockOnlyCall::Listen { socket, backlog } => self.listen(socket, backlog)?,
-            LandlockOnlyCall::Connect { socket, address, length } => {
+            LandlockOnlySyscall::Listen { socket, backlog } => self.listen(socket, backlog)?,
+            LandlockOnlySyscall::Connect { socket, address, length } => {
                 self.connect(socket, address, length)?;
             }
-            LandlockOnlyCall::SignalAll { signal } => {
+            LandlockOnlySyscall::SignalAll { signal } => {
                 processes::signal_all_but(self.resolver.caller.process()?, signal)?;
             }
             // These have their whole meaning in registers, which cannot change.
-            LandlockOnlyCall::Reach { target } => {
+            LandlockOnlySyscall::Reach { target } => {
                 return Err(
                     processes::check_reach(target).map_or_else(Halt::from, |()| Halt::PassOn)
                 );
             }
-            LandlockOnlyCall::ReachUser => return Err(rustix::io::Errno::PERM.into()),
-            LandlockOnlyCall::Fork => {
-                self.memory.forks += 1;
+            LandlockOnlySyscall::ReachUser => return Err(rustix::io::Errno::PERM.into()),
+            LandlockOnlySyscall::Fork => {
+                self.state.forks += 1;
                 return Err(Halt::PassOn);
             }
         }

@@ -22,13 +22,13 @@ use crate::message::Refusal;
 impl Trap<'_> {
     pub(in crate::inside::broker) fn open_to_read(&mut self, at: At, flags: OFlags) -> Outcome {
         let thread = self.resolver.caller.thread;
-        let (file, is_fifo) = match self.memory.waiting_readers.remove(&thread) {
+        let (file, is_fifo) = match self.state.waiting_readers.remove(&thread) {
             Some(fifo) => (fifo, true),
             None => self.open_checked(at, flags)?,
         };
         if !flags.contains(OFlags::NONBLOCK) {
             if is_fifo && !has_met_a_writer(&file)? {
-                self.memory.waiting_readers.insert(thread, file);
+                self.state.waiting_readers.insert(thread, file);
                 return Err(Halt::Wait(Wait::Retry));
             }
             rustix::fs::fcntl_setfl(&file, flags)?;

@@ -140,7 +140,7 @@ impl Trap<'_> {
             setsockopt(&socket, BindToDevice, &"lo".into())
                 .map_err(|error| Halt::Fail(error as i32))?;
         }
-        let sockets = &mut self.memory.sockets;
+        let sockets = &mut self.state.sockets;
         if (is_tcp || is_local) && !sockets.can_copy() {
             if sockets.held.len() % 64 == 63 {
                 sockets.tidy();
@@ -162,7 +162,7 @@ impl Trap<'_> {
     pub(in crate::inside::broker) fn socket(&self, number: i32) -> Result<(OwnedFd, u64), Errno> {
         let handle = self.resolver.caller.fd(number)?;
         let stat = rustix::fs::fstat(&handle)?;
-        match self.memory.sockets.held.get(&stat.st_ino) {
+        match self.state.sockets.held.get(&stat.st_ino) {
             _ if stat.st_mode & libc::S_IFMT != libc::S_IFSOCK => Err(Errno::NOTSOCK),
             _ if sockopt::socket_type(&handle).is_ok() => Ok((handle, stat.st_ino)),
             Some(held) => Ok((rustix::io::fcntl_dupfd_cloexec(held, 0)?, stat.st_ino)),
@@ -177,15 +177,15 @@ impl Trap<'_> {
         address: &[u8],
     ) -> Outcome<()> {
         // A copy of a closed socket would keep its port busy.
-        if self.memory.sockets.held.len() > 1 {
-            self.memory.sockets.tidy();
+        if self.state.sockets.held.len() > 1 {
+            self.state.sockets.tidy();
         }
         let Some(Address::Abstract(name)) = parse_address(address) else {
             return Err(Halt::PassOn);
         };
         let (socket, inode) = self.socket(number)?;
         rustix::net::bind(&socket, &SocketAddrUnix::new_abstract_name(&name)?)?;
-        self.memory.sockets.names.insert((sockopt::socket_type(&socket)?, name), inode);
+        self.state.sockets.names.insert((sockopt::socket_type(&socket)?, name), inode);
         Ok(())
     }
 
@@ -195,7 +195,7 @@ impl Trap<'_> {
             socket => socket?,
         };
         rustix::net::listen(&socket, backlog)?;
-        let sockets = &mut self.memory.sockets;
+        let sockets = &mut self.state.sockets;
         sockets.held.remove(&inode);
         if let Ok(address) = SocketAddr::try_from(rustix::net::getsockname(&socket)?) {
             sockets
@@ -219,14 +219,14 @@ impl Trap<'_> {
                 let file = self.resolver.object(libc::AT_FDCWD, &path, 0)?;
                 let is_granted =
                     self.view == View::Writable && self.spec.sockets.contains(&file.path);
-                if !is_granted && !self.memory.sockets.files.contains(&file_id(&file.stat)) {
+                if !is_granted && !self.state.sockets.files.contains(&file_id(&file.stat)) {
                     return Err(Errno::CONNREFUSED.into());
                 }
                 connect_at_once(&socket, &SocketAddrUnix::new(own_link(&file.fd))?, is_blocking)
             }
             Address::Abstract(name) => {
                 let address = SocketAddrUnix::new_abstract_name(&name)?;
-                let owner = self.memory.sockets.names.get(&(sockopt::socket_type(&socket)?, name));
+                let owner = self.state.sockets.names.get(&(sockopt::socket_type(&socket)?, name));
                 if !owner.is_some_and(|inode| open_in_cell().contains(inode)) {
                     return Err(Errno::CONNREFUSED.into());
                 }
@@ -239,7 +239,7 @@ impl Trap<'_> {
         let connected = connected
             .map_err(|error| if error == Errno::ALREADY { Errno::INPROGRESS } else { error });
         if matches!(connected, Ok(()) | Err(Errno::INPROGRESS)) {
-            self.memory.sockets.held.remove(&inode);
+            self.state.sockets.held.remove(&inode);
         }
         Ok(connected?)
     }
@@ -259,7 +259,7 @@ impl Trap<'_> {
             return Ok(());
         }
         let owner =
-            if ip.is_loopback() { self.memory.sockets.listeners.owner_of(to) } else { Owner::Host };
+            if ip.is_loopback() { self.state.sockets.listeners.owner_of(to) } else { Owner::Host };
         if owner == Owner::Host {
             self.ledger.refuse(Refusal::Connection(to, self.view));
         }

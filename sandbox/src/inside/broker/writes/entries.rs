@@ -142,7 +142,7 @@ impl Trap<'_> {
         self.judge.done(write);
         self.ledger.locks.release(&entry.path);
         if file.st_nlink == 1 {
-            self.memory.sockets.note_removed(&file);
+            self.state.sockets.note_removed(&file);
         }
         match kind {
             Kind::Dir => self.ledger.changes.removed_dir(&entry.path),
@@ -191,7 +191,7 @@ impl Trap<'_> {
             rustix::process::chdir("/").and(bound)
         })?;
         if !self.spec.has_namespaces() {
-            self.memory.sockets.note_bound(&rustix::fs::statat(
+            self.state.sockets.note_bound(&rustix::fs::statat(
                 &entry.dir,
                 &entry.name[..],
                 AtFlags::SYMLINK_NOFOLLOW,

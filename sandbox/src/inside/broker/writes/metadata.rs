@@ -79,7 +79,7 @@ impl Trap<'_> {
             _ => return Err(Errno::INVAL.into()),
         }
         // Never passed on: before ABI 3, Landlock does not govern it.
-        if !self.is_ours(&file.path)? {
+        if !self.check_writable(&file.path)? {
             return Err(Errno::ROFS.into());
         }
         let write = Write::Modify(&file.path);
@@ -121,7 +121,7 @@ impl Trap<'_> {
     }
 
     fn permit_metadata(&mut self, file: Object, detail: Detail<'_>) -> Outcome<Object> {
-        let is_ours = self.is_ours(&file.path)?;
+        let is_ours = self.check_writable(&file.path)?;
         if is_ours && file.stat.st_nlink > 0 {
             self.judge_write(Write::Metadata(&file.path, kind_of(&file.stat)), detail)?;
         }

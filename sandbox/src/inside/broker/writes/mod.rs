@@ -22,7 +22,7 @@ pub(super) use self::staged::StagedWrite;
 use super::resolve::{Entry, as_written};
 use super::traps::may_write;
 use super::{Answer, Halt, Outcome, Trap};
-use crate::inside::arguments::{At, Call};
+use crate::inside::arguments::{At, Syscall};
 use crate::judge::{Detail, Kind, Write};
 use crate::message::{Change, Refusal};
 use crate::spec::{OWN_DIR, View};
@@ -44,20 +44,20 @@ fn halt_for_lookup(error: Errno) -> Halt {
 }
 
 impl Trap<'_> {
-    pub(super) fn write(&mut self, call: Call) -> Outcome {
+    pub(super) fn perform_file_call(&mut self, call: Syscall) -> Outcome {
         match call {
-            Call::Open { at, flags, mode } => return self.open(at, flags, mode_of(mode)),
+            Syscall::Open { at, flags, mode } => return self.open(at, flags, mode_of(mode)),
             // Its ways to resolve are not worth imitating, and every user of it has a fallback.
-            Call::Open2 { how } => {
+            Syscall::Open2 { how } => {
                 let flags =
                     self.resolver.caller.bytes(how, 4)?.try_into().map_or(0, i32::from_ne_bytes);
                 return Err(if may_write(flags) { Errno::NOSYS.into() } else { Halt::PassOn });
             }
-            Call::Mkdir { at, mode } => self.create(at, Kind::Dir, Detail::None, |new| {
+            Syscall::Mkdir { at, mode } => self.create(at, Kind::Dir, Detail::None, |new| {
                 rustix::fs::mkdirat(&new.dir, &new.name[..], mode_of(mode))
             })?,
-            Call::Mknod { at, mode, device } => self.mknod(at, mode, device)?,
-            Call::Symlink { target, at } => {
+            Syscall::Mknod { at, mode, device } => self.mknod(at, mode, device)?,
+            Syscall::Symlink { target, at } => {
                 let target = self.resolver.caller.path(target)?;
                 if target.is_empty() {
                     return Err(Errno::NOENT.into());
@@ -66,20 +66,20 @@ impl Trap<'_> {
                     rustix::fs::symlinkat(&target[..], &new.dir, &new.name[..])
                 })?;
             }
-            Call::Link { from, to, flags } => self.link(from, to, flags)?,
-            Call::Rename { from, to, flags } => {
+            Syscall::Link { from, to, flags } => self.link(from, to, flags)?,
+            Syscall::Rename { from, to, flags } => {
                 self.rename(from, to, RenameFlags::from_bits_retain(flags))?;
             }
-            Call::Unlink { at, flags } => self.unlink(at, flags)?,
-            Call::Truncate { at, length } => self.truncate(at, length)?,
-            Call::Chmod { subject, mode } => self.chmod(subject, mode_of(mode))?,
-            Call::Chown { subject, user, group } => self.chown(subject, user, group)?,
-            Call::SetXattr { subject, name, value, size, flags } => {
+            Syscall::Unlink { at, flags } => self.unlink(at, flags)?,
+            Syscall::Truncate { at, length } => self.truncate(at, length)?,
+            Syscall::Chmod { subject, mode } => self.chmod(subject, mode_of(mode))?,
+            Syscall::Chown { subject, user, group } => self.chown(subject, user, group)?,
+            Syscall::SetXattr { subject, name, value, size, flags } => {
                 self.set_xattr(subject, name, (value, size), XattrFlags::from_bits_retain(flags))?;
             }
-            Call::RemoveXattr { subject, name } => self.remove_xattr(subject, name)?,
-            Call::Bind { socket, address, length } => self.bind(socket, address, length)?,
-            Call::Exec { .. } | Call::Ptrace { .. } => return Err(Halt::PassOn),
+            Syscall::RemoveXattr { subject, name } => self.remove_xattr(subject, name)?,
+            Syscall::Bind { socket, address, length } => self.bind(socket, address, length)?,
+            Syscall::Exec { .. } | Syscall::Ptrace { .. } => return Err(Halt::PassOn),
         }
         Ok(Answer::Done)
     }
@@ -107,8 +107,8 @@ impl Trap<'_> {
         }
     }
 
-    /// Whether a path is the broker's to change. If nobody may change it, that is noted.
-    fn is_ours(&mut self, path: &Path) -> Outcome<bool> {
+    /// Whether the broker may change a path. If not, the refusal is recorded, and in plan mode it is an error.
+    fn check_writable(&mut self, path: &Path) -> Outcome<bool> {
         if self.is_changeable(path) {
             return Ok(true);
         }
@@ -128,7 +128,7 @@ impl Trap<'_> {
         }
     }
 
-    /// Returns the bytes to install, if the ruling has any.
+    /// Returns content that the judge has checked, if that is to be written in place of the caller's.
     fn permit(
         &mut self,
         path: &Path,
@@ -141,7 +141,7 @@ impl Trap<'_> {
             self.ledger.refuse(Refusal::Ruled(note));
             return Err(Errno::ROFS.into());
         }
-        if !self.is_ours(path)? {
+        if !self.check_writable(path)? {
             return Err(Halt::PassOn);
         }
         let checked = self.judge_write(write, detail);
@@ -159,7 +159,7 @@ impl Trap<'_> {
 
     /// Whether the call was frozen for the read-only view, and runs again only to clean up and exit.
     fn is_winding_up(&self) -> bool {
-        self.memory.winding_up.contains(&self.call)
+        self.state.winding_up.contains(&self.call)
     }
 
     fn is_listed(&self, path: &Path) -> bool {

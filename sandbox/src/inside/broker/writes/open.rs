@@ -79,7 +79,7 @@ impl Trap<'_> {
             // The file could be gone by the time that the kernel looked, and Landlock forbids creating it.
             Effect::Read if self.is_changeable(path) => self.open_to_read(at, flags),
             Effect::Read => Err(Halt::PassOn),
-            Effect::CreateNameless if self.is_ours(path)? => {
+            Effect::CreateNameless if self.check_writable(path)? => {
                 self.resolver.caller.adopt_umask()?;
                 let file = found.open(flags, mode)?;
                 self.resolver.note_opened(&file, path);
@@ -219,7 +219,7 @@ fn effect_of(found: &Found, flags: OFlags) -> Result<Effect, Errno> {
 
 /// The host has changed the entry since the broker looked, so the call is judged afresh.
 fn raced_by_the_host() -> Halt {
-    Halt::Wait(Wait::Unseen)
+    Halt::Wait(Wait::Uninterruptible)
 }
 
 /// The broker must not wait, be it for a FIFO's reader or for a lease to be broken.

@@ -27,7 +27,7 @@ impl Trap<'_> {
             return Err(if is_taken { Errno::EXIST } else { Errno::BUSY }.into());
         }
         let kind = kind_of(&from.stat?);
-        if !(self.is_ours(&from.path)? && self.is_ours(&to.path)?) {
+        if !(self.check_writable(&from.path)? && self.check_writable(&to.path)?) {
             return Err(Halt::PassOn);
         }
         self.stay_on_one_mount(&from.path, &to.path)?;

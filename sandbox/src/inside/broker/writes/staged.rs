@@ -174,19 +174,19 @@ impl StagedWrite {
 
 impl Broker<'_> {
     pub fn has_staged_writes(&self) -> bool {
-        !self.memory.staged.is_empty()
+        !self.state.staged.is_empty()
     }
 
     /// Whether the host has yet to answer about a staged write of this call.
     pub fn awaits_answer(&self, call: CallId) -> bool {
-        self.memory.staged.iter().any(|write| write.call == call && write.asked.is_some())
+        self.state.staged.iter().any(|write| write.call == call && write.asked.is_some())
     }
 
     /// So that whoever opens a file after its copy is closed finds the new content. Without a lease, that
     /// holds only once the cell has made another trapped call, or a process has ended.
     pub(in crate::inside::broker) fn hold_back_readers(&self) {
         for real in self
-            .memory
+            .state
             .staged
             .iter()
             .filter(|write| write.asked.is_none())
@@ -198,12 +198,12 @@ impl Broker<'_> {
 
     /// Judges the staged writes that are due.
     pub fn finish_staged_writes(&mut self, progress_of: impl Fn(CallId) -> Progress) {
-        for mut write in std::mem::take(&mut self.memory.staged) {
+        for mut write in std::mem::take(&mut self.state.staged) {
             let progress = progress_of(write.call);
             if !write.is_due(progress) || !self.finish(&mut write, progress) {
                 // Whoever has come too early to read the new content gets the old.
                 write.real().inspect(|real| sys::lease::let_in(real));
-                self.memory.staged.push(write);
+                self.state.staged.push(write);
             }
         }
     }

@@ -30,7 +30,7 @@ impl Trap<'_> {
     /// The file tools are asked about beforehand, and check their own work.
     fn can_stage(&mut self, path: &Path) -> bool {
         self.is_changeable(path)
-            && self.memory.staged.len() < MAX_STAGED
+            && self.state.staged.len() < MAX_STAGED
             && !self.resolver.caller.is_our_own()
     }
 
@@ -43,7 +43,7 @@ impl Trap<'_> {
     ) -> Outcome<Option<Stage>> {
         let detail = Detail::Open { appends: flags.contains(OFlags::APPEND) };
         match self.judge.stage(&mut self.resolver, write, detail).filter(|_| self.can_stage(path)) {
-            Some(Stage::NotYet) => Err(Halt::Wait(Wait::Unseen)),
+            Some(Stage::NotYet) => Err(Halt::Wait(Wait::Uninterruptible)),
             Some(stage) => self.prepare(write).map(|()| Some(stage)),
             None => self.permit(path, write, detail).map(|_| None),
         }
@@ -53,7 +53,7 @@ impl Trap<'_> {
     pub(super) fn put_off_removal(&mut self, entry: &Entry) -> Outcome<bool> {
         let is_put_off = self.judge.puts_off_removal(&entry.path) && self.can_stage(&entry.path);
         if is_put_off {
-            self.memory.staged.push(StagedWrite::new(self.call, entry.try_clone()?, None));
+            self.state.staged.push(StagedWrite::new(self.call, entry.try_clone()?, None));
         }
         Ok(is_put_off)
     }
@@ -74,7 +74,7 @@ impl Trap<'_> {
         let mode = mode_of(rustix::fs::fstat(&real)?.st_mode);
         let copy = in_memory(mode)?;
         let is_removal = |other: &mut StagedWrite| other.is_removal_of(self.call, &entry.path);
-        let was_removed = self.memory.staged.extract_if(.., is_removal).count() > 0;
+        let was_removed = self.state.staged.extract_if(.., is_removal).count() > 0;
         if created.is_none() && !was_removed && !flags.contains(OFlags::TRUNC) {
             content_of(&real).and_then(|old| copy.write_all_at(&old, 0)).map_err(errno_of)?;
         }
@@ -110,7 +110,7 @@ impl Trap<'_> {
         rustix::fs::flock(&theirs, FlockOperation::NonBlockingLockShared)?;
         let entry = entry.try_clone()?;
         let answer = self.hand_over(theirs.as_fd(), flags)?;
-        self.memory.staged.push(StagedWrite::new(self.call, entry, Some(draft)));
+        self.state.staged.push(StagedWrite::new(self.call, entry, Some(draft)));
         Ok(answer)
     }
 }

@@ -1,0 +1,25 @@
+//! What the broker remembers from one system call to the next.
+
+use std::collections::{HashMap, HashSet};
+use std::os::fd::OwnedFd;
+
+use nix::unistd::Pid;
+
+use super::landlock_only::{SharedMemory, Sockets};
+use super::writes::StagedWrite;
+use crate::message::CallId;
+
+#[derive(Default)]
+pub(super) struct BrokerState {
+    pub sockets: Sockets,
+    pub shared_memory: SharedMemory,
+    /// The FIFOs that threads have opened for reading, while they wait for a writer.
+    pub waiting_readers: HashMap<Pid, OwnedFd>,
+    /// The calls whose reaper has said that the next program is its own to start.
+    pub starting: HashSet<CallId>,
+    pub forks: u64,
+    /// The staged writes that have not reached their files yet.
+    pub staged: Vec<StagedWrite>,
+    /// The calls that may do nothing but remove what they have made.
+    pub winding_up: HashSet<CallId>,
+}
