@@ -14,7 +14,6 @@ use crate::obstacle::{BUILT_IN, GUARDED_PATH};
 use crate::policy::Policy;
 use crate::rule::{CallPattern, CommandPattern, Label, PathPattern, Rule};
 use crate::verdict::Verdict;
-use crate::walls::Walls;
 
 /// What a deny rule, an ask rule or a guard means for the processes that a call starts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,7 +109,8 @@ impl Policy {
             }
             from_read_deny(rule, subject)
         } else if path_rule(Access::Write).is_some() {
-            from_edit_rule(&walls, verdict, subject)
+            let may_check_out = verdict == Verdict::Ask && walls.may_check_out(subject);
+            those_that_hold([(Exemption::Checkouts, may_check_out)])
         } else {
             match rules.calls.iter().find(|rule| is_it(&rule.label)).map(|rule| &rule.pattern) {
                 Some(CallPattern::Domain(_)) => Vec::new(),
@@ -147,11 +147,4 @@ fn from_read_deny(Rule { pattern, label }: &Rule<PathPattern>, subject: &Path) -
         (Exemption::Packages, pattern.spares_packages()),
         (Exemption::OwnFolders, true),
     ])
-}
-
-fn from_edit_rule(walls: &Walls, verdict: Verdict, subject: &Path) -> Vec<Exemption> {
-    those_that_hold([(
-        Exemption::Checkouts,
-        verdict == Verdict::Ask && walls.may_check_out(subject),
-    )])
 }

@@ -107,12 +107,10 @@ impl Policy {
                 .extend([(Verdict::Deny, &walls.deny.writes), (Verdict::Ask, &walls.ask.writes)]),
         }
         let hits = lists.into_iter().flat_map(|(verdict, rules)| {
-            rules.positions_matching(path, false).into_iter().map(move |position| Hit {
-                verdict,
-                label: &rules[position].label,
-                is_generated: names_only_generated(
-                    &rules[position].pattern, &self.locations.workdir,
-                ),
+            rules.positions_matching(path, false).into_iter().map(move |position| {
+                let crate::rule::Rule { pattern, label } = &rules[position];
+                let is_generated = names_only_generated(pattern, &self.locations.workdir);
+                Hit { verdict, label, is_generated }
             })
         });
         hits.collect()

@@ -11,7 +11,7 @@ use crate::problem::{Problem, ProblemKind};
 use crate::rule::{Label, Rules};
 use crate::secrets;
 use crate::settings::json::{self, Json, Node};
-use crate::settings::{self, Layer, Origin, Scope, SettingSource, Sources, read_settings_file};
+use crate::settings::{self, Layer, Origin, Scope, SettingSource, Sources};
 
 /// Comparing rules is quadratic, so longer lists are compared only in part.
 const MAX_COMPARED_RULES: usize = 2000;
@@ -19,11 +19,9 @@ const MAX_COMPARED_RULES: usize = 2000;
 /// Everything that is wrong with a settings file or an `.mcp.json`, by line.
 pub fn check_file(path: &Path, locations: &Locations) -> Vec<Problem> {
     let name = path.display().to_string();
-    let missing = || Problem::new(ProblemKind::BrokenFile, &name, None, "there is no such file");
-    let root = match read_settings_file(path)
-        .and_then(|text| json::parse(&name, &text.ok_or_else(missing)?))
-    {
-        Ok(root) => root,
+    let root = match json::read(path) {
+        Ok(Some(root)) => root,
+        Ok(None) => return vec![json::missing(path)],
         Err(problem) => return vec![problem],
     };
     let mut problems = Vec::new();
@@ -117,24 +115,18 @@ fn advise(layer: &Layer) -> Vec<Problem> {
     let deny = &layer.restrictions.deny;
     let mut problems = Vec::new();
     if let Some(label) = allow.for_call("Bash", &Value::Null) {
-        problems.push(at(
-            ProblemKind::AllowsEverything,
-            label,
-            format!("{} allows every command; list the ones that you use", label.text),
-        ));
+        let message = format!("{} allows every command; list the ones that you use", label.text);
+        problems.push(at(ProblemKind::AllowsEverything, label, message));
     }
     for (weaker, stronger, kind) in
         [(allow, deny, "deny"), (allow, ask, "ask"), (ask, deny, "deny")]
     {
         for (label, winner) in shadowed(weaker, stronger) {
-            problems.push(at(
-                ProblemKind::Shadowed,
-                label,
-                format!(
-                    "{} never applies: the {kind} rule {} comes first",
-                    label.text, winner.text
-                ),
-            ));
+            let message = format!(
+                "{} never applies: the {kind} rule {} comes first",
+                label.text, winner.text
+            );
+            problems.push(at(ProblemKind::Shadowed, label, message));
         }
     }
     problems
@@ -142,43 +134,28 @@ fn advise(layer: &Layer) -> Vec<Problem> {
 
 /// The rules of `weaker` that match nothing but what one of `stronger` matches.
 fn shadowed<'a>(weaker: &'a Rules, stronger: &'a Rules) -> Vec<(&'a Label, &'a Label)> {
-    let whole_tool = |tool| stronger.for_call(tool, &Value::Null);
     let mut found = Vec::new();
+    let mut add = |label: &'a Label, covering: Option<&'a Label>, tool: &str| {
+        let winner = covering.or(stronger.for_call(tool, &Value::Null));
+        found.extend(winner.map(|winner| (label, winner)));
+    };
     for rule in weaker.commands.iter().take(MAX_COMPARED_RULES) {
-        let covering = stronger
-            .commands
-            .iter()
-            .take(MAX_COMPARED_RULES)
-            .find(|other| other.pattern.covers(&rule.pattern));
-        found.extend(
-            covering
-                .map(|other| &other.label)
-                .or(whole_tool("Bash"))
-                .map(|winner| (&rule.label, winner)),
-        );
+        let mut others = stronger.commands.iter().take(MAX_COMPARED_RULES);
+        let covering = others.find(|other| other.pattern.covers(&rule.pattern));
+        add(&rule.label, covering.map(|other| &other.label), "Bash");
     }
     for (access, tool) in [(Access::Read, "Read"), (Access::Write, "Edit")] {
         for rule in weaker.paths(access).iter().take(MAX_COMPARED_RULES) {
             let covering = stronger.paths(access).iter().take(MAX_COMPARED_RULES).find(|other| {
                 other.label.text == rule.label.text || other.pattern.covers(&rule.pattern)
             });
-            found.extend(
-                covering
-                    .map(|other| &other.label)
-                    .or(whole_tool(tool))
-                    .map(|winner| (&rule.label, winner)),
-            );
+            add(&rule.label, covering.map(|other| &other.label), tool);
         }
     }
     for rule in weaker.calls.iter().take(MAX_COMPARED_RULES) {
-        let same = stronger
-            .calls
-            .iter()
-            .take(MAX_COMPARED_RULES)
-            .find(|other| other.label.text == rule.label.text)
-            .map(|other| &other.label);
+        let mut others = stronger.calls.iter().take(MAX_COMPARED_RULES).map(|other| &other.label);
         let tool = rule.label.text.split('(').next().unwrap_or_default();
-        found.extend(same.or(whole_tool(tool)).map(|winner| (&rule.label, winner)));
+        add(&rule.label, others.find(|other| other.text == rule.label.text), tool);
     }
     found
 }

@@ -92,21 +92,14 @@ pub(crate) fn equivalents<'a>(
 /// `input`, with the fields that its others imply: a command on a terminal runs in the background,
 /// and Grep's `-C` and `context` are one.
 pub fn with_implied_inputs<'a>(tool: &str, input: &'a Value) -> Cow<'a, Value> {
-    let implied = match tool {
-        "Bash" if input["pty"] == true => vec![("run_in_background", Value::Bool(true))],
-        "Grep" => {
-            let lines =
-                ["-C", "context"].into_iter().map(|name| &input[name]).find(|it| !it.is_null());
-            lines
-                .into_iter()
-                .flat_map(|lines| [("-C", lines.clone()), ("context", lines.clone())])
-                .collect()
-        }
-        _ => Vec::new(),
-    };
-    let mut input = Cow::Borrowed(input);
-    for (name, value) in implied {
-        input.to_mut()[name] = value;
+    let mut implied = Cow::Borrowed(input);
+    if tool == "Bash" && input["pty"] == true {
+        implied.to_mut()["run_in_background"] = true.into();
+    } else if tool == "Grep"
+        && let Some(lines) = [&input["-C"], &input["context"]].into_iter().find(|it| !it.is_null())
+    {
+        implied.to_mut()["-C"] = lines.clone();
+        implied.to_mut()["context"] = lines.clone();
     }
-    input
+    implied
 }

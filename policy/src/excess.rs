@@ -63,12 +63,8 @@ impl Excesses {
             guard: Guard { lifted, roots: _, in_use: _, hook_dirs: _ },
             is_strict: _,
         } = &policy.walls;
-        let holding: HashSet<_> = deny
-            .reads
-            .iter()
-            .chain(policy.unseen_stores.iter())
-            .map(|rule| &rule.pattern)
-            .collect();
+        let read_denies = deny.reads.iter().chain(policy.unseen_stores.iter());
+        let holding: HashSet<_> = read_denies.map(|rule| &rule.pattern).collect();
         let lost = base.walls.deny.reads.iter().filter(|rule| !holding.contains(&rule.pattern));
         self.add(ExcessKind::Weakening, "reopening", lost.map(|rule| &rule.label.text));
         let mut loosened = HashSet::new();

@@ -46,21 +46,18 @@ fn below<'a>(path: &'a Path, dir: &Path) -> Option<&'a str> {
 impl Guard {
     /// Why `path` is guarded, git's own files apart.
     pub fn reason(&self, path: &Path) -> Option<&'static str> {
-        let is_at_root = |root: &PathBuf| match below(path, root)
-            .map(|rest| rest.split('/').take(2).collect::<Vec<_>>())
-            .as_deref()
-        {
-            Some([".claude", "plans" | "worktrees"]) => false,
-            Some([first, ..]) => GUARDED_AT_ROOT.contains(first),
-            _ => false,
+        let is_at_root = |root: &PathBuf| {
+            let Some(rest) = below(path, root) else { return false };
+            match rest.split('/').take(2).collect::<Vec<_>>()[..] {
+                [".claude", "plans" | "worktrees"] | [] => false,
+                [first, ..] => GUARDED_AT_ROOT.contains(&first),
+            }
         };
         if self.in_use.iter().any(|file| below(path, file).is_some()) {
             Some("toolcell or git takes settings or a hook from it")
         } else {
-            self.roots
-                .iter()
-                .any(is_at_root)
-                .then_some("programs on the host run or trust what it holds")
+            let is_guarded = self.roots.iter().any(is_at_root);
+            is_guarded.then_some("programs on the host run or trust what it holds")
         }
     }
 
@@ -94,11 +91,8 @@ impl Guard {
 
     pub fn is_protected(&self, path: &Path) -> bool {
         // A project that itself lies in such a folder is not protected from top to bottom.
-        let below_root = self
-            .roots
-            .iter()
-            .filter_map(|root| path.strip_prefix(root).ok())
-            .min_by_key(|rest| rest.as_os_str().len());
+        let below_roots = self.roots.iter().filter_map(|root| path.strip_prefix(root).ok());
+        let below_root = below_roots.min_by_key(|rest| rest.as_os_str().len());
         let lower = below_root.unwrap_or(path).to_string_lossy().to_lowercase();
         let names: Vec<&str> = lower.split('/').collect();
         let is_protected_dir = |at: usize| match names[at..] {

@@ -34,10 +34,7 @@ impl Locations {
         let is_root = |dir: &&Path| {
             owner(&dir.join(".git")).is_some_and(|uid| Some(uid) == owner(&self.workdir))
         };
-        self.workdir
-            .ancestors()
-            .find(is_root)
-            .unwrap_or(&self.workdir)
-            .join(".claude/settings.local.json")
+        let root = self.workdir.ancestors().find(is_root).unwrap_or(&self.workdir);
+        root.join(".claude/settings.local.json")
     }
 }

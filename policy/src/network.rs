@@ -225,23 +225,17 @@ impl NetworkRules {
     pub fn on_address(&self, to: &Destination, address: IpAddr) -> Option<Obstacle> {
         let direct = Destination::of_address(address, to.port);
         if let Some(label) = first_match(&self.deny, &direct) {
-            return Some(Obstacle {
-                subject: to.to_string(),
-                ..Obstacle::rule(Verdict::Deny, label, direct)
-            });
+            return Some(Obstacle::rule(Verdict::Deny, label, direct).with_subject(to));
         }
         // The user may have approved the very address.
         let is_fine = Reach::of(address) == Reach::Public
             || direct == *to
             || self.lists_itself(address, to.port);
-        (!is_fine).then(|| Obstacle {
-            subject: to.to_string(),
-            ..Obstacle::built_in(
-                Verdict::Deny,
-                "private address",
-                format!("{} resolves to {}, which is not a public address", to.host, direct.host),
-                format!("The user can add {direct} to sandbox.network.allowedDomains."),
-            )
+        (!is_fine).then(|| {
+            let reason =
+                format!("{} resolves to {}, which is not a public address", to.host, direct.host);
+            let hint = format!("The user can add {direct} to sandbox.network.allowedDomains.");
+            Obstacle::built_in(Verdict::Deny, "private address", reason, hint).with_subject(to)
         })
     }
 
@@ -264,13 +258,8 @@ impl NetworkRules {
         let hint = format!(
             "The user can add {entry} to sandbox.network.allowedDomains, or pass --allow-domain {entry}."
         );
-        let ask = Obstacle::built_in(
-            Verdict::Ask,
-            "unlisted host",
-            format!("no rule allows {entry}"),
-            hint,
-        );
-        let ask = Obstacle { subject: to.to_string(), ..ask };
+        let reason = format!("no rule allows {entry}");
+        let ask = Obstacle::built_in(Verdict::Ask, "unlisted host", reason, hint).with_subject(to);
         match &self.strict {
             Some(source) => Obstacle { verdict: Verdict::Deny, source: source.clone(), ..ask },
             None => ask,

@@ -74,7 +74,11 @@ impl Obstacle {
     }
 
     pub(crate) fn about(self, path: &Path) -> Self {
-        Self { subject: path.display().to_string(), ..self }
+        self.with_subject(path.display())
+    }
+
+    pub(crate) fn with_subject(self, subject: impl std::fmt::Display) -> Self {
+        Self { subject: subject.to_string(), ..self }
     }
 
     /// Whether it is toolcell's own, and not from the settings.
@@ -109,9 +113,8 @@ impl Obstacle {
     /// A connection in plan mode.
     pub fn network_closed(target: impl std::fmt::Display) -> Self {
         let hint = "Do without it for now; only the user can leave plan mode.";
-        let closed =
-            Self::built_in(Verdict::Deny, "plan mode", "the network is closed in plan mode", hint);
-        Self { subject: target.to_string(), ..closed }
+        Self::built_in(Verdict::Deny, "plan mode", "the network is closed in plan mode", hint)
+            .with_subject(target)
     }
 
     /// A connection that does not go through the proxy, to an address that is not the cell's own.
@@ -121,13 +124,8 @@ impl Obstacle {
         } else {
             "Use the proxy that $https_proxy names, to a host that the user has allowed.".into()
         };
-        let refused = Self::built_in(
-            Verdict::Deny,
-            "outside the cell",
-            "it is not a server of this cell",
-            hint,
-        );
-        Self { subject: to.to_string(), ..refused }
+        let reason = "it is not a server of this cell";
+        Self::built_in(Verdict::Deny, "outside the cell", reason, hint).with_subject(to)
     }
 
     /// A path that the cell does not have, or has only for reading.
@@ -146,13 +144,8 @@ impl Obstacle {
             "Use the working directory, or {} for scratch files{grant}.",
             files.scratch_folder()
         );
-        Self::built_in(
-            Verdict::Deny,
-            "outside the cell",
-            "it is outside the working directories",
-            hint,
-        )
-        .about(path)
+        let reason = "it is outside the working directories";
+        Self::built_in(Verdict::Deny, "outside the cell", reason, hint).about(path)
     }
 
     /// A file outside the working directories that git would have to change.
@@ -197,13 +190,9 @@ impl Obstacle {
 
     /// A folder that is being moved, and whose content cannot be checked.
     pub fn unreadable_folder(path: &Path) -> Self {
-        Self::built_in(
-            Verdict::Deny,
-            "unreadable folder",
-            "it could hold a denied file",
-            "Make it readable, then move it.",
-        )
-        .about(path)
+        let reason = "it could hold a denied file";
+        let hint = "Make it readable, then move it.";
+        Self::built_in(Verdict::Deny, "unreadable folder", reason, hint).about(path)
     }
 }
 

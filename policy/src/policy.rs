@@ -160,25 +160,15 @@ impl Policy {
     /// Denies all access to a file of toolcell's own, whose path is free of links.
     pub fn hide(&mut self, path: &Path) -> Result<(), Problem> {
         let Locations { workdir, home, .. } = &self.locations;
-        let pattern = PathPattern::parse(
-            &format!("/{}", escape(path)),
-            &Anchors { workdir, slash: workdir, home },
-            true,
-        )
-        .ok();
-        let unusable = || {
-            Problem::new(
-                ProblemKind::BrokenRestriction,
-                &path.display().to_string(),
-                None,
-                "no rule can name this path; choose another",
-            )
+        let anchors = Anchors { workdir, slash: workdir, home };
+        let pattern = PathPattern::parse(&format!("/{}", escape(path)), &anchors, true).ok();
+        let Some(pattern) = pattern.filter(|pattern| pattern.matches(path, false)) else {
+            let name = path.display().to_string();
+            let message = "no rule can name this path; choose another";
+            return Err(Problem::new(ProblemKind::BrokenRestriction, &name, None, message));
         };
         let label = Label::new("toolcell's own file", BUILT_IN, None);
-        self.walls.deny.reads.list_mut().push(Rule {
-            pattern: pattern.filter(|pattern| pattern.matches(path, false)).ok_or_else(unusable)?,
-            label,
-        });
+        self.walls.deny.reads.list_mut().push(Rule { pattern, label });
         Ok(())
     }
 

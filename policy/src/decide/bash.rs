@@ -1,7 +1,7 @@
 //! Decisions on a shell command.
 
 use super::named::{MAX_FILES, Named};
-use super::{Decision, Question, invalid_input};
+use super::{Decision, Question, invalid_input, refusal};
 use crate::mode::Mode;
 use crate::obstacle::Obstacle;
 use crate::policy::Policy;
@@ -74,18 +74,13 @@ impl Policy {
         if question.input["dangerouslyDisableSandbox"] == true {
             let hint =
                 "Call again without it, or ask the user for the access that the command needs.";
-            return Obstacle::built_in(
-                Verdict::Deny,
-                "dangerouslyDisableSandbox",
-                "no input can switch the cell off",
-                hint,
-            )
-            .into();
+            let reason = "no input can switch the cell off";
+            return refusal("dangerouslyDisableSandbox", reason, hint);
         }
         if text.len() > MAX_COMMAND_BYTES {
             let reason = format!("a command may have at most {} MiB", MAX_COMMAND_BYTES >> 20);
             let hint = "Put the long text into a file with Write, and name that file.";
-            return Obstacle::built_in(Verdict::Deny, "command size", reason, hint).into();
+            return refusal("command size", &reason, hint);
         }
         let (script, Findings { denied, asked, critical_removal, named }) =
             self.examine(question, text);
@@ -99,11 +94,8 @@ impl Policy {
         // In plan mode the kernel refuses to write a guarded file, so there is nothing to ask.
         let harm = || {
             let on_file = |file: &Named| {
-                self.guard_on(
-                    &file.target,
-                    mode != Mode::BypassPermissions
-                        && (file.is_redirect || self.switches.bash_asks.is_some()),
-                )
+                let may_ask = file.is_redirect || self.switches.bash_asks.is_some();
+                self.guard_on(&file.target, mode != Mode::BypassPermissions && may_ask)
             };
             critical_removal
                 .or_else(|| named.iter().filter(|_| mode != Mode::Plan).find_map(on_file))
@@ -128,11 +120,9 @@ impl Policy {
         if let Some(doubt) =
             script.doubt.or((named.len() >= MAX_FILES).then_some("it names too many files"))
         {
-            return Decision::unlisted(
-                mode,
-                format!("no allow rule can match a command that is not understood: {doubt}"),
-                None,
-            );
+            let reason =
+                format!("no allow rule can match a command that is not understood: {doubt}");
+            return Decision::unlisted(mode, reason, None);
         }
         if let Some(label) = self.allow.for_call("Bash", question.input) {
             return Decision::allow_by(label, "this Bash call");

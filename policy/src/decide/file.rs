@@ -52,12 +52,8 @@ impl Policy {
         question: &Question<'_>,
         access: Access,
     ) -> bool {
-        let target = self.target_of(question, access);
-        target.is_some_and(|target| {
-            target
-                .names()
-                .any(|name| rules.for_path(access, name, target.resolved.is_dir).is_some())
-        })
+        let Some(target) = self.target_of(question, access) else { return false };
+        target.names().any(|name| rules.for_path(access, name, target.resolved.is_dir).is_some())
     }
 
     pub(super) fn decide_file_tool(&self, question: &Question<'_>, access: Access) -> Decision {
@@ -159,12 +155,8 @@ impl Policy {
             let name =
                 target.names().find(|name| protected_too && self.walls.guard.is_protected(name))?;
             let reason = format!("{} configures tools that run on the host", name.display());
-            Some(Obstacle::built_in(
-                Verdict::Ask,
-                "protected path",
-                reason,
-                "The user must approve it; no allow rule can.",
-            ))
+            let hint = "The user must approve it; no allow rule can.";
+            Some(Obstacle::built_in(Verdict::Ask, "protected path", reason, hint))
         })
     }
 
@@ -175,15 +167,11 @@ impl Policy {
         let is_working = self.is_in_working_dirs(path);
         let is_ours = is_working || self.is_granted_by_name(target);
         if *place == Place::Private {
-            Decision::allow(
-                "the cell's own files",
-                format!("{} is private to the cell", path.display()),
-            )
+            let reason = format!("{} is private to the cell", path.display());
+            Decision::allow("the cell's own files", reason)
         } else if is_read && is_ours {
-            Decision::allow(
-                "reads in the working directories",
-                format!("{} is open to the agent", path.display()),
-            )
+            let reason = format!("{} is open to the agent", path.display());
+            Decision::allow("reads in the working directories", reason)
         } else if let Some(label) = self.allow_rule_for(target) {
             Decision::allow_by(label, path.display())
         } else if (mode == Mode::AcceptEdits && is_ours)

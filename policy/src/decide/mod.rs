@@ -122,16 +122,10 @@ impl Policy {
         };
         // A rule on the call as a whole comes before any other of its verdict.
         for verdict in [Verdict::Ask, Verdict::Deny] {
-            if let Some(label) = self
-                .walls
-                .rules(verdict)
-                .for_call_or_equivalent(tool, input)
-                .filter(|_| verdict >= decision.verdict)
-            {
-                decision = Decision {
-                    file: decision.file,
-                    ..Obstacle::rule(verdict, label, format_args!("this {tool} call")).into()
-                };
+            let label = self.walls.rules(verdict).for_call_or_equivalent(tool, input);
+            if let Some(label) = label.filter(|_| verdict >= decision.verdict) {
+                let obstacle = Obstacle::rule(verdict, label, format_args!("this {tool} call"));
+                decision = Decision { file: decision.file, ..obstacle.into() };
             }
         }
         if decision.verdict == Verdict::Ask
@@ -180,5 +174,9 @@ impl Policy {
 }
 
 fn invalid_input(why: &str) -> Decision {
-    Obstacle::built_in(Verdict::Deny, "invalid input", why, "Correct the input.").into()
+    refusal("invalid input", why, "Correct the input.")
+}
+
+fn refusal(rule: &str, reason: &str, hint: &str) -> Decision {
+    Obstacle::built_in(Verdict::Deny, rule, reason, hint).into()
 }

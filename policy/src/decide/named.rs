@@ -60,10 +60,8 @@ impl Policy {
             operands.map(|operand| (operand.word, operand.access, &command.dir, false))
         });
         let files = redirected.chain(operands).filter_map(|(word, access, dir, is_redirect)| {
-            Some(Named {
-                target: Target::new(question, &self.path_of(question, word, dir)?, access),
-                is_redirect,
-            })
+            let target = Target::new(question, &self.path_of(question, word, dir)?, access);
+            Some(Named { target, is_redirect })
         });
         let arrivals = script.commands.iter().flat_map(|command| self.arrivals(question, command));
         files.chain(arrivals).take(most).collect()
@@ -72,12 +70,8 @@ impl Policy {
     /// The files that `cp` or `mv` creates when its last operand is a folder.
     fn arrivals(&self, question: &Question<'_>, command: &Simple) -> Vec<Named> {
         let words = shell::unwrap_all(&command.words);
-        let mut operands =
-            if words.first().is_some_and(|name| matches!(name.program(), "cp" | "mv")) {
-                shell::operands(words)
-            } else {
-                Vec::new()
-            };
+        let is_transfer = words.first().is_some_and(|name| matches!(name.program(), "cp" | "mv"));
+        let mut operands = if is_transfer { shell::operands(words) } else { Vec::new() };
         let folder =
             operands.pop().and_then(|last| self.path_of(question, last.word, &command.dir));
         let Some(folder) =
@@ -112,12 +106,8 @@ impl Policy {
             "removing {} could destroy the project, the home folder or the system",
             shown(&word.raw)
         );
-        Some(Obstacle::built_in(
-            Verdict::Ask,
-            "critical rm",
-            reason,
-            "The user must approve it; or name what to remove more narrowly.",
-        ))
+        let hint = "The user must approve it; or name what to remove more narrowly.";
+        Some(Obstacle::built_in(Verdict::Ask, "critical rm", reason, hint))
     }
 
     fn is_critical(&self, path: &Path, globs: bool) -> bool {

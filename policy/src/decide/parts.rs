@@ -19,20 +19,13 @@ impl Policy {
         text: &str,
         script: &Script,
     ) -> Decision {
-        if let Some(rule) = self
-            .allow
-            .commands
-            .iter()
-            .find(|rule| rule.pattern.is_exact() && rule.pattern.matches(text))
-        {
+        let mut exact = self.allow.commands.iter().filter(|rule| rule.pattern.is_exact());
+        if let Some(rule) = exact.find(|rule| rule.pattern.matches(text)) {
             return Decision::allow_by(&rule.label, shown(text));
         }
         let ask = |reason: String| {
-            let exact = format!(
-                "Bash({})",
-                text.replace('*', "\\*").replace('(', "\\(").replace(')', "\\)")
-            );
-            Decision::unlisted(question.mode, reason, Some(exact))
+            let escaped = text.replace('*', "\\*").replace('(', "\\(").replace(')', "\\)");
+            Decision::unlisted(question.mode, reason, Some(format!("Bash({escaped})")))
         };
         let mut decision = Decision::allow(
             "read-only commands",
@@ -48,10 +41,8 @@ impl Policy {
         }
         for (word, access, dir) in redirections(script) {
             if !self.may_touch(question, word, access, dir) {
-                return ask(format!(
-                    "no rule allows the redirection to or from {}",
-                    shown(&word.raw)
-                ));
+                let file = shown(&word.raw);
+                return ask(format!("no rule allows the redirection to or from {file}"));
             }
         }
         decision
@@ -62,12 +53,9 @@ impl Policy {
         forms.iter().find_map(|(form, words)| {
             let is_known_program = words.first().is_none_or(Word::is_fixed);
             let mut rules = self.allow.commands.iter().filter(|rule| rule.pattern.matches(form));
-            Some((
-                &rules
-                    .find(|rule| rule.pattern.is_exact() || (is_known_program && !needs_exact))?
-                    .label,
-                form.as_str(),
-            ))
+            let may_be_inexact = is_known_program && !needs_exact;
+            let rule = rules.find(|rule| rule.pattern.is_exact() || may_be_inexact)?;
+            Some((&rule.label, form.as_str()))
         })
     }
 
@@ -84,10 +72,8 @@ impl Policy {
                     name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
                 })
             };
-            return command
-                .assignments
-                .iter()
-                .all(|word| is_local(word) || shell::is_harmless_variable(word));
+            let mut assignments = command.assignments.iter();
+            return assignments.all(|word| is_local(word) || shell::is_harmless_variable(word));
         };
         if !command.assignments.iter().all(shell::is_harmless_variable) {
             return false;
@@ -128,12 +114,9 @@ impl Policy {
         // The `cd` before it may fail, so it must be allowed from both folders.
         is_certain
             && [dir, &Dir::Start].into_iter().all(|dir| {
-                let target = self
-                    .path_of(question, word, dir)
-                    .map(|path| Target::new(question, &path, access));
-                target.is_some_and(|target| {
-                    self.permit(&target, question.mode).verdict == Verdict::Allow
-                })
+                let Some(path) = self.path_of(question, word, dir) else { return false };
+                let target = Target::new(question, &path, access);
+                self.permit(&target, question.mode).verdict == Verdict::Allow
             })
     }
 }

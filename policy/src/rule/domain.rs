@@ -46,13 +46,8 @@ impl DomainPattern {
         } else {
             labels.len() == self.labels.len()
         };
-        length_fits
-            && self
-                .labels
-                .iter()
-                .rev()
-                .zip(labels.iter().rev())
-                .all(|(pattern, label)| pattern.matches(label))
+        let mut from_the_end = self.labels.iter().rev().zip(labels.iter().rev());
+        length_fits && from_the_end.all(|(pattern, label)| pattern.matches(label))
     }
 }
 

@@ -259,11 +259,8 @@ impl CallPattern {
                 tool.matches(called) && inputs.any(|input| matches_scalar(value, &input[name]))
             }
             Self::Domain(domain) => {
-                called == "WebFetch"
-                    && input["url"]
-                        .as_str()
-                        .and_then(host_of)
-                        .is_some_and(|host| domain.matches(&host))
+                let host = || input["url"].as_str().and_then(host_of);
+                called == "WebFetch" && host().is_some_and(|host| domain.matches(&host))
             }
             Self::Subject { tool, subject } => {
                 let mut subjects = ["subagent_type", "skill", "command", "query"]

@@ -360,11 +360,8 @@ impl PathPattern {
     ) -> Option<impl Iterator<Item = (Cow<'a, str>, usize)> + use<'a>> {
         let base = self.base.as_os_str().as_bytes();
         let base = base.strip_suffix(b"/").unwrap_or(base);
-        let rest = path
-            .as_os_str()
-            .as_bytes()
-            .strip_prefix(base)
-            .filter(|rest| matches!(rest.first(), None | Some(b'/')))?;
+        let rest = path.as_os_str().as_bytes().strip_prefix(base);
+        let rest = rest.filter(|rest| matches!(rest.first(), None | Some(b'/')))?;
         let mut end = base.len();
         Some(rest.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(move |name| {
             end += 1 + name.len();
@@ -389,11 +386,8 @@ impl PathPattern {
 
     /// `**` may stand for no folder at all.
     fn close(&self, states: States) -> States {
-        let skippable = self
-            .segments
-            .iter()
-            .enumerate()
-            .filter(|(_, segment)| matches!(segment, Segment::AnyDepth));
+        let segments = self.segments.iter().enumerate();
+        let skippable = segments.filter(|(_, segment)| matches!(segment, Segment::AnyDepth));
         skippable.fold(states, |states, (index, _)| states | (states >> index & 1) << (index + 1))
     }
 }

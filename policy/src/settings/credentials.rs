@@ -3,39 +3,32 @@
 use super::filesystem::path_rules;
 use super::json::Node;
 use super::keys;
-use super::layer::{Layer, Scope};
+use super::layer::Layer;
 use super::reader::Reader;
 use crate::problem::ProblemKind::{BrokenRestriction, Ignored, Misleading, NotEnforced};
-use crate::rule::Anchors;
 
 impl Layer {
-    pub(super) fn read_credentials(
-        &mut self,
-        reader: &mut Reader<'_>,
-        credentials: &Node,
-        anchors: &Anchors<'_>,
-    ) {
+    pub(super) fn read_credentials(&mut self, reader: &mut Reader<'_>, credentials: &Node) {
         reader.check_keys(credentials, &keys::CREDENTIALS);
         if let Some(node) = credentials.get("preset") {
             match node.text() {
                 Some("standard") => self.hides_credential_stores = Some(true),
-                Some("none") if self.origin.scope == Scope::Project => reader.note(
-                    Ignored,
-                    node,
-                    "ignored credentials.preset: a project's files cannot choose none",
-                ),
+                Some("none") if self.is_project() => {
+                    let message =
+                        "ignored credentials.preset: a project's files cannot choose none";
+                    reader.note(Ignored, node, message);
+                }
                 Some("none") => self.hides_credential_stores = Some(false),
-                _ => reader.note(
-                    BrokenRestriction,
-                    node,
-                    "credentials.preset must be \"standard\" or \"none\"",
-                ),
+                _ => {
+                    let message = "credentials.preset must be \"standard\" or \"none\"";
+                    reader.note(BrokenRestriction, node, message);
+                }
             }
         }
         for entry in reader.list(credentials, "files", BrokenRestriction) {
             reader.check_keys(entry, &keys::CREDENTIAL_FILE);
             let Some(path) = withheld(reader, entry, "files", "path") else { continue };
-            let rules = path_rules(reader, format!("credentials: {path}"), path, entry, anchors);
+            let rules = path_rules(reader, format!("credentials: {path}"), path, entry);
             self.restrictions.deny.reads.list_mut().extend(rules);
         }
         for entry in reader.list(credentials, "envVars", BrokenRestriction) {

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::json::{self, read_settings_file};
+use super::json::{self};
 use super::{Layer, Origin, Scope};
 use crate::locations::Locations;
 use crate::problem::{Problem, ProblemKind};
@@ -38,10 +38,10 @@ pub(super) fn layers(
     root: &Path,
     locations: &Locations,
 ) -> Result<Vec<Layer>, Problem> {
-    let Some(text) = read_settings_file(file)? else { return Ok(Vec::new()) };
+    let Some(settings) = json::read(file)? else { return Ok(Vec::new()) };
     let at_root = Locations { workdir: root.into(), ..locations.clone() };
     let origin = Origin::of_file(Scope::Project, file, &at_root);
-    let mut layers = Layer::read(&origin, &json::parse(&origin.name, &text)?, &at_root);
+    let mut layers = Layer::read(&origin, &settings, &at_root);
     for layer in &mut layers {
         let had_hooks = !layer.widenings.hooks.is_empty() || !layer.hook_problems.is_empty();
         layer.keep_only_restrictions(ONLY_RESTRICTIONS);

@@ -7,7 +7,7 @@ use super::reader::Reader;
 use super::{keys, mistakes};
 use crate::policy::PathGrant;
 use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction, Misleading, NotEnforced};
-use crate::rule::{Anchors, PathPattern, Rule, unicode_forms};
+use crate::rule::{PathPattern, Rule, unicode_forms};
 
 const DENY_FIELDS: &[(&str, Shape)] = &[("access", Shape::OneOf(&["write"]))];
 const ASK_FIELDS: &[(&str, Shape)] = &[
@@ -17,12 +17,7 @@ const ASK_FIELDS: &[(&str, Shape)] = &[
 ];
 
 impl Layer {
-    pub(super) fn read_filesystem(
-        &mut self,
-        reader: &mut Reader<'_>,
-        filesystem: &Node,
-        anchors: &Anchors<'_>,
-    ) {
+    pub(super) fn read_filesystem(&mut self, reader: &mut Reader<'_>, filesystem: &Node) {
         reader.check_keys(filesystem, &keys::FILESYSTEM);
         self.managed_only.read_paths =
             self.managed_flag(reader, filesystem, "allowManagedReadPathsOnly");
@@ -31,18 +26,18 @@ impl Layer {
             ("denyWrite", self.restrictions.deny.writes.list_mut()),
         ] {
             for (path, node) in reader.texts(filesystem, key, BrokenRestriction) {
-                rules.extend(path_rules(reader, format!("{key}: {path}"), path, node, anchors));
+                rules.extend(path_rules(reader, format!("{key}: {path}"), path, node));
             }
         }
         for (key, fields) in [("deny", DENY_FIELDS), ("ask", ASK_FIELDS)] {
             for node in reader.list(filesystem, key, BrokenRestriction) {
-                self.close_paths(reader, key, Entry::read(node, "path", fields), anchors);
+                self.close_paths(reader, key, Entry::read(node, "path", fields));
             }
         }
 
         for (key, writable) in [("allowRead", false), ("allowWrite", true)] {
             for (path, node) in reader.texts(filesystem, key, BrokenGrant) {
-                self.widenings.grants.extend(grant(reader, key, path, node, writable, anchors));
+                self.widenings.grants.extend(grant(reader, key, path, node, writable));
             }
         }
         for node in reader.list(filesystem, "allow", BrokenGrant) {
@@ -52,20 +47,14 @@ impl Layer {
                 continue;
             }
             for path in entry.subjects {
-                let granted = grant(reader, "filesystem.allow", path, node, true, anchors);
+                let granted = grant(reader, "filesystem.allow", path, node, true);
                 self.widenings.grants.extend(granted);
             }
         }
     }
 
     /// An entry of `deny` or `ask`. A malformed one denies all access to what it may mean.
-    fn close_paths(
-        &mut self,
-        reader: &mut Reader<'_>,
-        key: &str,
-        mut entry: Entry<'_>,
-        anchors: &Anchors<'_>,
-    ) {
+    fn close_paths(&mut self, reader: &mut Reader<'_>, key: &str, mut entry: Entry<'_>) {
         let (list, node) = (format!("filesystem.{key}"), entry.node);
         if let Some(flaw) = &entry.flaw {
             if entry.subjects.is_empty() {
@@ -86,7 +75,7 @@ impl Layer {
         entry.reason.take_if(|_| self.is_project());
         for path in &entry.subjects {
             let citation = entry.citation(&list, path);
-            let closing = path_rules(reader, citation, path, node, anchors);
+            let closing = path_rules(reader, citation, path, node);
             let restrictions = &mut self.restrictions;
             // A command's read cannot wait for an answer, so under `ask` too it is refused.
             if !is_sound || node.get("access").is_none() {
@@ -115,17 +104,16 @@ pub(super) fn path_rules(
     citation: String,
     path: &str,
     node: &Node,
-    anchors: &Anchors<'_>,
 ) -> Vec<Rule<PathPattern>> {
-    match PathPattern::parse_sandbox_path(path, anchors) {
+    match PathPattern::parse_sandbox_path(path, reader.anchors) {
         Ok(_) => {
             if let Some(advice) = mistakes::in_sandbox_path(path) {
                 reader.note(Misleading, node, format!("{citation:?}: {advice}"));
             }
             let label = reader.label(citation, node);
             let forms = unicode_forms(path).into_iter();
-            let patterns =
-                forms.filter_map(|form| PathPattern::parse_sandbox_path(&form, anchors).ok());
+            let patterns = forms
+                .filter_map(|form| PathPattern::parse_sandbox_path(&form, reader.anchors).ok());
             patterns.map(|pattern| Rule { pattern, label: label.clone() }).collect()
         }
         Err(error) => {
@@ -141,9 +129,8 @@ fn grant(
     text: &str,
     node: &Node,
     writable: bool,
-    anchors: &Anchors<'_>,
 ) -> Option<PathGrant> {
-    let pattern = PathPattern::parse_sandbox_path(text, anchors);
+    let pattern = PathPattern::parse_sandbox_path(text, reader.anchors);
     let (kind, why) = match pattern.as_ref().map(PathPattern::as_literal) {
         Ok(Some(path)) => {
             return Some(PathGrant { path: path.into(), writable, is_explicit: true });

@@ -7,11 +7,11 @@ use super::keys;
 use super::reader::Reader;
 use crate::hook::{Hook, HookEvent, HookProgram, ToolMatcher};
 use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction, Misleading, NotEnforced};
-use crate::rule::{self, Anchors, Label, Rules};
+use crate::rule::{self, Label, Rules};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
-pub(super) fn read(reader: &mut Reader<'_>, root: &Node, anchors: &Anchors<'_>) -> Vec<Hook> {
+pub(super) fn read(reader: &mut Reader<'_>, root: &Node) -> Vec<Hook> {
     let Some(events) = reader.section(root, "hooks") else { return Vec::new() };
     reader.check_keys(events, &keys::HOOKS);
     let mut hooks = Vec::new();
@@ -38,40 +38,31 @@ pub(super) fn read(reader: &mut Reader<'_>, root: &Node, anchors: &Anchors<'_>) 
                         | Ok(("Bash" | "Read" | "Edit" | "Write", Some(_)))
                 )
             };
-            if matcher
-                .split(['|', ','])
-                .any(|name| !name.contains(['.', '^', '$']) && is_a_rule(name))
-            {
-                reader.note(
-                    Misleading,
-                    group,
-                    format!("the matcher {matcher:?} must name tools exactly; put a rule in `if`"),
-                );
+            let mut names = matcher.split(['|', ',']);
+            if names.any(|name| !name.contains(['.', '^', '$']) && is_a_rule(name)) {
+                let message =
+                    format!("the matcher {matcher:?} must name tools exactly; put a rule in `if`");
+                reader.note(Misleading, group, message);
             }
             for handler in handlers {
                 reader.check_keys(handler, &keys::HOOK);
-                match read_handler(event, group, handler, reader.file, anchors) {
-                    Ok(hook) => {
-                        if let HookProgram::Unsupported(kind) = &hook.program {
-                            let effect = if event == HookEvent::PreToolUse {
-                                "the calls that it matches are blocked"
-                            } else {
-                                "it is skipped"
-                            };
-                            reader.note(
-                                NotEnforced,
-                                handler,
-                                format!("toolcell cannot run a {kind:?} hook, so {effect}"),
-                            );
-                        }
-                        hooks.push(hook);
+                let hook = match read_handler(reader, event, group, handler) {
+                    Ok(hook) => hook,
+                    Err(cause) => {
+                        let message = format!("a {} hook is invalid: {cause}", event.name());
+                        reader.note(if_broken, handler, message);
+                        continue;
                     }
-                    Err(cause) => reader.note(
-                        if_broken,
-                        handler,
-                        format!("a {} hook is invalid: {cause}", event.name()),
-                    ),
+                };
+                if let HookProgram::Unsupported(kind) = &hook.program {
+                    let effect = match event {
+                        HookEvent::PreToolUse => "the calls that it matches are blocked",
+                        _ => "it is skipped",
+                    };
+                    let message = format!("toolcell cannot run a {kind:?} hook, so {effect}");
+                    reader.note(NotEnforced, handler, message);
                 }
+                hooks.push(hook);
             }
         }
     }
@@ -79,11 +70,10 @@ pub(super) fn read(reader: &mut Reader<'_>, root: &Node, anchors: &Anchors<'_>) 
 }
 
 fn read_handler(
+    &Reader { file: source, anchors, .. }: &Reader<'_>,
     event: HookEvent,
     group: &Node,
     handler: &Node,
-    source: &str,
-    anchors: &Anchors<'_>,
 ) -> Result<Hook, String> {
     let text = |node: &'_ Node, key| {
         node.get(key)

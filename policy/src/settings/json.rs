@@ -97,23 +97,19 @@ impl Node {
 
     fn from_ast(value: &ast::Value<'_>, newlines: &[usize]) -> Self {
         let line = Some(newlines.partition_point(|&newline| newline < value.start()) + 1);
+        let convert = |inner| Self::from_ast(inner, newlines);
         let value = match value {
             ast::Value::NullKeyword(_) => Json::Null,
             ast::Value::BooleanLit(flag) => Json::Bool(flag.value),
             ast::Value::NumberLit(number) => Json::Number(number.value.parse().unwrap_or_default()),
             ast::Value::StringLit(text) => Json::Text(text.value.to_string()),
-            ast::Value::Array(array) => Json::List(
-                array.elements.iter().map(|item| Self::from_ast(item, newlines)).collect(),
-            ),
-            ast::Value::Object(object) => Json::Object(
-                object
-                    .properties
-                    .iter()
-                    .map(|field| {
-                        (field.name.as_str().into(), Self::from_ast(&field.value, newlines))
-                    })
-                    .collect(),
-            ),
+            ast::Value::Array(array) => Json::List(array.elements.iter().map(convert).collect()),
+            ast::Value::Object(object) => {
+                let fields = object.properties.iter();
+                Json::Object(
+                    fields.map(|it| (it.name.as_str().into(), convert(&it.value))).collect(),
+                )
+            }
         };
         Self { line, value }
     }
@@ -130,12 +126,8 @@ pub fn read_settings_file(path: &Path) -> Result<Option<String>, Problem> {
             return Err(io::Error::other("it is not a regular file"));
         }
         let mut bytes = Vec::new();
-        File::options()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(path)?
-            .take(MAX_FILE_BYTES as u64 + 1)
-            .read_to_end(&mut bytes)?;
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         Ok(bytes)
     };
     match read() {
@@ -146,10 +138,8 @@ pub fn read_settings_file(path: &Path) -> Result<Option<String>, Problem> {
         }
         Ok(bytes) => String::from_utf8(bytes).map(Some).map_err(|error| {
             let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            broken(
-                Some(before.split(|&byte| byte == b'\n').count()),
-                "it is not UTF-8; save it in that encoding",
-            )
+            let line = before.split(|&byte| byte == b'\n').count();
+            broken(Some(line), "it is not UTF-8; save it in that encoding")
         }),
     }
 }
@@ -159,24 +149,29 @@ pub(super) fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
+/// Reads and parses a settings file. `None` if it does not exist.
+pub(crate) fn read(path: &Path) -> Result<Option<Node>, Problem> {
+    read_settings_file(path)?.map(|text| parse(&path.display().to_string(), &text)).transpose()
+}
+
+pub(crate) fn missing(path: &Path) -> Problem {
+    let name = path.display().to_string();
+    Problem::new(ProblemKind::BrokenFile, &name, None, "there is no such file")
+}
+
 /// An empty file is an empty object.
 pub(crate) fn parse(name: &str, text: &str) -> Result<Node, Problem> {
     let broken = |line, cause: &str| Problem::new(ProblemKind::BrokenFile, name, line, cause);
     let text = text.trim_start_matches('\u{feff}');
     if let Some(offset) = too_deep_at(text) {
-        return Err(broken(
-            Some(text[..offset].split('\n').count()),
-            "it is nested more than 32 levels deep",
-        ));
+        let line = text[..offset].split('\n').count();
+        return Err(broken(Some(line), "it is nested more than 32 levels deep"));
     }
-    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &OPTIONS).map_err(
-        |error| {
-            broken(
-                Some(error.line_display()),
-                &format!("invalid JSON at column {}: {}", error.column_display(), error.kind()),
-            )
-        },
-    )?;
+    let parsed = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &OPTIONS);
+    let parsed = parsed.map_err(|error| {
+        let cause = format!("invalid JSON at column {}: {}", error.column_display(), error.kind());
+        broken(Some(error.line_display()), &cause)
+    })?;
     let newlines: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();
     Ok(parsed.value.map_or(Node { line: Some(1), value: Json::Object(Vec::new()) }, |value| {
         Node::from_ast(&value, &newlines)

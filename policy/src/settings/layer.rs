@@ -110,16 +110,15 @@ pub(crate) struct Layer {
 impl Layer {
     /// The file's own layer, and then one for each key such as `"permissions.deny"`.
     pub fn read(origin: &Origin, root: &Node, locations: &Locations) -> Vec<Self> {
-        let (mut reader, mut hook_reader) = (Reader::new(&origin.name), Reader::new(&origin.name));
         let anchors =
             Anchors { workdir: &locations.workdir, slash: &origin.anchor, home: &locations.home };
+        let mut reader = Reader::new(&origin.name, &anchors);
+        let mut hook_reader = Reader::new(&origin.name, &anchors);
+        let hooks = hooks::read(&mut hook_reader, root);
         let mut layer = Self {
             origin: origin.clone(),
             restrictions: Restrictions::default(),
-            widenings: Widenings {
-                hooks: hooks::read(&mut hook_reader, root, &anchors),
-                ..Widenings::default()
-            },
+            widenings: Widenings { hooks, ..Widenings::default() },
             default_mode: None,
             default_mode_is_auto: false,
             auto_allows_bash: None,
@@ -129,7 +128,7 @@ impl Layer {
             problems: Vec::new(),
             hook_problems: hook_reader.problems,
         };
-        layer.read_root(&mut reader, root, &anchors);
+        layer.read_root(&mut reader, root);
         layer.problems = reader.problems;
 
         let mut layers = vec![layer];
@@ -205,26 +204,20 @@ impl Layer {
         }
     }
 
-    fn read_root(&mut self, reader: &mut Reader<'_>, root: &Node, anchors: &Anchors<'_>) {
+    fn read_root(&mut self, reader: &mut Reader<'_>, root: &Node) {
         if !matches!(root.value, Json::Object(_)) {
             return reader.note(ProblemKind::BrokenFile, root, "settings must be a JSON object");
         }
         for (key, node) in root.fields().iter().filter(|(key, _)| key == "deny" || key == "ask") {
-            reader.note(
-                BrokenRestriction,
-                node,
-                format!("{key} does nothing here; move it inside \"permissions\""),
-            );
+            let message = format!("{key} does nothing here; move it inside \"permissions\"");
+            reader.note(BrokenRestriction, node, message);
         }
         reader.check_keys(root, &keys::ROOT);
         self.note_what_is_not_run(reader, root);
         for key in ["env", "autoMode"] {
             if let Some(node) = root.get(key).filter(|it| !matches!(it.value, Json::Object(_))) {
-                reader.note(
-                    ProblemKind::Ignored,
-                    node,
-                    format!("ignored {key}: it must be an object"),
-                );
+                let message = format!("ignored {key}: it must be an object");
+                reader.note(ProblemKind::Ignored, node, message);
             }
         }
         self.managed_only.rules =
@@ -233,22 +226,23 @@ impl Layer {
         self.managed_only.hooks |= self.admits_only_plugin_hooks(reader, root);
         self.restrictions.disables_auto = reader.disables(root, "disableAutoMode");
         self.widenings.disables_hooks = reader.flag(root, "disableAllHooks");
-        self.widenings.env.extend(root.get("env").map_or(&[][..], Node::fields).iter().filter_map(
-            |(name, node)| match &node.value {
-                Json::Text(text) => Some((name.clone(), text.clone())),
-                Json::Number(number) => Some((name.clone(), number.to_string())),
-                Json::Bool(flag) => Some((name.clone(), flag.to_string())),
-                _ => None,
-            },
-        ));
+        for (name, node) in root.get("env").map_or(&[][..], Node::fields) {
+            let value = match &node.value {
+                Json::Text(text) => text.clone(),
+                Json::Number(number) => number.to_string(),
+                Json::Bool(flag) => flag.to_string(),
+                _ => continue,
+            };
+            self.widenings.env.push((name.clone(), value));
+        }
         if let Some(permissions) = reader.section(root, "permissions") {
-            self.read_permissions(reader, permissions, anchors);
+            self.read_permissions(reader, permissions);
         }
         if let Some(sandbox) = reader.section(root, "sandbox") {
-            self.read_sandbox(reader, sandbox, anchors);
+            self.read_sandbox(reader, sandbox);
         }
         if let Some(own) = reader.section(root, "toolcell") {
-            self.read_own(reader, own, anchors);
+            self.read_own(reader, own);
         }
     }
 }

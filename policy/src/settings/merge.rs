@@ -175,13 +175,9 @@ fn guard_what_is_in_use(policy: &mut Policy, settings_files: Vec<PathBuf>) {
     // What a guarded link leads to is guarded too.
     let links = policy.walls.guard.paths().into_iter().filter(|path| path.is_symlink());
     let in_use = &mut policy.walls.guard.in_use;
-    in_use.extend(
-        links
-            .map(|link| real_path(&link))
-            .filter(|target| !policy.locations.workdir.starts_with(target)),
-    );
-    in_use.extend(
-        settings_files.into_iter().chain(scripts).flat_map(|path| [real_path(&path), path]),
-    );
+    let targets = links.map(|link| real_path(&link));
+    in_use.extend(targets.filter(|target| !policy.locations.workdir.starts_with(target)));
+    let files = settings_files.into_iter().chain(scripts);
+    in_use.extend(files.flat_map(|path| [real_path(&path), path]));
     in_use.dedup();
 }

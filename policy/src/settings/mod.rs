@@ -96,22 +96,16 @@ impl Locations {
     /// The usual files that are asked for, highest first.
     fn usual_files(&self, wanted: &[SettingSource]) -> Vec<(Scope, PathBuf)> {
         let user_file = self.user_dir.join("settings.json");
+        let in_workdir = |name| self.workdir.join(".claude").join(name);
         let mut files = vec![
             (SettingSource::Local, Scope::Project, self.local_file()),
-            (
-                SettingSource::Local,
-                Scope::Project,
-                self.workdir.join(".claude/settings.local.json"),
-            ),
-            (SettingSource::Project, Scope::Project, self.workdir.join(".claude/settings.json")),
+            (SettingSource::Local, Scope::Project, in_workdir("settings.local.json")),
+            (SettingSource::Project, Scope::Project, in_workdir("settings.json")),
             (SettingSource::User, Scope::User, user_file),
         ];
         files.dedup();
-        files
-            .into_iter()
-            .filter(|(source, ..)| wanted.contains(source))
-            .map(|(_, scope, file)| (scope, file))
-            .collect()
+        files.retain(|(source, ..)| wanted.contains(source));
+        files.into_iter().map(|(_, scope, file)| (scope, file)).collect()
     }
 }
 
@@ -131,19 +125,10 @@ pub(crate) fn load_with(
     let managed_files = locations.managed_files(&mut problems);
     let mut add_file = |scope, path: &Path, layers: &mut Vec<Layer>| {
         let origin = Origin::of_file(scope, path, locations);
-        let text = read_settings_file(path).and_then(|text| match text {
-            None if scope == Scope::Given => Err(Problem::new(
-                ProblemKind::BrokenFile,
-                &origin.name,
-                None,
-                "there is no such file",
-            )),
-            text => Ok(text),
-        });
-        match text.and_then(|text| text.map(|text| json::parse(&origin.name, &text)).transpose()) {
-            Ok(root) => {
-                layers.extend(root.iter().flat_map(|root| Layer::read(&origin, root, locations)));
-            }
+        match json::read(path) {
+            Ok(Some(root)) => layers.extend(Layer::read(&origin, &root, locations)),
+            Ok(None) if scope == Scope::Given => problems.push(json::missing(path)),
+            Ok(None) => {}
             Err(problem) => problems.push(problem),
         }
         in_use.push(path.to_owned());
@@ -156,11 +141,8 @@ pub(crate) fn load_with(
         match given {
             Given::File(path) => add_file(Scope::Given, path, &mut layers),
             Given::Inline(name, value) => {
-                let origin = Origin {
-                    scope: Scope::Given,
-                    name: name.clone(),
-                    anchor: locations.workdir.clone(),
-                };
+                let anchor = locations.workdir.clone();
+                let origin = Origin { scope: Scope::Given, name: name.clone(), anchor };
                 layers.extend(Layer::read(&origin, &Node::from_value(value), locations));
             }
         }

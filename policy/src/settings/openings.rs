@@ -8,7 +8,7 @@ use super::layer::Layer;
 use super::reader::Reader;
 use crate::policy::Openings;
 use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction};
-use crate::rule::{Anchors, PathPattern};
+use crate::rule::PathPattern;
 
 impl Openings {
     pub(super) fn append(&mut self, other: Self) {
@@ -23,42 +23,37 @@ impl Openings {
 
 impl Layer {
     /// `sandbox.network`.
-    pub(super) fn read_network(
-        &mut self,
-        reader: &mut Reader<'_>,
-        network: &Node,
-        anchors: &Anchors<'_>,
-    ) {
+    pub(super) fn read_network(&mut self, reader: &mut Reader<'_>, network: &Node) {
         reader.check_keys(network, &keys::NETWORK);
         reader.expect_only(network, "covers", "commands");
         self.read_hosts(reader, network);
         self.restrictions.only_listed_domains =
             reader.flag(network, "strictAllowlist") == Some(true);
         self.managed_only.domains = self.managed_flag(reader, network, "allowManagedDomainsOnly");
-        self.widenings.openings.sockets = read_paths(reader, network, "allowUnixSockets", anchors);
+        self.widenings.openings.sockets = read_paths(reader, network, "allowUnixSockets");
     }
 
     /// `toolcell`, the section of our own.
-    pub(super) fn read_own(&mut self, reader: &mut Reader<'_>, own: &Node, anchors: &Anchors<'_>) {
+    pub(super) fn read_own(&mut self, reader: &mut Reader<'_>, own: &Node) {
         reader.check_keys(own, &keys::OWN);
         self.restrictions.strict_rules = reader.flag(own, "strictRules") == Some(true);
         for (text, node) in reader.texts(own, "callOnly", BrokenGrant) {
             self.widenings.call_only.push(reader.label(text.trim().into(), node));
         }
         for (text, node) in reader.texts(own, "unguard", BrokenGrant) {
-            match PathPattern::parse(text, anchors, false) {
+            match PathPattern::parse(text, reader.anchors, false) {
                 Ok(pattern) if !text.is_empty() => self.widenings.unguard.push(pattern),
-                _ => reader.note(
-                    BrokenGrant,
-                    node,
-                    format!("skipped unguard entry {text:?}: it is not a path pattern"),
-                ),
+                _ => {
+                    let message =
+                        format!("skipped unguard entry {text:?}: it is not a path pattern");
+                    reader.note(BrokenGrant, node, message);
+                }
             }
         }
         let openings = &mut self.widenings.openings;
         openings.host_ports = read_ports(reader, own, "hostPorts");
         openings.publish_ports = read_ports(reader, own, "publishPorts");
-        openings.devices = read_paths(reader, own, "devices", anchors);
+        openings.devices = read_paths(reader, own, "devices");
         for (key, names, if_broken) in [
             ("passEnv", &mut openings.passed_env, BrokenGrant),
             ("secretEnv", &mut openings.secret_env, BrokenRestriction),
@@ -72,39 +67,28 @@ impl Layer {
 fn read_ports(reader: &mut Reader<'_>, own: &Node, key: &str) -> Vec<u16> {
     let mut ports = Vec::new();
     for node in reader.list(own, key, BrokenGrant) {
-        let port = if let Json::Number(number) = &node.value {
-            number.to_string().parse().ok()
+        if let Json::Number(number) = &node.value
+            && let Ok(port @ 1..) = number.to_string().parse()
+        {
+            ports.push(port);
         } else {
-            None
-        };
-        match port {
-            Some(port @ 1..) => ports.push(port),
-            _ => reader.note(
-                BrokenGrant,
-                node,
-                format!("skipped an entry of {key}: a port is a number from 1 to 65535"),
-            ),
+            let message = format!("skipped an entry of {key}: a port is a number from 1 to 65535");
+            reader.note(BrokenGrant, node, message);
         }
     }
     ports
 }
 
-fn read_paths(
-    reader: &mut Reader<'_>,
-    section: &Node,
-    key: &str,
-    anchors: &Anchors<'_>,
-) -> Vec<PathBuf> {
+fn read_paths(reader: &mut Reader<'_>, section: &Node, key: &str) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for (text, node) in reader.texts(section, key, BrokenGrant) {
-        let pattern = PathPattern::parse_sandbox_path(text, anchors).ok();
+        let pattern = PathPattern::parse_sandbox_path(text, reader.anchors).ok();
         match pattern.as_ref().and_then(PathPattern::as_literal) {
             Some(path) => paths.push(path.into()),
-            None => reader.note(
-                BrokenGrant,
-                node,
-                format!("skipped {key} entry {text:?}: it must be a plain path"),
-            ),
+            None => {
+                let message = format!("skipped {key} entry {text:?}: it must be a plain path");
+                reader.note(BrokenGrant, node, message);
+            }
         }
     }
     paths

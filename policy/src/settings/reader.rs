@@ -1,19 +1,22 @@
 //! Typed access to a settings file, noting a problem wherever a value has the wrong shape.
 
 use super::json::{Json, Node};
+use crate::problem::ProblemKind::BrokenRestriction;
 use crate::problem::{Problem, ProblemKind};
-use crate::rule::Label;
+use crate::rule::{Anchors, Label};
 
 pub(super) struct Reader<'a> {
     pub file: &'a str,
+    /// Where the relative paths in this file start.
+    pub anchors: &'a Anchors<'a>,
     pub problems: Vec<Problem>,
     /// For each key such as `"permissions.deny"`, settings that hold its value where it belongs.
     pub dotted: Vec<Node>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(file: &'a str) -> Self {
-        Self { file, problems: Vec::new(), dotted: Vec::new() }
+    pub fn new(file: &'a str, anchors: &'a Anchors<'a>) -> Self {
+        Self { file, anchors, problems: Vec::new(), dotted: Vec::new() }
     }
 
     pub fn label(&self, text: String, node: &Node) -> Label {
@@ -28,7 +31,7 @@ impl<'a> Reader<'a> {
     pub fn section<'n>(&mut self, parent: &'n Node, key: &str) -> Option<&'n Node> {
         let node = parent.get(key)?;
         if !matches!(node.value, Json::Object(_)) {
-            self.note(ProblemKind::BrokenRestriction, node, format!("{key} must be an object"));
+            self.note(BrokenRestriction, node, format!("{key} must be an object"));
             return None;
         }
         Some(node)
@@ -61,7 +64,7 @@ impl<'a> Reader<'a> {
         if let Json::Bool(flag) = node.value {
             return Some(flag);
         }
-        self.note(ProblemKind::BrokenRestriction, node, format!("{key} must be true or false"));
+        self.note(BrokenRestriction, node, format!("{key} must be true or false"));
         None
     }
 
@@ -71,11 +74,7 @@ impl<'a> Reader<'a> {
         match &node.value {
             Json::Text(text) if text == "disable" => return true,
             Json::Bool(flag) => return *flag,
-            _ => self.note(
-                ProblemKind::BrokenRestriction,
-                node,
-                format!("{key} must be \"disable\""),
-            ),
+            _ => self.note(BrokenRestriction, node, format!("{key} must be \"disable\"")),
         }
         false
     }

@@ -38,12 +38,8 @@ impl Layer {
             what.iter().filter(|(_, present)| *present).map(|(name, _)| *name).collect();
         if !names.is_empty() {
             let message = format!("ignored {}: {why}", names.join(", "));
-            self.problems.push(Problem::new(
-                ProblemKind::Ignored,
-                &self.origin.name,
-                None,
-                message,
-            ));
+            let file = &self.origin.name;
+            self.problems.push(Problem::new(ProblemKind::Ignored, file, None, message));
         }
     }
 
@@ -102,14 +98,11 @@ impl Widenings {
     fn add_grants_of_allow_rules(&mut self) {
         self.domains.splice(..0, web_fetch_domains(&self.allow));
         for access in [Access::Read, Access::Write] {
+            let writable = access == Access::Write;
             let rules = self.allow.paths(access).iter();
-            self.grants.extend(rules.filter_map(|rule| rule.pattern.as_literal()).map(|path| {
-                PathGrant {
-                    path: path.into(),
-                    writable: access == Access::Write,
-                    is_explicit: false,
-                }
-            }));
+            for path in rules.filter_map(|rule| rule.pattern.as_literal()) {
+                self.grants.push(PathGrant { path: path.into(), writable, is_explicit: false });
+            }
         }
     }
 }
@@ -172,13 +165,9 @@ fn limit_hosts(layers: &mut [Layer]) {
             Some(by) if layer.is_project() => format!("{by} sets strictAllowlist"),
             _ => continue,
         };
-        let ignored = [
-            ("the allowed domains", clear(&mut layer.widenings.domains)),
-            (
-                "toolcell.hostPorts",
-                layer.is_project() && clear(&mut layer.widenings.openings.host_ports),
-            ),
-        ];
+        let had_domains = clear(&mut layer.widenings.domains);
+        let had_ports = layer.is_project() && clear(&mut layer.widenings.openings.host_ports);
+        let ignored = [("the allowed domains", had_domains), ("toolcell.hostPorts", had_ports)];
         layer.ignore(&ignored, &why);
     }
 }
