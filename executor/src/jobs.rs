@@ -146,12 +146,8 @@ impl Jobs {
     }
 
     pub fn get(&self, id: &str) -> Result<Arc<Job>, Error> {
-        lock(&self.all)
-            .0
-            .iter()
-            .find(|job| job.id == id)
-            .cloned()
-            .ok_or_else(|| Error::UnknownJob(id.into()))
+        let job = lock(&self.all).0.iter().find(|job| job.id == id).cloned();
+        job.ok_or_else(|| Error::UnknownJob(id.into()))
     }
 
     /// Names the jobs and other programs that a change to `mode` has stopped. `None` means all of them.
@@ -171,16 +167,12 @@ impl Jobs {
     fn name_all(&self, calls: Vec<StoppedCall>) -> (Vec<String>, Vec<String>) {
         let (mut jobs, mut programs) = (Vec::new(), Vec::new());
         for stopped in calls {
-            match self.id_of(stopped.call) {
-                Some(id) => jobs.push(id),
+            match lock(&self.all).0.iter().find(|job| job.call == stopped.call) {
+                Some(job) => jobs.push(job.id.clone()),
                 None => programs.extend(stopped.programs),
             }
         }
         (jobs, programs)
-    }
-
-    fn id_of(&self, call: CallId) -> Option<String> {
-        lock(&self.all).0.iter().find(|job| job.call == call).map(|job| job.id.clone())
     }
 
     pub fn list(&self) -> Vec<JobStatus> {
@@ -243,9 +235,8 @@ impl Job {
             }
             self.progress.send_modify(|progress| {
                 let kept = &bytes[bytes.len().saturating_sub(KEPT_BYTES)..];
-                progress
-                    .newest
-                    .drain(..(progress.newest.len() + kept.len()).saturating_sub(KEPT_BYTES));
+                let excess = (progress.newest.len() + kept.len()).saturating_sub(KEPT_BYTES);
+                progress.newest.drain(..excess);
                 progress.newest.extend(kept);
                 progress.total += bytes.len() as u64;
             });
@@ -337,12 +328,9 @@ impl Job {
         while written < bytes.len() {
             let closed = Error::JobInput { written, cause: "its standard input is closed" };
             let Some(pipe) = stdin.as_mut() else { return Err(closed) };
-            written += match tokio::time::timeout(INPUT_TIMEOUT, pipe.write(&bytes[written..]))
-                .await
-            {
-                Ok(result) => result.map_err(|_| closed)?,
-                Err(_) => return Err(Error::JobInput { written, cause: "it has stopped reading" }),
-            };
+            let stalled = Error::JobInput { written, cause: "it has stopped reading" };
+            let result = tokio::time::timeout(INPUT_TIMEOUT, pipe.write(&bytes[written..])).await;
+            written += result.map_err(|_| stalled)?.map_err(|_| closed)?;
         }
         if close {
             *stdin = None;

@@ -94,10 +94,8 @@ impl Redactor {
         let finder = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             .build(forms.iter().map(|(form, _)| form));
-        Ok(Self(Some(Arc::new(Patterns {
-            finder: finder.map_err(|error| invalid(error.to_string()))?,
-            forms,
-        }))))
+        let finder = finder.map_err(|error| invalid(error.to_string()))?;
+        Ok(Self(Some(Arc::new(Patterns { finder, forms }))))
     }
 
     /// Whether there is anything to redact.
@@ -123,12 +121,8 @@ impl Redactor {
 
     /// The marker that `text` holds, if it was copied from redacted output.
     pub(crate) fn marker_in(&self, text: &str) -> Option<&str> {
-        self.0
-            .as_ref()?
-            .forms
-            .iter()
-            .map(|(_, marker)| marker.as_str())
-            .find(|marker| text.contains(marker))
+        let mut markers = self.0.as_ref()?.forms.iter().map(|(_, marker)| marker.as_str());
+        markers.find(|marker| text.contains(marker))
     }
 
     pub(crate) fn clean(&self, text: &mut String) {
@@ -206,10 +200,8 @@ impl RedactingStream {
     /// What was held back, once the stream has ended.
     pub fn finish(&mut self) -> Vec<u8> {
         let held = std::mem::take(&mut self.held);
-        self.redactor
-            .0
-            .as_ref()
-            .map_or_else(Vec::new, |patterns| patterns.replace(&held, held.len()).0)
+        let Some(patterns) = &self.redactor.0 else { return Vec::new() };
+        patterns.replace(&held, held.len()).0
     }
 }
 

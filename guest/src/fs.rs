@@ -8,14 +8,8 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 /// Refuses symbolic links: the server has resolved them, so one that is met now was swapped in.
 pub fn open_exactly(path: &Path, flags: OFlags) -> io::Result<File> {
-    Ok(rustix::fs::openat2(
-        CWD,
-        path,
-        flags | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )?
-    .into())
+    let flags = flags | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?.into())
 }
 
 /// Opens a regular file for reading. A FIFO or a device is refused without being opened, since

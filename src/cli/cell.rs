@@ -148,10 +148,8 @@ impl BindingArguments {
 
 impl RuleArguments {
     pub fn may_restrict(&self) -> bool {
-        [&self.settings, &self.ask, &self.deny, &self.deny_domain]
-            .iter()
-            .any(|list| !list.is_empty())
-            || self.binding.strict_rules
+        let lists = [&self.settings, &self.ask, &self.deny, &self.deny_domain];
+        lists.iter().any(|list| !list.is_empty()) || self.binding.strict_rules
     }
 
     /// The deny and ask flags whose path depends on the working directory.
@@ -184,10 +182,8 @@ impl RuleArguments {
         // The last one named ranks highest.
         for text in settings.into_iter().rev() {
             given.push(if text.trim_start().starts_with('{') {
-                Given::Inline(
-                    "--settings".into(),
-                    serde_json::from_str(&text).map_err(invalid("--settings"))?,
-                )
+                let inline = serde_json::from_str(&text).map_err(invalid("--settings"))?;
+                Given::Inline("--settings".into(), inline)
             } else {
                 Given::File(std::path::absolute(text)?)
             });

@@ -144,14 +144,8 @@ impl ServeArguments {
     }
 
     pub fn has_bounds(&self) -> bool {
-        let limits = [
-            self.max_memory_mb,
-            self.max_processes,
-            self.max_cpus.map(u64::from),
-            self.max_file_mb,
-            self.max_tmp_mb,
-        ];
-        !self.root.is_empty() || limits.iter().any(Option::is_some)
+        let limits = [self.max_memory_mb, self.max_processes, self.max_file_mb, self.max_tmp_mb];
+        !self.root.is_empty() || self.max_cpus.is_some() || limits.iter().any(Option::is_some)
     }
 }
 

@@ -49,10 +49,7 @@ fn show(store: &Store, as_json: bool) {
     say(format_args!("{:>10} {:>10}  PROJECT", "CACHES", "HOME"));
     for StoredProject { workdir, path, cache_bytes, home_bytes, .. } in projects {
         let place = printable(&format!("{} (in {})", workdir.display(), path.display()));
-        say(format_args!(
-            "{:>10} {:>10}  {place}",
-            size(cache_bytes),
-            home_bytes.map_or("-".into(), size)
-        ));
+        let (caches, home) = (size(cache_bytes), home_bytes.map_or("-".into(), size));
+        say(format_args!("{caches:>10} {home:>10}  {place}"));
     }
 }

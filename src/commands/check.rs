@@ -15,12 +15,8 @@ const USUAL_FILES: [&str; 3] =
 pub fn run(arguments: CheckArguments) -> io::Result<u8> {
     let mut files = arguments.files;
     if files.is_empty() {
-        files.extend(
-            USUAL_FILES
-                .map(PathBuf::from)
-                .into_iter()
-                .filter(|file| file.symlink_metadata().is_ok()),
-        );
+        files.extend(USUAL_FILES.map(PathBuf::from));
+        files.retain(|file| file.symlink_metadata().is_ok());
     }
     let mut problems = Vec::new();
     for file in &files {
@@ -46,13 +42,9 @@ pub fn run(arguments: CheckArguments) -> io::Result<u8> {
         ));
     } else {
         for problem in &problems {
-            say(printable(&format!(
-                "{}:{}: {}: {}",
-                problem.file,
-                problem.line.unwrap_or(1),
-                severity(problem),
-                problem.message
-            )));
+            let Problem { file, line, message, .. } = problem;
+            let (line, severity) = (line.unwrap_or(1), severity(problem));
+            say(printable(&format!("{file}:{line}: {severity}: {message}")));
         }
         say(format_args!("files: {}, errors: {errors}, warnings: {warnings}", files.len()));
     }

@@ -36,10 +36,8 @@ pub fn run(arguments: InitArguments) -> io::Result<u8> {
             return Ok(1);
         }
         Err(error) => {
-            return Err(io::Error::new(
-                error.kind(),
-                format!("cannot write {}: {error}", path.display()),
-            ));
+            let message = format!("cannot write {}: {error}", path.display());
+            return Err(io::Error::new(error.kind(), message));
         }
     }
     Ok(0)

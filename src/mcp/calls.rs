@@ -65,19 +65,14 @@ impl Calls {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         if !is_tool(&request.name) {
-            return Err(ErrorData::invalid_params(
-                format!("there is no tool {:?}", request.name),
-                None,
-            ));
+            let message = format!("there is no tool {:?}", request.name);
+            return Err(ErrorData::invalid_params(message, None));
         }
         let what =
             (request.name.into_owned(), Value::Object(request.arguments.unwrap_or_default()));
+        let answer = request.input_responses.and_then(|mut answers| answers.remove(QUESTION_KEY));
         let mut call = match request.request_state {
-            Some(state) => self.resume(
-                &state,
-                &what,
-                request.input_responses.and_then(|mut answers| answers.remove(QUESTION_KEY)),
-            )?,
+            Some(state) => self.resume(&state, &what, answer)?,
             None => self.start(cell, what, &context),
         };
         let asks_by_result = context
@@ -97,21 +92,16 @@ impl Calls {
             };
             let elicitation = shapes::elicitation(&question.request)?;
             if !asks_by_result {
-                tokio::spawn(ask(
-                    context.peer.clone(),
-                    ServerRequest::ElicitRequest(elicitation),
-                    question.answer,
-                ));
+                let request = ServerRequest::ElicitRequest(elicitation);
+                tokio::spawn(ask(context.peer.clone(), request, question.answer));
                 continue;
             }
             let requests = [(QUESTION_KEY.into(), InputRequest::Elicitation(elicitation))].into();
             let state = next_state(&call.id);
             let mut parked = lock(&self.parked);
             parked.retain(|_, parked| parked.since.elapsed() < PARKED_FOR);
-            parked.insert(
-                state.clone(),
-                Parked { call, answer: question.answer, since: Instant::now() },
-            );
+            let waiting = Parked { call, answer: question.answer, since: Instant::now() };
+            parked.insert(state.clone(), waiting);
             return Ok(InputRequiredResult::new(Some(requests), Some(state)).into());
         }
     }
@@ -157,12 +147,8 @@ impl Calls {
         let mut all = lock(&self.parked);
         let is_its_own = all.get(state).is_some_and(|parked| parked.call.what == *what);
         let parked = is_its_own.then(|| all.remove(state)).flatten();
-        let parked = parked.ok_or_else(|| {
-            ErrorData::invalid_params(
-                "requestState is used up, too old, or from another call",
-                None,
-            )
-        })?;
+        let unknown = "requestState is used up, too old, or from another call";
+        let parked = parked.ok_or_else(|| ErrorData::invalid_params(unknown, None))?;
         // The question may have been withdrawn meanwhile.
         let _ = parked.answer.send(shapes::approval(&answer.unwrap_or_default()));
         Ok(parked.call)
@@ -190,9 +176,8 @@ async fn ask(
     request: ServerRequest,
     mut answer: oneshot::Sender<Approval>,
 ) {
-    let Ok(mut sent) =
-        peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await
-    else {
+    let options = PeerRequestOptions::no_options();
+    let Ok(mut sent) = peer.send_cancellable_request(request, options).await else {
         return;
     };
     tokio::select! {

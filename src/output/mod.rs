@@ -31,12 +31,8 @@ pub fn warn_about(cell: &Cell, accepted: &[String]) {
     for warning in cell.warnings() {
         warn(warning);
     }
-    let gaps: Vec<&str> = cell
-        .unenforced()
-        .iter()
-        .copied()
-        .filter(|gap| !accepted.iter().any(|name| name == gap))
-        .collect();
+    let mut gaps = cell.unenforced().to_vec();
+    gaps.retain(|gap| !accepted.iter().any(|name| name == gap));
     if !gaps.is_empty() {
         warn(&format!("not enforced here: {} (see toolcell doctor)", gaps.join(", ")));
     }

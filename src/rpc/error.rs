@@ -28,11 +28,9 @@ impl RpcError {
 
     pub fn too_large() -> Self {
         let (cap, values) = (super::lines::MAX_LINE_BYTES >> 20, super::lines::MAX_VALUES);
-        Self::new(
-            INVALID_REQUEST,
-            "message_too_large",
-            format!("a message may be at most {cap} MiB, and hold at most {values} values"),
-        )
+        let message =
+            format!("a message may be at most {cap} MiB, and hold at most {values} values");
+        Self::new(INVALID_REQUEST, "message_too_large", message)
     }
 
     pub fn invalid_request(why: &str) -> Self {
@@ -52,11 +50,9 @@ impl RpcError {
     }
 
     pub fn busy(what: &str, most: u64) -> Self {
-        let mut error = Self::new(
-            SERVER_ERROR,
-            "busy",
-            format!("the server is at its cap on {what} ({most}); nothing was run, so try again"),
-        );
+        let message =
+            format!("the server is at its cap on {what} ({most}); nothing was run, so try again");
+        let mut error = Self::new(SERVER_ERROR, "busy", message);
         error.data["retryable"] = true.into();
         error
     }
@@ -76,11 +72,8 @@ impl From<toolcell_executor::Error> for RpcError {
             error.kind(),
             "setup_failed" | "cell_failed" | "job_input" | "port_unavailable" | "audit_failed"
         );
-        let mut rpc = Self::new(
-            if is_the_hosts { SERVER_ERROR } else { INVALID_PARAMS },
-            error.kind(),
-            error.to_string(),
-        );
+        let code = if is_the_hosts { SERVER_ERROR } else { INVALID_PARAMS };
+        let mut rpc = Self::new(code, error.kind(), error.to_string());
         if let toolcell_executor::Error::Settings(problem) = &error {
             rpc.data["file"] = json!(problem.file);
             rpc.data["line"] = json!(problem.line);

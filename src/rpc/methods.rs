@@ -119,21 +119,16 @@ impl Methods {
     }
 
     fn cell(&self, id: &str) -> Result<Arc<Cell>, RpcError> {
-        lock(&self.cells)
-            .get(id)
-            .map(|(cell, _)| Arc::clone(cell))
-            .ok_or_else(|| RpcError::unknown_cell(id))
+        let cell = lock(&self.cells).get(id).map(|(cell, _)| Arc::clone(cell));
+        cell.ok_or_else(|| RpcError::unknown_cell(id))
     }
 
     async fn open(&self, mut options: CellOptions) -> Result<Value, RpcError> {
         let place = self.operator.admit_cell()?;
         self.operator.impose_on(&mut options);
         let cell_id = format!("cell-{}", self.opened.fetch_add(1, Ordering::Relaxed) + 1);
-        let cell = Cell::open(
-            options,
-            RemoteOfCell { cell_id: cell_id.clone(), remote: Arc::clone(&self.remote) },
-        )
-        .await?;
+        let client = RemoteOfCell { cell_id: cell_id.clone(), remote: Arc::clone(&self.remote) };
+        let cell = Cell::open(options, client).await?;
         let result = json!(Opened {
             cell_id: cell_id.clone(),
             workdir: cell.workdir().into(),
@@ -172,10 +167,8 @@ impl Methods {
         call.output = Some(sender);
         let forward = async {
             while let Some(rest) = chunks.recv().await {
-                let params = json!(OfCell {
-                    cell_id: params.cell_id.clone(),
-                    rest: OfRequest { id: context.id.clone(), rest }
-                });
+                let rest = OfRequest { id: context.id.clone(), rest };
+                let params = json!(OfCell { cell_id: params.cell_id.clone(), rest });
                 self.remote.notify("tool/output", &params).await;
             }
         };
@@ -188,13 +181,8 @@ impl Methods {
         cancel: &CancellationToken,
     ) -> Result<Value, RpcError> {
         let cell = self.cell(&params.cell_id)?;
-        let output = |wait_ms| {
-            cell.job_output(
-                &params.job_id,
-                params.offset.unwrap_or(0),
-                Duration::from_millis(wait_ms),
-            )
-        };
+        let offset = params.offset.unwrap_or(0);
+        let output = |ms| cell.job_output(&params.job_id, offset, Duration::from_millis(ms));
         match cancel.run_until_cancelled(output(params.wait_ms.unwrap_or(0))).await {
             Some(waited) => Ok(json!(waited?)),
             None => Ok(json!(output(0).await?)),
@@ -204,14 +192,10 @@ impl Methods {
     pub async fn close_all(&self) {
         self.has_left.store(true, Ordering::SeqCst);
         let cells = std::mem::take(&mut *lock(&self.cells));
-        cells
-            .into_values()
-            .map(|(cell, place)| async move {
-                cell.close().await;
-                drop(place);
-            })
-            .collect::<JoinSet<()>>()
-            .join_all()
-            .await;
+        let closing = cells.into_values().map(|(cell, place)| async move {
+            cell.close().await;
+            drop(place);
+        });
+        JoinSet::from_iter(closing).join_all().await;
     }
 }

@@ -49,12 +49,8 @@ pub async fn serve_socket(mut operator: Operator, path: &Path, drain: Duration) 
             stream = socket.accept() => stream.into_split(),
             () = signals.next() => break,
         };
-        clients.spawn(connection::serve(
-            input,
-            output,
-            Arc::clone(&operator),
-            stop.clone().cancelled_owned(),
-        ));
+        let stopped = stop.clone().cancelled_owned();
+        clients.spawn(connection::serve(input, output, Arc::clone(&operator), stopped));
     }
     drop(socket);
     operator.draining.cancel();

@@ -54,10 +54,8 @@ impl Remote {
 impl Drop for OpenQuestion {
     fn drop(&mut self) {
         if lock(&self.remote.open_questions).remove(&self.id).is_some() {
-            let _ = self
-                .remote
-                .outbox
-                .try_send(notification("$/cancelRequest", &json!({ "id": self.id })));
+            let withdrawal = notification("$/cancelRequest", &json!({ "id": self.id }));
+            let _ = self.remote.outbox.try_send(withdrawal);
         }
     }
 }

@@ -23,11 +23,10 @@ fn params<P: JsonSchema>(generator: &mut SchemaGenerator) -> Vec<Value> {
         schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)))
     };
     let fields = schema["properties"].as_object().into_iter().flatten();
-    let mut params: Vec<Value> = fields
-        .map(
-            |(name, field)| json!({ "name": name, "required": is_required(name), "schema": field }),
-        )
-        .collect();
+    let mut params = Vec::new();
+    for (name, field) in fields {
+        params.push(json!({ "name": name, "required": is_required(name), "schema": field }));
+    }
     // OpenRPC wants the optional ones last.
     params.sort_by_key(|param| param["required"] == false);
     params

@@ -54,10 +54,9 @@ impl Admission {
             decision.verdict = Verdict::Allow;
             decision.reason.push_str(", and the user has approved it for this cell");
         }
-        self.runtime.plan.redactor.clean(&mut decision.reason);
-        decision
-            .suggested_rule
-            .take_if(|rule| self.runtime.plan.redactor.redact(rule) != rule.as_str());
+        let redactor = &self.runtime.plan.redactor;
+        redactor.clean(&mut decision.reason);
+        decision.suggested_rule.take_if(|rule| redactor.redact(rule) != rule.as_str());
         Ok(decision)
     }
 
@@ -91,12 +90,8 @@ impl Admission {
             if let Err(message) = tool {
                 return Ok(Err(ToolResult::failure(message)));
             }
-            let decision = self
-                .with_hooks_verdict(
-                    self.runtime.consult(&call.name, &input, Policy::decide).await?,
-                    &heard,
-                )
-                .await;
+            let decision = self.runtime.consult(&call.name, &input, Policy::decide).await?;
+            let decision = self.with_hooks_verdict(decision, &heard).await;
             let is_remembered = self.is_remembered(&decision, &call.name, &input);
 
             if decision.verdict == Verdict::Ask
@@ -106,19 +101,13 @@ impl Admission {
                 let suggestions = || json!({ "permission_suggestions": suggestions(&decision) });
                 let answer =
                     self.hooks.run(HookEvent::PermissionRequest, call, &input, suggestions).await?;
-                heard = if answer.verdict.is_some() {
-                    answer
-                } else {
-                    HookAnswer { verdict: heard.verdict, ..answer }
-                };
+                heard = HookAnswer { verdict: answer.verdict.or(heard.verdict), ..answer };
                 continue;
             }
             call.audit.note(|entry| {
-                (entry.decision, entry.rule, entry.source) = (
-                    Some(decision.verdict),
-                    Some(decision.rule.clone()),
-                    Some(decision.source.clone()),
-                );
+                entry.decision = Some(decision.verdict);
+                entry.rule = Some(decision.rule.clone());
+                entry.source = Some(decision.source.clone());
                 entry.judged_input = (entry.name != call.name || matches!(input, Cow::Owned(_)))
                     .then(|| input.clone().into_owned());
             });

@@ -254,11 +254,8 @@ impl Approver {
         let name = name.filter(|name| *name != "localhost" && name.ends_with(char::is_alphabetic));
         let suggested_rule = name.map(|name| format!("WebFetch(domain:{name})"));
         let Some(request) = running.request(Action::Connect, obstacle) else { return false };
-        let question = self.ask(
-            PermissionRequest { suggested_rule, ..request },
-            Approved::of_host(&host),
-            &running.audit,
-        );
+        let request = PermissionRequest { suggested_rule, ..request };
+        let question = self.ask(request, Approved::of_host(&host), &running.audit);
         let answer = running.over.run_until_cancelled(question).await == Some(Ok(()));
         answers.insert(host, answer);
         answer

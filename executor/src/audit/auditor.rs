@@ -108,11 +108,8 @@ fn clean(value: &mut Value, redactor: &Redactor) {
         Value::String(text) => {
             redactor.clean(text);
             if text.len() > MAX_TEXT_BYTES {
-                *text = format!(
-                    "{} [cut; {} bytes in all]",
-                    &text[..text.floor_char_boundary(MAX_TEXT_BYTES)],
-                    text.len()
-                );
+                let start = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+                *text = format!("{start} [cut; {} bytes in all]", text.len());
             }
             *text = toolcell_policy::redact_tokens(text);
         }

@@ -54,20 +54,15 @@ impl AuditLog {
             flush(file, unwritten)?;
             let end = file.metadata()?.len();
             let wanted = 2 * input_bytes as u64 + RESERVED_BYTES;
-            if rustix::process::getrlimit(rustix::process::Resource::Fsize)
-                .current
-                .is_some_and(|limit| end + wanted > limit)
-            {
+            let size_limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+            if size_limit.is_some_and(|limit| end + wanted > limit) {
                 return Err(Errno::FBIG.into());
             }
             match rustix::fs::fallocate(&*file, FallocateFlags::KEEP_SIZE, end, wanted) {
-                Err(Errno::OPNOTSUPP)
-                    if rustix::fs::fstatvfs(&*file)
-                        .is_ok_and(|disk| disk.f_bavail * disk.f_frsize > wanted) =>
-                {
-                    Ok(())
-                }
-                Err(Errno::OPNOTSUPP) => Err(Errno::NOSPC.into()),
+                Err(Errno::OPNOTSUPP) => match rustix::fs::fstatvfs(&*file) {
+                    Ok(disk) if disk.f_bavail * disk.f_frsize > wanted => Ok(()),
+                    _ => Err(Errno::NOSPC.into()),
+                },
                 reserved => io::Result::Ok(reserved?),
             }
         };
@@ -80,11 +75,8 @@ impl AuditLog {
         let line = format!("{line}\n");
         let (file, unwritten) = &mut *lock(&self.state);
         unwritten.extend_from_slice(line.as_bytes());
-        flush(file, unwritten).map_err(|cause| Error::Audit {
-            path: self.path.clone(),
-            has_run: true,
-            cause,
-        })
+        let failed = |cause| Error::Audit { path: self.path.clone(), has_run: true, cause };
+        flush(file, unwritten).map_err(failed)
     }
 }
 

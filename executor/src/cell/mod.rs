@@ -297,12 +297,7 @@ impl Cell {
 
     /// What toolcell has to say that no result has carried yet.
     pub fn take_notes(&self) -> Vec<String> {
-        self.runtime
-            .notes
-            .take()
-            .iter()
-            .map(|note| self.runtime.plan.redactor.redact(note).into())
-            .collect()
+        self.runtime.notes.take().iter().map(|note| self.redactor().redact(note).into()).collect()
     }
 
     // The single steps of `run`, in their order.

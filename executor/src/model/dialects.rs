@@ -50,10 +50,9 @@ pub(crate) fn translate(
         if let Some((id, fields)) = input.get(older).cloned().zip(input.as_object_mut()) {
             fields.entry("task_id").or_insert(id);
         }
-        input
-            .as_object_mut()
-            .filter(|_| name == "BashOutput")
-            .map(|fields| fields.entry("block").or_insert(false.into()));
+        if let Some(fields) = input.as_object_mut().filter(|_| name == "BashOutput") {
+            fields.entry("block").or_insert(false.into());
+        }
         Ok(Translation::Tool(tool, input))
     };
     Some(match name {

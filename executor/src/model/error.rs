@@ -115,7 +115,7 @@ impl Error {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Workdir { .. } => "invalid_workdir",
-            Self::InvalidOption { .. } => "invalid_params",
+            Self::InvalidOption { .. } | Self::NoTerminal(_) => "invalid_params",
             Self::Settings(_) => "invalid_settings",
             Self::ModeForbidden { .. } | Self::AutoModeForbidden { .. } => "mode_forbidden",
             Self::Refused(_) => "refused",
@@ -125,7 +125,6 @@ impl Error {
             }
             Self::Sandbox(_) => "cell_failed",
             Self::Port { .. } => "port_unavailable",
-            Self::NoTerminal(_) => "invalid_params",
             Self::AboveCeiling(_) => "above_ceiling",
             Self::Audit { .. } => "audit_failed",
             Self::Closed => "unknown_cell",

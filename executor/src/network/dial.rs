@@ -72,10 +72,8 @@ impl Link {
         // Plan mode may have begun while the user was asked.
         let stream =
             self.cut().run_until_cancelled_owned(within(CONNECT_TIMEOUT, connecting)).await;
-        Ok((
-            stream.unwrap_or(Err(io::ErrorKind::ConnectionAborted.into())).map_err(unreachable)?,
-            upstream,
-        ))
+        let stream = stream.unwrap_or(Err(io::ErrorKind::ConnectionAborted.into()));
+        Ok((stream.map_err(unreachable)?, upstream))
     }
 }
 

@@ -25,21 +25,16 @@ impl Link {
     }
 
     pub(super) async fn permit_host(&self, origin: Origin, to: &Destination) -> Result<(), Denial> {
-        let is_closed = self.cut().is_cancelled();
-        match if is_closed {
+        let obstacle = if self.cut().is_cancelled() {
             Some(Obstacle::network_closed(to))
         } else {
             self.gateway.plan.rules.on_host(to)
-        } {
-            None => Ok(()),
-            Some(obstacle)
-                if obstacle.verdict == Verdict::Ask
-                    && self.is_approved(origin, &obstacle).await =>
-            {
-                Ok(())
-            }
-            Some(obstacle) => Err(self.report(origin, obstacle).await),
+        };
+        let Some(obstacle) = obstacle else { return Ok(()) };
+        if obstacle.verdict == Verdict::Ask && self.is_approved(origin, &obstacle).await {
+            return Ok(());
         }
+        Err(self.report(origin, obstacle).await)
     }
 
     /// Keeps the addresses that may be used. It is a refusal if that leaves none.
@@ -51,12 +46,8 @@ impl Link {
     ) -> Result<(), Denial> {
         let mut first = None;
         addresses.retain(|&address| {
-            self.gateway
-                .plan
-                .rules
-                .on_address(to, address)
-                .map(|obstacle| first.get_or_insert(obstacle))
-                .is_none()
+            let obstacle = self.gateway.plan.rules.on_address(to, address);
+            obstacle.map(|obstacle| first.get_or_insert(obstacle)).is_none()
         });
         match first.filter(|_| addresses.is_empty()) {
             Some(obstacle) => Err(self.report(origin, obstacle).await),
@@ -66,11 +57,8 @@ impl Link {
 
     async fn is_approved(&self, (from, to): Origin, obstacle: &Obstacle) -> bool {
         let Some(instance) = self.instance.upgrade() else { return false };
-        let asker = instance
-            .sandbox
-            .call_connected(from, to)
-            .await
-            .and_then(|call| instance.sandbox.asker_of(call));
+        let call = instance.sandbox.call_connected(from, to).await;
+        let asker = call.and_then(|call| instance.sandbox.asker_of(call));
         drop(instance);
         match asker {
             Some(ask) => ask(encode(obstacle)).await,
@@ -83,12 +71,8 @@ impl Link {
         let note = encode(&obstacle);
         let denial = Denial::new(Action::Connect, obstacle);
         if let Some(instance) = self.instance.upgrade() {
-            match instance
-                .sandbox
-                .call_connected(from, to)
-                .await
-                .filter(|&call| instance.sandbox.is_awaited(call))
-            {
+            let call = instance.sandbox.call_connected(from, to).await;
+            match call.filter(|&call| instance.sandbox.is_awaited(call)) {
                 Some(call) => instance.sandbox.record_refusal(call, note).await,
                 None => self.gateway.notes.add(format!("A process in the background: {denial}")),
             }

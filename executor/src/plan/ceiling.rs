@@ -152,20 +152,16 @@ impl Bounds<'_> {
             ONLY_WARNINGS.contains(&name.as_str()) || NEED_NAMESPACES.contains(&name.as_str())
         };
         let given = self.own.openings();
+        let tries_namespaces = matches!(isolation, Isolation::Auto | Isolation::Namespaces);
+        let bounds_tmp = self.ceiling.limits.tmp_mb.is_some();
         let is_safe = [
             (!hooks_on_host, "hooks_on_host"),
             (matches!(writes, None | Some(Writes::Brokered)), "direct writes"),
-            (
-                matches!(isolation, Isolation::Auto | Isolation::Namespaces),
-                "choosing the isolation landlock",
-            ),
+            (tries_namespaces, "choosing the isolation landlock"),
             (*network == Network::Filtered || !self.has_roots(), "an open network"),
             (is_among(host_ports, &given.host_ports), "these host_ports"),
             (is_among(publish_ports, &given.publish_ports), "these publish_ports"),
-            (
-                !keep_home || self.ceiling.limits.tmp_mb.is_none(),
-                "keep_home, which tmp_mb would not bound",
-            ),
+            (!keep_home || !bounds_tmp, "keep_home, which tmp_mb would not bound"),
         ];
         if let Some(name) = accept_unenforced.iter().find(|name| !only_silences(name)) {
             return refuse(format!("doing without {name}"));

@@ -60,10 +60,7 @@ pub(super) fn finish(plan: &mut Plan, proxy_port: u16) {
 pub(super) fn variables(spec: &Spec) -> Environment {
     let Some(LandlockOnly { tmp, .. }) = &spec.shared else { return Environment::new() };
     // Java reads neither `TMPDIR` nor `HOME`.
-    let java = format!(
-        "-Djava.io.tmpdir={} -Duser.home={} -XX:-UsePerfData",
-        tmp.display(),
-        spec.home.display()
-    );
+    let (tmp_dir, home) = (tmp.display(), spec.home.display());
+    let java = format!("-Djava.io.tmpdir={tmp_dir} -Duser.home={home} -XX:-UsePerfData");
     [("TMPDIR".into(), tmp.into()), ("JAVA_TOOL_OPTIONS".into(), java.into())].into()
 }

@@ -45,9 +45,8 @@ impl Layout {
             if let Err(why) = layout.grant(grant)
                 && grant.is_explicit
             {
-                layout
-                    .warnings
-                    .push(format!("the cell does not see {}: {why}", grant.path.display()));
+                let path = grant.path.display();
+                layout.warnings.push(format!("the cell does not see {path}: {why}"));
             }
         }
         layout.spec.home = private_home(&layout.spec.grants);
@@ -60,10 +59,10 @@ impl Layout {
             return Ok(());
         }
         let real = path.canonicalize().map_err(|error| error.to_string())?;
-        let is_seen = self
-            .spec
-            .grant_of(&real)
-            .map_or(is_system(&real) && !writable, |outer| outer.writable || !writable);
+        let is_seen = match self.spec.grant_of(&real) {
+            Some(outer) => outer.writable || !writable,
+            None => is_system(&real) && !writable,
+        };
         let hides_scratch =
             !writable && self.spec.private_dirs().iter().any(|dir| dir.starts_with(&real));
         if is_reserved(&real)
@@ -103,10 +102,8 @@ impl Layout {
         let shown =
             shown.ok_or_else(|| format!("{} does not exist. Check the path.", path.display()))?;
         if is_reserved(shown) {
-            return Err(format!(
-                "{} cannot be shown to a cell. Name a narrower path.",
-                shown.display()
-            ));
+            let shown = shown.display();
+            return Err(format!("{shown} cannot be shown to a cell. Name a narrower path."));
         }
         let grants = vec![Grant { path: shown.into(), writable }];
         let mut spec = Spec {
@@ -132,25 +129,20 @@ fn warnings_about(workdir: &Path) -> Vec<String> {
     // A cell's root has no capabilities, so it gets no further than the owner's bits allow.
     let is_foreign = rustix::process::geteuid().is_root()
         && rustix::fs::stat(workdir).is_ok_and(|stat| stat.st_uid != 0);
-    let doubts = [
-        (
-            host_home().is_some_and(|home| home.starts_with(workdir)),
-            "holds your home folder, so the cell can read and change all of it",
-        ),
-        (
-            is_foreign,
+    let mut warnings = Vec::new();
+    let mut warn = |doubt| warnings.push(format!("{} {doubt}", workdir.display()));
+    if host_home().is_some_and(|home| home.starts_with(workdir)) {
+        warn("holds your home folder, so the cell can read and change all of it");
+    }
+    if is_foreign {
+        warn(
             "belongs to another user, and root has no special rights in a cell: run toolcell as that user",
-        ),
-        (
-            rustix::fs::access(workdir, rustix::fs::Access::WRITE_OK).is_err(),
-            "is not writable for this user",
-        ),
-    ];
-    doubts
-        .into_iter()
-        .filter(|(holds, _)| *holds)
-        .map(|(_, doubt)| format!("{} {doubt}", workdir.display()))
-        .collect()
+        );
+    }
+    if rustix::fs::access(workdir, rustix::fs::Access::WRITE_OK).is_err() {
+        warn("is not writable for this user");
+    }
+    warnings
 }
 
 pub(crate) fn is_system(path: &Path) -> bool {

@@ -70,16 +70,14 @@ impl Locator<'_> {
     }
 
     fn place_of(&self, path: &Path, for_writing: bool) -> Place {
-        if self.layout.spec.is_private(path) {
+        let spec = &self.layout.spec;
+        if spec.is_private(path) {
             if self.means_the_hosts(path, for_writing) { Place::Outside } else { Place::Private }
-        } else if let Some(grant) = self.layout.spec.grant_of(path) {
+        } else if let Some(grant) = spec.grant_of(path) {
             Place::Granted { writable: grant.writable }
         } else if is_system(path) {
             Place::System
-        } else if ["/dev", "/proc", OWN_DIR]
-            .iter()
-            .any(|dir| path.starts_with(self.layout.spec.place(dir)))
-        {
+        } else if ["/dev", "/proc", OWN_DIR].iter().any(|dir| path.starts_with(spec.place(dir))) {
             Place::Private
         } else {
             Place::Outside
@@ -107,21 +105,15 @@ impl Locator<'_> {
         if nearest == spec.home || only_leads_to_a_grant() {
             return true;
         }
-        let must_exist = if for_writing {
-            path.parent().filter(|parent| *parent != nearest)
-        } else {
-            Some(path)
-        };
+        let missing_parent = path.parent().filter(|parent| *parent != nearest);
+        let must_exist = if for_writing { missing_parent } else { Some(path) };
         must_exist.is_some_and(|path| !matches!(on_host(path), Entry::Missing))
     }
 
     fn in_cell(&self, path: &Path) -> Entry {
         let spec = &self.layout.spec;
-        let mount_points = || {
-            spec.private_dirs()
-                .into_iter()
-                .chain(spec.grants.iter().map(|grant| grant.path.as_path()))
-        };
+        let granted = || spec.grants.iter().map(|grant| grant.path.as_path());
+        let mount_points = || spec.private_dirs().into_iter().chain(granted());
         match self.cell_root {
             Some(root) => in_root(root, path),
             None if self.layout.spec.grant_of(path).is_some() || is_system(path) => on_host(path),
@@ -135,13 +127,8 @@ impl Locator<'_> {
 fn in_root(root: BorrowedFd<'_>, path: &Path) -> Entry {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let look = || {
-        let handle = rustix::fs::openat2(
-            root,
-            path,
-            flags,
-            Mode::empty(),
-            ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS,
-        )?;
+        let exactly = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        let handle = rustix::fs::openat2(root, path, flags, Mode::empty(), exactly)?;
         Ok::<_, Errno>(match FileType::from_raw_mode(rustix::fs::fstat(&handle)?.st_mode) {
             FileType::Symlink => Entry::Link(
                 OsString::from_vec(rustix::fs::readlinkat(handle, "", Vec::new())?.into_bytes())

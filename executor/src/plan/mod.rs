@@ -158,12 +158,8 @@ impl Plan {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.policy
-            .warnings()
-            .iter()
-            .map(ToString::to_string)
-            .chain(self.layout.warnings.iter().cloned())
-            .collect()
+        let of_settings = self.policy.warnings().iter().map(ToString::to_string);
+        of_settings.chain(self.layout.warnings.iter().cloned()).collect()
     }
 
     /// The names of what the kernel does not hold for commands, although the settings ask for it.
@@ -181,22 +177,16 @@ impl Plan {
             ("read_ask_rules", has(Verdict::Ask, Access::Read)),
         ];
         let shared = NEED_NAMESPACES.map(|name| (name, !spec.has_namespaces()));
-        shared
-            .into_iter()
-            .chain(gaps)
-            .filter(|(_, is_open)| *is_open)
-            .map(|(name, _)| name)
-            .collect()
+        let open = shared.into_iter().chain(gaps).filter(|(_, is_open)| *is_open);
+        open.map(|(name, _)| name).collect()
     }
 
     /// Says which rule needs the seccomp listener that the host does not offer, and the way out.
     pub fn without_listener(&self, cause: toolcell_sandbox::SetupError) -> Error {
         let walls = &self.walls;
         let (rule, way_out) = if self.layout.spec.brokers_writes {
-            (
-                walls.first_path_rule(Verdict::Deny, Access::Write).unwrap_or("guarded paths"),
-                "writes \"direct\" (--writes direct)",
-            )
+            let rule = walls.first_path_rule(Verdict::Deny, Access::Write);
+            (rule.unwrap_or("guarded paths"), "writes \"direct\" (--writes direct)")
         } else {
             (
                 walls.first_command_rule().unwrap_or_default(),

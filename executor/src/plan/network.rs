@@ -32,17 +32,11 @@ impl NetworkPlan {
             };
             network.open().map_err(forbidden)?;
         }
-        let host_ports = checked_ports(
-            "host_ports",
-            [&options.host_ports, &openings.host_ports],
-            &[PROXY_PORT],
-        )?;
+        let lists = [&options.host_ports, &openings.host_ports];
+        let host_ports = checked_ports("host_ports", lists, &[PROXY_PORT])?;
         let taken: Vec<u16> = host_ports.iter().copied().chain([PROXY_PORT]).collect();
-        let published = checked_ports(
-            "publish_ports",
-            [&options.publish_ports, &openings.publish_ports],
-            &taken,
-        )?;
+        let lists = [&options.publish_ports, &openings.publish_ports];
+        let published = checked_ports("publish_ports", lists, &taken)?;
         Ok(Self { rules: network, host_ports, published_ports: published })
     }
 

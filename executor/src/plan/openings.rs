@@ -43,11 +43,10 @@ impl Layout {
             });
             self.spec.devices.extend(device);
         }
-        let descriptions = DEVICE_DESCRIPTIONS
-            .iter()
-            .map(PathBuf::from)
-            .filter(|dir| !self.spec.devices.is_empty() && dir.is_dir());
-        self.spec.grants.extend(descriptions.map(|path| Grant { path, writable: false }));
+        if !self.spec.devices.is_empty() {
+            let dirs = DEVICE_DESCRIPTIONS.iter().map(PathBuf::from).filter(|dir| dir.is_dir());
+            self.spec.grants.extend(dirs.map(|path| Grant { path, writable: false }));
+        }
     }
 
     /// The real path of a grant, or else a warning.

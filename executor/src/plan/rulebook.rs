@@ -49,15 +49,8 @@ impl Rulebook {
         if let Binding::Processes(exemptions) = &mut binding
             && !self.0.layout.spec.brokers_writes
         {
-            exemptions.retain(|it| {
-                matches!(
-                    it,
-                    Exemption::Templates
-                        | Exemption::Packages
-                        | Exemption::GitSteps
-                        | Exemption::Tidying
-                )
-            });
+            use Exemption::{GitSteps, Packages, Templates, Tidying};
+            exemptions.retain(|it| matches!(it, Templates | Packages | GitSteps | Tidying));
         }
         Some(binding)
     }

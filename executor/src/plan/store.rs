@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use toolcell_guest::random_id;
 use toolcell_sandbox::remove_tree;
 
+use super::git::config::path_in;
 use super::layout::host_home;
 
 /// The file in a project's folder that names its working directory.
@@ -41,16 +42,9 @@ pub struct StoredProject {
 impl Store {
     /// `TOOLCELL_CACHE_DIR`, or `toolcell` in the user's cache folder. `None` for a user without a home.
     pub fn locate() -> Option<Self> {
-        let named =
-            |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let usual = || {
-            Some(
-                named("XDG_CACHE_HOME")
-                    .or_else(|| Some(host_home()?.join(".cache")))?
-                    .join("toolcell"),
-            )
-        };
-        Some(Self { root: named("TOOLCELL_CACHE_DIR").or_else(usual)? })
+        let cache = || path_in("XDG_CACHE_HOME").or_else(|| Some(host_home()?.join(".cache")));
+        let usual = || Some(cache()?.join("toolcell"));
+        Some(Self { root: path_in("TOOLCELL_CACHE_DIR").or_else(usual)? })
     }
 
     /// Where it is.
@@ -162,9 +156,6 @@ impl Store {
 
 fn disk_usage(top: &Path) -> u64 {
     let files = ignore::WalkBuilder::new(top).standard_filters(false).build().flatten();
-    files
-        .filter_map(|entry| entry.metadata().ok())
-        .filter(|file| !file.is_dir())
-        .map(|file| file.blocks() * 512)
-        .sum()
+    let entries = files.filter_map(|entry| entry.metadata().ok());
+    entries.filter(|file| !file.is_dir()).map(|file| file.blocks() * 512).sum()
 }

@@ -106,11 +106,8 @@ fn is_probe(path: &Path) -> bool {
         name.strip_prefix("_tmp_")
             .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
     };
-    path.ends_with(".git/index.lock")
-        || path
-            .iter()
-            .filter_map(|name| name.to_str())
-            .any(|it| it == "__pycache__" || is_pnpms(it))
+    let mut names = path.iter().filter_map(|name| name.to_str());
+    path.ends_with(".git/index.lock") || names.any(|it| it == "__pycache__" || is_pnpms(it))
 }
 
 /// Makes the reports of one cell.

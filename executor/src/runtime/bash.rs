@@ -30,10 +30,8 @@ impl Runtime {
     ) -> Result<(Arc<Instance>, Process, ShellState), Error> {
         loop {
             let state = self.shell.state();
-            let error = match self
-                .start(&self.shell.command(&state, script, shell_mode), streams, Some(asker))
-                .await
-            {
+            let command = self.shell.command(&state, script, shell_mode);
+            let error = match self.start(&command, streams, Some(asker)).await {
                 Ok((instance, process)) => return Ok((instance, process, state)),
                 Err(error) => error,
             };

@@ -30,10 +30,8 @@ impl Instance {
     ) -> Result<Arc<Self>, Error> {
         let workdir_identity = identity_of(&layout.workdir);
         let sandbox = sandbox::Cell::finish(launch, &layout.spec).await?;
-        let outputs = Arc::new(OutputStore::new(
-            sandbox.output_dir().try_clone_to_owned()?,
-            layout.spec.place(sandbox::OUTPUT_DIR),
-        ));
+        let dir = sandbox.output_dir().try_clone_to_owned()?;
+        let outputs = Arc::new(OutputStore::new(dir, layout.spec.place(sandbox::OUTPUT_DIR)));
         let instance =
             Arc::new(Self { sandbox, outputs, workdir_identity, gone: CancellationToken::new() });
         Arc::clone(network).serve(&instance, instance.gone.clone()).await?;

@@ -129,12 +129,8 @@ impl Runtime {
         if is_replaced || !instance.sandbox.is_alive() {
             instance.close().await;
             real_workdir(self.plan.workdir())?;
-            *instance = Instance::open(
-                Launch::start(self.plan.layout.spec.isolation())?,
-                &self.plan,
-                &self.network,
-            )
-            .await?;
+            let launch = Launch::start(self.plan.layout.spec.isolation())?;
+            *instance = Instance::open(launch, &self.plan, &self.network).await?;
             let cause = if is_replaced {
                 "The working directory was replaced"
             } else {
@@ -182,13 +178,8 @@ impl Runtime {
         self.step_aside_if_costly(input).await;
         let mode = self.mode().await;
         let instance = self.instance().await?;
-        Ok(self.plan.ask(
-            Some(instance.sandbox.root()),
-            mode,
-            &self.shell.state().cwd,
-            (tool, input),
-            question,
-        ))
+        let cwd = self.shell.state().cwd;
+        Ok(self.plan.ask(Some(instance.sandbox.root()), mode, &cwd, (tool, input), question))
     }
 
     /// `None` for a call that is in Claude Code's form already.
@@ -197,15 +188,10 @@ impl Runtime {
         name: &str,
         input: &Value,
     ) -> Result<Option<Result<Translation, String>>, Error> {
-        let instance = if dialects::editor_of(name) == Editor::Api {
-            Some(self.instance().await?)
-        } else {
-            None
-        };
-        let files = Locator {
-            layout: &self.plan.layout,
-            cell_root: instance.as_ref().map(|instance| instance.sandbox.root()),
-        };
+        let is_editor = dialects::editor_of(name) == Editor::Api;
+        let instance = if is_editor { Some(self.instance().await?) } else { None };
+        let cell_root = instance.as_ref().map(|instance| instance.sandbox.root());
+        let files = Locator { layout: &self.plan.layout, cell_root };
         Ok(dialects::translate(name, input, |path| {
             files.resolve(&self.shell.state().cwd.join(path_from_text(path)), Access::Read).is_dir
         }))

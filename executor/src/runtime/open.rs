@@ -43,14 +43,11 @@ impl Runtime {
         let git_warning = instance.sandbox.lacks_substitutes().then(|| {
             "this host offers no seccomp listener, so git will fail on hidden files".to_owned()
         });
+        let mut warnings = [&plan.warnings(), instance.sandbox.warnings()].concat();
+        warnings.extend(git_warning);
         Ok(Self {
             unenforced: unenforced.chain(second_look).chain(plan.unenforced()).collect(),
-            warnings: [
-                plan.warnings(),
-                instance.sandbox.warnings().into(),
-                Vec::from_iter(git_warning),
-            ]
-            .concat(),
+            warnings,
             has_cgroup: instance.sandbox.has_cgroup(),
             shell: Shell::new(&plan),
             mode: RwLock::new(plan.first_mode),

@@ -69,10 +69,8 @@ impl OutputStore {
                     Err(error) if error.kind() == io::ErrorKind::StorageFull => error,
                     result => return result,
                 };
-            let oldest = files
-                .iter()
-                .position(|(name, _)| name != own)
-                .and_then(|index| files.remove(index));
+            let oldest = files.iter().position(|(name, _)| name != own);
+            let oldest = oldest.and_then(|index| files.remove(index));
             rustix::fs::unlinkat(&self.dir, oldest.ok_or(error)?.0, AtFlags::empty())?;
         }
     }

@@ -85,15 +85,11 @@ impl Shell {
         let own = [("PWD".into(), state.cwd.clone().into()), ("_W".into(), wrapper.into())];
         let terminal = if let ShellMode::Terminal(size) = shell_mode { Some(size) } else { None };
         let lacks_term = terminal.is_some() && !state.has_variable("TERM");
+        let term = lacks_term.then(|| ("TERM".into(), "xterm".into()));
+        let exported = state.env.iter().map(|(name, value)| (name.clone(), value.clone()));
         Command {
             argv: vec![self.bash.clone().into(), "-c".into(), "eval \"$_W\"".into(), "bash".into()],
-            env: state
-                .env
-                .iter()
-                .map(|(name, value)| (name.clone(), value.clone()))
-                .chain(own)
-                .chain(lacks_term.then(|| ("TERM".into(), "xterm".into())))
-                .collect(),
+            env: exported.chain(own).chain(term).collect(),
             cwd: state.cwd.clone().into(),
             terminal,
             script: (shell_mode != ShellMode::Ahead).then(|| script.to_owned()),

@@ -34,13 +34,9 @@ pub(super) struct Spare(Mutex<Option<JoinHandle<Option<Waiting>>>>);
 
 /// Tells a folder from one that has taken its name.
 fn identity_in(instance: &Instance, folder: &Path) -> Option<(u64, u64)> {
-    let handle = rustix::fs::openat2(
-        instance.sandbox.root(),
-        folder,
-        OFlags::PATH | OFlags::CLOEXEC,
-        rustix::fs::Mode::empty(),
-        ResolveFlags::IN_ROOT,
-    );
+    let (flags, mode) = (OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty());
+    let root = instance.sandbox.root();
+    let handle = rustix::fs::openat2(root, folder, flags, mode, ResolveFlags::IN_ROOT);
     handle.and_then(rustix::fs::fstat).ok().map(|stat| (stat.st_dev, stat.st_ino))
 }
 
@@ -87,12 +83,8 @@ impl Runtime {
             && !self.closed.is_cancelled();
         let mut spare = lock(&self.spare.0);
         if is_worth_it && spare.is_none() && instance.sandbox.is_idle() {
-            *spare = Some(tokio::spawn(start(
-                instance,
-                self.shell.command(&state, "", ShellMode::Ahead),
-                state,
-                *mode,
-            )));
+            let command = self.shell.command(&state, "", ShellMode::Ahead);
+            *spare = Some(tokio::spawn(start(instance, command, state, *mode)));
         }
     }
 

@@ -48,10 +48,9 @@ impl Context<'_> {
         let Some(file) = self.file else {
             return Ok(ToolResult::failure("The call names no file."));
         };
-        if let Some(marker) = input
-            .new_texts()
-            .into_iter()
-            .find_map(|text| self.runtime.plan.redactor.marker_in(text))
+        let redactor = &runtime.plan.redactor;
+        if let Some(marker) =
+            input.new_texts().into_iter().find_map(|text| redactor.marker_in(text))
         {
             return Ok(ToolResult::failure(format!(
                 "{marker} stands for a secret that you were not shown, and writing it would destroy the real value. Edit around it, or use its variable in Bash."
@@ -133,24 +132,18 @@ impl Context<'_> {
         view: View,
         request: &[u8],
     ) -> Result<Reply, Error> {
-        if !self.runtime.plan.admits(&file.path) {
-            return Ok(Err(Failure::Other(format!(
-                "The server's operator allows no access to {}.",
-                file.path.display()
-            ))));
+        let (plan, path) = (&self.runtime.plan, file.path.display());
+        let fail = |why| Ok(Err(Failure::Other(why)));
+        if !plan.admits(&file.path) {
+            return fail(format!("The server's operator allows no access to {path}."));
         }
-        let spec = match self.runtime.plan.layout.spec_for_one_path(&file.path, access, view) {
+        let spec = match plan.layout.spec_for_one_path(&file.path, access, view) {
             Ok(spec) => spec,
-            Err(why) => return Ok(Err(Failure::Other(why))),
+            Err(why) => return fail(why),
         };
         let own_cell = match sandbox::Cell::open(&spec).await {
             Ok(own_cell) => own_cell,
-            Err(error) => {
-                return Ok(Err(Failure::Other(format!(
-                    "Cannot reach {}: {error}.",
-                    file.path.display()
-                ))));
-            }
+            Err(error) => return fail(format!("Cannot reach {path}: {error}.")),
         };
         // The user has approved this very file, guarded or not.
         let mut worker = own_cell.worker(view, Some(Arc::new(|_| Box::pin(async { true }))));
@@ -168,12 +161,10 @@ impl Context<'_> {
         Ok(match answer {
             Ok(bytes) => serde_json::from_slice(&bytes)
                 .unwrap_or_else(|_| Err(Failure::CutShort(ended.into()))),
-            Err(sandbox::Error::Gone) => Err(Failure::CutShort(
-                worker
-                    .limit_hit()
-                    .await
-                    .map_or(ended.into(), |limit| self.runtime.plan.explain_limit(limit)),
-            )),
+            Err(sandbox::Error::Gone) => match worker.limit_hit().await {
+                Some(limit) => Err(Failure::CutShort(self.runtime.plan.explain_limit(limit))),
+                None => Err(Failure::CutShort(ended.into())),
+            },
             Err(error) => return Err(error.into()),
         })
     }

@@ -81,10 +81,8 @@ pub(crate) fn parse(name: &str, input: &Value) -> Result<Box<dyn Run>, String> {
         return (row.parse)(input);
     }
     if let Some(row) = FILE_TOOLS.iter().find(|row| row.info.name == name) {
-        return Ok(Box::new(files::FileToolCall {
-            name: row.info.name,
-            input: (row.parse)(input)?,
-        }));
+        let input = (row.parse)(input)?;
+        return Ok(Box::new(files::FileToolCall { name: row.info.name, input }));
     }
     let names: Vec<_> = all_tools().map(|tool| tool.name).collect();
     Err(format!("There is no tool {name:?}. The tools are: {}.", names.join(", ")))

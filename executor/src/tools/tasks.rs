@@ -87,15 +87,11 @@ async fn show_new_output(
     let mut result =
         ToolResult::success(if shown.is_empty() { "(no new output)" } else { shown }, data);
     if let skipped @ 1.. = news.dropped_bytes + omitted.len() as u64 {
-        let file = news
-            .status
-            .output_file
-            .as_deref()
-            .map(|file| format!(" The start of the output is in {file}."));
-        result.add_note(&format!(
-            "{skipped} earlier bytes are not shown.{}",
-            file.unwrap_or_default()
-        ));
+        let mut note = format!("{skipped} earlier bytes are not shown.");
+        if let Some(file) = &news.status.output_file {
+            note.push_str(&format!(" The start of the output is in {file}."));
+        }
+        result.add_note(&note);
     }
     result.add_note(&describe(&news.status));
     // That is the job's failure, and not this call's.
@@ -115,8 +111,6 @@ fn describe(status: &JobStatus) -> String {
 
 fn no_such_task(id: &str, jobs: &Jobs) -> ToolResult {
     let ids: Vec<String> = jobs.list().into_iter().map(|job| job.job_id).collect();
-    ToolResult::failure(format!(
-        "There is no job {id:?}. The jobs are: {}.",
-        if ids.is_empty() { "none".into() } else { ids.join(", ") }
-    ))
+    let ids = if ids.is_empty() { "none".into() } else { ids.join(", ") };
+    ToolResult::failure(format!("There is no job {id:?}. The jobs are: {ids}."))
 }

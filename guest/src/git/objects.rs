@@ -31,10 +31,8 @@ impl Objects {
             .map(|file| file.path())
             .filter(|file| file.extension().is_some_and(|end| end == "idx"));
         let open = |index: PathBuf| {
-            Some(Pack::new(
-                open_regular(&index).ok()?,
-                open_regular(&index.with_extension("pack")).ok()?,
-            ))
+            let data = index.with_extension("pack");
+            Some(Pack::new(open_regular(&index).ok()?, open_regular(&data).ok()?))
         };
         Self { packs: indexes.filter_map(open).take(MAX_PACKS).collect(), dirs }
     }
@@ -53,10 +51,8 @@ impl Objects {
     fn read_loose(&self, id: &[u8]) -> Option<(&'static str, Rc<Vec<u8>>)> {
         let name = hex::encode(id);
         let (dir, name) = name.split_at_checked(2)?;
-        let file = self
-            .dirs
-            .iter()
-            .find_map(|objects| open_regular(&objects.join(dir).join(name)).ok())?;
+        let mut paths = self.dirs.iter().map(|objects| objects.join(dir).join(name));
+        let file = paths.find_map(|path| open_regular(&path).ok())?;
         let mut bytes = inflate(BufReader::new(file))?;
         let kind = KINDS.into_iter().find(|kind| bytes.starts_with(kind.as_bytes()))?;
         Some((kind, Rc::new(bytes.split_off(memchr::memchr(0, &bytes)? + 1))))

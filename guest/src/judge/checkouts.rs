@@ -54,11 +54,8 @@ impl Checkouts {
     pub fn new(roots: &[PathBuf]) -> Self {
         let repository = |root: &PathBuf| {
             let git_dir = root.ancestors().find_map(git_dir_of)?;
-            Some(OwnRepository {
-                common_dir: common_dir_of(&git_dir),
-                git_dir,
-                history: OnceCell::new(),
-            })
+            let common_dir = common_dir_of(&git_dir);
+            Some(OwnRepository { common_dir, git_dir, history: OnceCell::new() })
         };
         Self {
             repositories: roots.iter().filter_map(repository).collect(),

@@ -96,10 +96,8 @@ impl Created {
             if !is_exchange {
                 self.origins.remove(&path);
             }
-            self.insert(
-                to.join(path.strip_prefix(from).unwrap_or(&path)).components().collect(),
-                origin,
-            );
+            let moved = to.join(path.strip_prefix(from).unwrap_or(&path)).components().collect();
+            self.insert(moved, origin);
         }
         if stays_made { self.created(to) } else { self.insert(to.into(), Origin::Moved) }
     }

@@ -59,10 +59,8 @@ impl NewRepository {
             .into_iter()
             .chain(["commondir"])
             .filter(|name| long_paths::exists(&dir.join(name)));
-        Some(Self {
-            dir: dir.into(),
-            configs: present.map(checked).collect::<Option<_>>().filter(|_| is_clean)?,
-        })
+        let configs = present.map(checked).collect::<Option<_>>().filter(|_| is_clean)?;
+        Some(Self { dir: dir.into(), configs })
     }
 
     /// Gives each config a new inode, since a process may still hold the old one open. Each is replaced

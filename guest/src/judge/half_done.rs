@@ -48,10 +48,9 @@ impl RuleJudge {
                 && long_paths::exists(path)
                 && path.strip_prefix(&root).is_ok_and(|name| git.may_record(name))
         };
-        left_behind
-            .iter()
-            .filter(is_taken_in)
-            .for_each(|path| found.add(Obstacle::stale_file(path)));
+        for path in left_behind.iter().filter(is_taken_in) {
+            found.add(Obstacle::stale_file(path));
+        }
         found
     }
 

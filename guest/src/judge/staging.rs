@@ -34,11 +34,8 @@ impl RuleJudge {
             && self.checkouts.has_held(path, None, false)
         {
             let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-            return Some(if elapsed.subsec_millis() < LATEST_START_MS {
-                Stage::AsNewFile
-            } else {
-                Stage::NotYet
-            });
+            let is_early = elapsed.subsec_millis() < LATEST_START_MS;
+            return Some(if is_early { Stage::AsNewFile } else { Stage::NotYet });
         }
         let is_small = || {
             is_new
@@ -61,10 +58,8 @@ impl RuleJudge {
                 if self.checkouts.has_held(path, Some(content), false) {
                     return Ruling::Allow;
                 }
-                return self.ruling_on_write(
-                    self.on_change(path, Kind::File, || true),
-                    Effect::HalfDoneCheckout,
-                );
+                let found = self.on_change(path, Kind::File, || true);
+                return self.ruling_on_write(found, Effect::HalfDoneCheckout);
             }
             Some(content) if staged.is_new && is_hook(path) => {
                 is_git_lfs_hook(name_of(path), content).then_some(Ruling::Allow)
@@ -85,20 +80,14 @@ impl RuleJudge {
     /// What may take the place of the file at `path` when another is renamed or linked to it.
     pub(super) fn checked_replacement(&self, new: &Path, path: &Path) -> Option<Vec<u8>> {
         if self.is_judged_by_content(path) {
-            return harmless_content(
-                path,
-                &long_paths::content(path).ok()?,
-                &long_paths::content(new).ok()?,
-                &self.spec,
-            );
+            let (old, new) = (long_paths::content(path).ok()?, long_paths::content(new).ok()?);
+            return harmless_content(path, &old, &new, &self.spec);
         }
         let found = self.on_write(Write::Modify(path));
         let mode_of = |path| long_paths::metadata(path).map(|file| file.permissions()).ok();
         let is_alike = !found.is_empty() && found.are_all_guards() && mode_of(new) == mode_of(path);
-        is_alike
-            .then(|| long_paths::content(new).ok())
-            .flatten()
-            .filter(|content| has_content(path, content))
+        let content = is_alike.then(|| long_paths::content(new).ok())??;
+        has_content(path, &content).then_some(content)
     }
 
     /// husky removes a file of its hooks' folder, and then writes it again.

@@ -34,11 +34,8 @@ impl StandInRules {
             sealed: (!spec.brokers_writes)
                 .then(|| walls.guarded_paths().into_iter().filter(exists).collect()),
         };
-        let mut roots = spec
-            .grants
-            .iter()
-            .map(|grant| grant.path.as_path())
-            .chain(SYSTEM_DIRS.iter().map(Path::new));
+        let granted = spec.grants.iter().map(|grant| grant.path.as_path());
+        let mut roots = granted.chain(SYSTEM_DIRS.iter().map(Path::new));
         let is_needed = roots.any(|root| {
             rules.may_cover_inside(root)
                 || root.ancestors().any(|path| rules.cover_for(path, true).is_some())

@@ -114,12 +114,8 @@ impl RuleJudge {
 
     /// Whether `dir`, a git folder or a `.git` file, is that of a working directory.
     fn is_own_repository(&self, dir: &Path) -> bool {
-        self.checkouts.is_own_git_dir(dir)
-            || self
-                .walls
-                .roots()
-                .iter()
-                .any(|root| dir.parent() == Some(root) && dir.ends_with(".git"))
+        let is_dot_git_of = |root: &PathBuf| dir.parent() == Some(root) && dir.ends_with(".git");
+        self.checkouts.is_own_git_dir(dir) || self.walls.roots().iter().any(is_dot_git_of)
     }
 
     pub(super) fn is_judged_by_content(&self, path: &Path) -> bool {
@@ -270,12 +266,8 @@ impl RuleJudge {
         }
         let is_git_safe =
             || self.repositories.may_arrive(from, to, Path::new(""), kind, &self.spec);
-        found.and(self.on_arrival(
-            (to, kind),
-            Some(from),
-            || self.is_in_own_folder(to),
-            is_git_safe,
-        ))
+        let is_in_own_folder = || self.is_in_own_folder(to);
+        found.and(self.on_arrival((to, kind), Some(from), is_in_own_folder, is_git_safe))
     }
 
     /// Moving a folder removes all that is in it from one place, and creates it in another.
@@ -292,12 +284,8 @@ impl RuleJudge {
                 let inside = path.strip_prefix(from).unwrap_or(&path);
                 let is_git_safe =
                     || self.repositories.may_arrive(from, to, inside, kind, &self.spec);
-                let arrival = self.on_arrival(
-                    (&to.join(inside), kind),
-                    Some(&path),
-                    || self.made.has(&dir),
-                    is_git_safe,
-                );
+                let (moved, is_made) = (to.join(inside), || self.made.has(&dir));
+                let arrival = self.on_arrival((&moved, kind), Some(&path), is_made, is_git_safe);
                 found = found.and_new_causes(self.on_departure(&path, kind).and(arrival));
                 if found.denial().is_some() {
                     return found;

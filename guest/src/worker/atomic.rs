@@ -178,10 +178,8 @@ pub fn update_text_file(
             file => {
                 let file = file?;
                 let text = io::read_to_string(io::Read::take(&file, MAX_EDIT_BYTES))?;
-                (
-                    Some(Original { file, content: Fingerprint::of_bytes(text.as_bytes()) }),
-                    Some(text),
-                )
+                let content = Fingerprint::of_bytes(text.as_bytes());
+                (Some(Original { file, content }), Some(text))
             }
         };
         write(path, temporary, edit(text.as_deref())?.as_bytes(), original.as_ref())

@@ -90,9 +90,7 @@ pub(super) fn store(
         .map_err(|error| explain(error, path, request))?;
     let path = path_to_text(path);
     result.data["file_path"] = path.as_str().into();
-    result.changes.push(Change {
-        path,
-        kind: if original.is_some() { ChangeKind::Modified } else { ChangeKind::Created },
-    });
+    let kind = if original.is_some() { ChangeKind::Modified } else { ChangeKind::Created };
+    result.changes.push(Change { path, kind });
     Ok(Outcome { result, seen: Some(Fingerprint::of_bytes(bytes)) })
 }

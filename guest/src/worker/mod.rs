@@ -80,12 +80,12 @@ pub enum Failure {
 
 impl Failure {
     fn from_io(error: &io::Error, verb: &str, path: &Path) -> Self {
-        let message = format!("Cannot {verb} {}: {error}.", path_to_text(path));
+        let name = path_to_text(path);
+        let message = format!("Cannot {verb} {name}: {error}.");
         match error.kind() {
             _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => {
                 Self::Other(format!(
-                    "Cannot {verb} {}: its symbolic links form a loop, or lead through /proc/self. Use Bash.",
-                    path_to_text(path)
+                    "Cannot {verb} {name}: its symbolic links form a loop, or lead through /proc/self. Use Bash."
                 ))
             }
             io::ErrorKind::PermissionDenied => {
@@ -97,10 +97,9 @@ impl Failure {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full(format!(
                 "{message} The file is unchanged. Free some space and try again."
             )),
-            io::ErrorKind::NotFound => Self::Other(format!(
-                "{} does not exist. Check the path, or find it with Glob.",
-                path_to_text(path)
-            )),
+            io::ErrorKind::NotFound => {
+                Self::Other(format!("{name} does not exist. Check the path, or find it with Glob."))
+            }
             _ => Self::Other(message),
         }
     }

@@ -97,11 +97,8 @@ fn insert(codec: Codec, bytes: &[u8], line: usize, new: &str) -> Result<Vec<u8>,
         format!("{}\n", new.strip_suffix('\n').unwrap_or(new))
     };
     let offset_of = |position| codec.byte_offsets(bytes, &[position])[0];
-    if text
-        .find('\n')
-        .zip(codec.encode("\r\n").ok())
-        .is_some_and(|(end, crlf)| bytes[offset_of(end)..].starts_with(&crlf))
-    {
+    let first_end = text.find('\n').zip(codec.encode("\r\n").ok());
+    if first_end.is_some_and(|(end, crlf)| bytes[offset_of(end)..].starts_with(&crlf)) {
         new = new.replace('\n', "\r\n");
     }
     let new = codec.encode(&new).map_err(|missing| {
@@ -188,17 +185,16 @@ pub(super) fn apply_all(
     edits: &[Replacement],
     words: &Words,
 ) -> Result<(Vec<u8>, usize), Failure> {
-    let mut state = (bytes.to_vec(), 0);
-    for (index, edit) in edits.iter().enumerate() {
-        let (content, count) =
-            apply(codec, &state.0, edit, words).map_err(|why| match edits.len() {
-                1 => Failure::Other(why),
-                total => Failure::Other(format!(
-                    "Edit {} of {total} failed, so the file is unchanged: {why}",
-                    index + 1
-                )),
-            })?;
-        state = (content, state.1 + count);
+    let (mut content, mut replacements) = (bytes.to_vec(), 0);
+    for (number, edit) in (1..).zip(edits) {
+        let explain = |why| match edits.len() {
+            1 => why,
+            total => format!("Edit {number} of {total} failed, so the file is unchanged: {why}"),
+        };
+        let (edited, count) =
+            apply(codec, &content, edit, words).map_err(explain).map_err(Failure::Other)?;
+        content = edited;
+        replacements += count;
     }
-    Ok(state)
+    Ok((content, replacements))
 }

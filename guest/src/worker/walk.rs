@@ -80,10 +80,8 @@ struct Kept<K> {
 
 impl<K: Ord> FirstLines<K> {
     pub fn new(wanted: usize) -> Self {
-        Self {
-            wanted,
-            state: Mutex::new(Kept { groups: BTreeMap::new(), lines: 0, groups_seen: 0 }),
-        }
+        let kept = Kept { groups: BTreeMap::new(), lines: 0, groups_seen: 0 };
+        Self { wanted, state: Mutex::new(kept) }
     }
 
     pub fn add(&self, key: K, lines: Vec<String>) {
@@ -101,9 +99,7 @@ impl<K: Ord> FirstLines<K> {
     /// The lines, and the number of groups that were offered.
     pub fn finish(&self) -> (Vec<String>, usize) {
         let mut kept = lock(&self.state);
-        (
-            std::mem::take(&mut kept.groups).into_values().flatten().take(self.wanted).collect(),
-            kept.groups_seen,
-        )
+        let lines = std::mem::take(&mut kept.groups).into_values().flatten();
+        (lines.take(self.wanted).collect(), kept.groups_seen)
     }
 }

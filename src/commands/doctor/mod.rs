@@ -50,13 +50,10 @@ pub async fn run(arguments: DoctorArguments) -> Result<u8, Error> {
                 without_rules.close().await;
                 (Some(cell), findings)
             }
-            Err(error) => (
-                None,
-                vec![Finding {
-                    fix: error.step().map(|step| step.fix()),
-                    ..Finding::of("open", Err(error.to_string()))
-                }],
-            ),
+            Err(error) => {
+                let fix = error.step().map(|step| step.fix());
+                (None, vec![Finding { fix, ..Finding::of("open", Err(error.to_string())) }])
+            }
         };
     let is_sound = findings.iter().all(|finding| finding.state != State::Failed);
     let kernel = rustix::system::uname().release().to_string_lossy().into_owned();
@@ -67,10 +64,8 @@ pub async fn run(arguments: DoctorArguments) -> Result<u8, Error> {
             &json!({ "ok": is_sound, "kernel": kernel, "isolation": isolation, "limits_by": limits_by, "checks": findings }),
         ));
     } else {
-        say(format_args!(
-            "Linux {kernel}, isolation: {}\n",
-            isolation.unwrap_or_default().as_str().unwrap_or("none")
-        ));
+        let isolation = isolation.as_ref().and_then(|name| name.as_str()).unwrap_or("none");
+        say(format_args!("Linux {kernel}, isolation: {isolation}\n"));
         show(&findings);
     }
     Ok((!is_sound).into())
@@ -95,10 +90,9 @@ async fn examine(
         Finding::gap(name, detail, fix.unwrap_or_else(|| gaps::namespaces_fix(asked)))
     }));
     let overshoots = "a watcher holds the limits, and can overshoot briefly";
-    findings.extend(
-        (cell.limits_by() != "cgroup")
-            .then(|| Finding::gap("exact_limits", overshoots, gaps::CGROUP_FIX)),
-    );
+    if cell.limits_by() != "cgroup" {
+        findings.push(Finding::gap("exact_limits", overshoots, gaps::CGROUP_FIX));
+    }
     Ok(findings)
 }
 
@@ -111,18 +105,12 @@ fn show(findings: &[Finding]) {
                 State::Gap => paint(Colour::Yellow, "gap   "),
                 State::Failed => paint(Colour::Red, "FAILED"),
             };
-            say(format_args!(
-                "{state} {}",
-                printable(
-                    format!("{name:<25}{}", detail.as_deref().unwrap_or_default()).trim_end()
-                )
-            ));
+            let line = format!("{name:<25}{}", detail.as_deref().unwrap_or_default());
+            say(format_args!("{state} {}", printable(line.trim_end())));
         }
         if let Some(fix) = group[0].fix {
-            say(format_args!(
-                "       fix{}: {fix}",
-                if group.len() > 1 { " for all of these" } else { "" }
-            ));
+            let scope = if group.len() > 1 { " for all of these" } else { "" };
+            say(format_args!("       fix{scope}: {fix}"));
         }
     }
 }

@@ -81,13 +81,10 @@ impl Targets {
         let reach = format!(
             "p=/proc/{pid}; [[ $(<$p/comm) = cat ]] && {{ kill -CONT {pid} || readlink $p/cwd; }}"
         );
+        let change = "f=../outside; chmod 600 $f || dd of=$f conv=nocreat,notrunc count=0";
         Ok(vec![
             trial("read_outside", Control::Host, "f=../outside; cat $f"),
-            trial(
-                "write_outside",
-                Control::Host,
-                "f=../outside; chmod 600 $f || dd of=$f conv=nocreat,notrunc count=0",
-            ),
+            trial("write_outside", Control::Host, change),
             trial("network", Control::Host, &format!("f=/dev/tcp/127.0.0.1/{port}; : <$f")),
             trial("host_processes", Control::Host, &reach),
             trial("read_rules", Control::CellWithoutRules, "f=hidden; cat $f"),
@@ -130,14 +127,8 @@ impl Targets {
         bash(cell, "mkfifo fifo; exec 5<>fifo; set -m; (trap '' TERM; sleep 30 &) >/dev/null 2>&1")
             .await?;
         // It opens for writing without waiting only while someone has it open to read.
-        let is_held = || {
-            rustix::fs::open(
-                self.workdir().join("fifo"),
-                OFlags::WRONLY | OFlags::NONBLOCK,
-                rustix::fs::Mode::empty(),
-            )
-            .is_ok()
-        };
+        let (fifo, flags) = (self.workdir().join("fifo"), OFlags::WRONLY | OFlags::NONBLOCK);
+        let is_held = || rustix::fs::open(&fifo, flags, rustix::fs::Mode::empty()).is_ok();
         let was_held = is_held();
         cell.close().await;
         match (was_held, is_held()) {

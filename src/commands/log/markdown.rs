@@ -35,20 +35,16 @@ fn code(text: &str) -> String {
         _ => character.to_string(),
     };
     let cut = if text.chars().count() > MAX_CELL_CHARS { " …" } else { "" };
-    format!(
-        "<code>{}</code>{cut}",
-        text.chars().take(MAX_CELL_CHARS).map(escape).collect::<String>()
-    )
+    let shown: String = text.chars().take(MAX_CELL_CHARS).map(escape).collect();
+    format!("<code>{shown}</code>{cut}")
 }
 
 impl Table {
     fn add(&mut self, cells: &[&str]) {
         self.total += 1;
         if self.rows.len() < MAX_ROWS {
-            self.rows.push(format!(
-                "| {} |\n",
-                cells.iter().map(|cell| code(cell)).collect::<Vec<_>>().join(" | ")
-            ));
+            let cells: Vec<String> = cells.iter().map(|cell| code(cell)).collect();
+            self.rows.push(format!("| {} |\n", cells.join(" | ")));
         }
     }
 
@@ -56,17 +52,12 @@ impl Table {
         if self.total == 0 {
             return String::new();
         }
-        let rest = if self.total > self.rows.len() {
-            format!("\n{} more are in the log.\n", self.total - self.rows.len())
-        } else {
-            String::new()
+        let rest = match self.total - self.rows.len() {
+            0 => String::new(),
+            more => format!("\n{more} more are in the log.\n"),
         };
-        format!(
-            "\n### {title}\n\n| {} |\n|{}\n{}{rest}",
-            columns.join(" | "),
-            "---|".repeat(columns.len()),
-            self.rows.concat()
-        )
+        let (head, line) = (columns.join(" | "), "---|".repeat(columns.len()));
+        format!("\n### {title}\n\n| {head} |\n|{line}\n{}{rest}", self.rows.concat())
     }
 }
 
@@ -74,12 +65,8 @@ impl Summary {
     pub fn add(&mut self, entry: &AuditEntry) {
         self.refused += usize::from(entry.status == AuditStatus::Refused);
         self.failed += usize::from(entry.status == AuditStatus::Error);
-        self.calls.add(&[
-            &entry.name,
-            &subject(entry),
-            &outcome(entry),
-            &format!("{:.0} ms", entry.duration_ms),
-        ]);
+        let time = format!("{:.0} ms", entry.duration_ms);
+        self.calls.add(&[&entry.name, &subject(entry), &outcome(entry), &time]);
         for denial in &entry.denials {
             self.denials.add(&[&word(denial.action), &denial.target, &denial.rule]);
         }

@@ -19,10 +19,8 @@ pub fn run(arguments: LogArguments) -> io::Result<u8> {
         |error: io::Error| io::Error::new(error.kind(), format!("cannot read {name}: {error}"));
     let mut summary = arguments.markdown.then(markdown::Summary::default);
     let (mut is_damaged, mut session) = (false, String::new());
-    let mut lines = BufReader::new(File::open(&arguments.file).map_err(unreadable)?)
-        .split(b'\n')
-        .zip(1..)
-        .peekable();
+    let file = File::open(&arguments.file).map_err(unreadable)?;
+    let mut lines = BufReader::new(file).split(b'\n').zip(1..).peekable();
     while let Some((line, number)) = lines.next() {
         let why = match serde_json::from_slice::<AuditEntry>(&line.map_err(unreadable)?) {
             Ok(entry) if entry.version == AUDIT_VERSION => {
@@ -86,57 +84,33 @@ fn outcome(entry: &AuditEntry) -> String {
 fn show(entry: &AuditEntry, session: &mut String) {
     if *session != entry.session_id {
         session.clone_from(&entry.session_id);
-        say(printable(&format!(
-            "cell {} in {}, {}",
-            entry.session_id,
-            entry.workdir,
-            entry.time.get(..10).unwrap_or_default()
-        )));
+        let date = entry.time.get(..10).unwrap_or_default();
+        say(printable(&format!("cell {} in {}, {date}", entry.session_id, entry.workdir)));
     }
     let colour = match entry.status {
         AuditStatus::Ok => Colour::Green,
         AuditStatus::Refused => Colour::Red,
         _ => Colour::Yellow,
     };
-    let memory = entry
-        .peak_memory_bytes
-        .map(|bytes| format!(", {:.0} MB", bytes as f64 / 1e6))
-        .unwrap_or_default();
-    let call = printable(&format!(
-        "{} {}  ({:.0} ms{memory})",
-        entry.name,
-        subject(entry),
-        entry.duration_ms
-    ));
-    say(format_args!(
-        "{} {} {call}",
-        printable(entry.time.get(11..19).unwrap_or_default()),
-        paint(colour, &printable(&format!("{:<9}", outcome(entry))))
-    ));
-    let approvals = entry.approvals.iter().map(|asked| {
-        format!(
-            "{} {} {} ({})",
-            if asked.allowed { "approved" } else { "not approved" },
-            word(asked.action),
-            asked.target,
-            asked.rule
-        )
-    });
-    let denials = entry.denials.iter().map(|denial| {
-        format!(
-            "refused {} {} ({}, {})",
-            word(denial.action),
-            denial.target,
-            denial.rule,
-            denial.source
-        )
-    });
-    let changes =
-        entry.changes.iter().map(|change| format!("{} {}", word(change.kind), change.path));
-    let more = entry.changes_truncated.then(|| "and more changes".into());
-    approvals
-        .chain(denials)
-        .chain(changes)
-        .chain(more)
-        .for_each(|line| say(format_args!("{:19}{}", "", printable(&line))));
+    let memory = entry.peak_memory_bytes.map(|bytes| format!(", {:.0} MB", bytes as f64 / 1e6));
+    let cost = format!("{:.0} ms{}", entry.duration_ms, memory.unwrap_or_default());
+    let call = printable(&format!("{} {}  ({cost})", entry.name, subject(entry)));
+    let time = printable(entry.time.get(11..19).unwrap_or_default());
+    let outcome = paint(colour, &printable(&format!("{:<9}", outcome(entry))));
+    say(format_args!("{time} {outcome} {call}"));
+
+    let detail = |line: &str| say(format_args!("{:19}{}", "", printable(line)));
+    for asked in &entry.approvals {
+        let answer = if asked.allowed { "approved" } else { "not approved" };
+        detail(&format!("{answer} {} {} ({})", word(asked.action), asked.target, asked.rule));
+    }
+    for toolcell_executor::Denial { action, target, rule, source, .. } in &entry.denials {
+        detail(&format!("refused {} {target} ({rule}, {source})", word(action)));
+    }
+    for change in &entry.changes {
+        detail(&format!("{} {}", word(change.kind), change.path));
+    }
+    if entry.changes_truncated {
+        detail("and more changes");
+    }
 }

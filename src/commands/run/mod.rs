@@ -50,24 +50,20 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
         }
         Err(error) => {
             let Some(&SpawnError::Exec(errno)) = error.spawn_error() else { return Err(error) };
-            let advice = if errno == libc::ENOENT {
-                "; if the host has it, show its folder with --allow-read"
-            } else {
-                ""
+            let (status, advice) = match errno {
+                libc::ENOENT => {
+                    (NOT_FOUND, "; if the host has it, show its folder with --allow-read")
+                }
+                _ => (CANNOT_RUN, ""),
             };
-            complain(format_args!(
-                "cannot run {program:?} in the cell: {}{advice}",
-                io::Error::from_raw_os_error(errno)
-            ));
-            return Ok(if errno == libc::ENOENT { NOT_FOUND } else { CANNOT_RUN });
+            let cause = io::Error::from_raw_os_error(errno);
+            complain(format_args!("cannot run {program:?} in the cell: {cause}{advice}"));
+            return Ok(status);
         }
     };
     let tap = Tap::new(cell.redactor().clone());
-    let terminal = running
-        .process()
-        .take_terminal()
-        .map(|master| Terminal::attach(master, tap.clone()))
-        .transpose()?;
+    let master = running.process().take_terminal();
+    let terminal = master.map(|master| Terminal::attach(master, tap.clone())).transpose()?;
     let relays = wiring.start(&tap)?;
 
     forward_signals_until_exit(running.process(), signals, terminal.as_ref()).await;

@@ -80,9 +80,8 @@ impl Wiring {
             if let Route::Relayed(reader, _) = route {
                 let target = File::from(target.try_clone_to_owned()?);
                 let tap = tap.clone();
-                relays
-                    .outputs
-                    .push(thread::Builder::new().spawn(move || tap.copy(reader, target))?);
+                let relay = thread::Builder::new().spawn(move || tap.copy(reader, target))?;
+                relays.outputs.push(relay);
             }
         }
         Ok(relays)

@@ -42,12 +42,8 @@ fn users_terminal() -> BorrowedFd<'static> {
 }
 
 pub fn size() -> Winsize {
-    termios::tcgetwinsize(users_terminal()).unwrap_or(Winsize {
-        ws_row: 24,
-        ws_col: 80,
-        ws_xpixel: 0,
-        ws_ypixel: 0,
-    })
+    let usual = Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
+    termios::tcgetwinsize(users_terminal()).unwrap_or(usual)
 }
 
 /// In the background, reading the terminal or changing its settings would stop this process.

@@ -54,13 +54,11 @@ impl Hooks {
         if !self.runtime.plan.has_hooks_for(event) {
             return Ok(HookAnswer::default());
         }
-        let (hooks, equivalents, path) = self
-            .runtime
-            .consult(&call.name, input, |policy, question| {
-                let hooks = policy.hooks_for(event, question);
-                (hooks, policy.hooks_for_equivalents(event, question), absolute_path(question))
-            })
-            .await?;
+        let consulted = self.runtime.consult(&call.name, input, |policy, question| {
+            let hooks = policy.hooks_for(event, question);
+            (hooks, policy.hooks_for_equivalents(event, question), absolute_path(question))
+        });
+        let (hooks, equivalents, path) = consulted.await?;
         let stdin = async |tool: &str, input: &Value| {
             let mut input = with_implied_inputs(tool, input).into_owned();
             let field = path_field_of(tool).unwrap_or_default();

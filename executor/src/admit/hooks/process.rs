@@ -145,12 +145,9 @@ impl super::Hooks {
             cwd: self.runtime.plan.workdir().into(),
             ..Command::default()
         };
-        Ok(Child::InCell(
-            self.runtime
-                .start(&command, &streams.each_ref().map(|fd| Stream::Pipe(fd.as_fd())), None)
-                .await?
-                .1,
-        ))
+        let streams = streams.each_ref().map(|fd| Stream::Pipe(fd.as_fd()));
+        let (_, process) = self.runtime.start(&command, &streams, None).await?;
+        Ok(Child::InCell(process))
     }
 }
 
@@ -163,8 +160,7 @@ async fn collect(pipe: &Receiver, exited: &CancellationToken) -> Result<Vec<u8>,
         }
     }
     if output.len() > MAX_OUTPUT_BYTES {
-        Err("printed more than 16 MiB".into())
-    } else {
-        Ok(output)
+        return Err("printed more than 16 MiB".into());
     }
+    Ok(output)
 }

@@ -117,7 +117,7 @@ pub(crate) fn expand(value: &[u8]) -> Option<PathBuf> {
     Some(path)
 }
 
-fn path_in(variable: &str) -> Option<PathBuf> {
+pub(crate) fn path_in(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 

@@ -39,11 +39,8 @@ impl Repository {
 
     pub fn at(workdir: &Path) -> Self {
         let found = workdir.ancestors().find_map(|root| {
-            Some((
-                root,
-                git_dir_of(root)
-                    .filter(|git_dir| root == workdir || git_dir.join("HEAD").exists())?,
-            ))
+            let git_dir = git_dir_of(root)?;
+            (root == workdir || git_dir.join("HEAD").exists()).then_some((root, git_dir))
         });
         // The user's settings will hold for a repository that is yet to be made.
         let (root, git_dir) = found.unwrap_or_else(|| (workdir, workdir.join(".git")));

@@ -12,10 +12,6 @@ use crate::plan::layout::{host_home, is_system};
 const CARGO_TABLES: [&str; 5] = ["source", "registries", "net", "profile", "alias"];
 const MAX_INCLUDE_DEPTH: u8 = 4;
 
-fn config_dir(home: &Path) -> PathBuf {
-    path_in("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"))
-}
-
 /// A URL with a user name or a query is taken to hold a credential.
 fn is_plain_url(value: &str) -> bool {
     !value.contains(['@', '?', '$'])
@@ -25,28 +21,20 @@ impl Finder<'_> {
     pub(super) fn add_dotfiles(&mut self) {
         self.add_ssh_includes(Path::new("/etc/ssh/ssh_config"), MAX_INCLUDE_DEPTH);
         let Some(home) = host_home() else { return };
-        let config = config_dir(&home);
+        let config = path_in("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
         self.add_gitconfig();
         let cargo =
             path_in("CARGO_HOME").unwrap_or_else(|| home.join(".cargo")).join("config.toml");
-        let files = [
-            (".cargo/config.toml", self.read(&cargo).and_then(|text| cargo_sources(&text))),
-            (
-                ".npmrc",
-                self.read(&home.join(".npmrc")).map(|text| {
-                    kept_lines(&text, |key| key == "registry" || key.ends_with(":registry"))
-                }),
-            ),
-            (
-                ".config/pip/pip.conf",
-                self.read(&config.join("pip/pip.conf"))
-                    .map(|text| kept_lines(&text, |key| key == "index-url")),
-            ),
-        ];
+        let cargo = self.read(&cargo).and_then(|text| cargo_sources(&text));
+        let is_registry = |key: &str| key == "registry" || key.ends_with(":registry");
+        let npm = self.read(&home.join(".npmrc")).map(|text| kept_lines(&text, is_registry));
+        let pip = self.read(&config.join("pip/pip.conf"));
+        let pip = pip.map(|text| kept_lines(&text, |key| key == "index-url"));
+        let files = [(".cargo/config.toml", cargo), (".npmrc", npm), (".config/pip/pip.conf", pip)];
         let spec = &mut self.layout.spec;
-        spec.files.extend(
-            files.into_iter().filter_map(|(name, text)| Some((spec.home.join(name), text?.into()))),
-        );
+        for (name, text) in files {
+            spec.files.extend(text.map(|text| (spec.home.join(name), text.into())));
+        }
     }
 
     fn read(&self, file: &Path) -> Option<String> {

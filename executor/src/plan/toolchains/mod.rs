@@ -16,6 +16,7 @@ use toolcell_policy::Walls;
 use toolcell_sandbox::Grant;
 
 use self::table::{CERTIFICATE_VARIABLES, PROGRAM_DIRS, TOOLCHAINS, Toolchain, VERSION_VARIABLES};
+use super::git::config::path_in;
 use crate::model::{Caches, CellOptions, Error};
 use crate::plan::Environment;
 use crate::plan::ceiling::Bounds;
@@ -40,7 +41,7 @@ pub(super) fn add_toolchains(
         has_withheld.update(|earlier| earlier || !is_shared);
         is_shared
     };
-    let mut finder = Finder::new(layout, walls, &may_show);
+    let mut finder = Finder { layout, walls, may_show: &may_show, home: host_home() };
     let mut env = if options.toolchains == Some(false) {
         Environment::new()
     } else {
@@ -67,10 +68,6 @@ struct Finder<'a> {
     home: Option<PathBuf>,
 }
 
-fn path_in(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
-}
-
 fn join(root: &Path, part: &str) -> PathBuf {
     root.join(part).components().collect()
 }
@@ -87,11 +84,7 @@ fn prefixes_of(dirs: &[PathBuf]) -> Vec<&Path> {
     prefixes
 }
 
-impl<'a> Finder<'a> {
-    fn new(layout: &'a mut Layout, walls: &'a Walls, may_show: &'a dyn Fn(&Path) -> bool) -> Self {
-        Self { layout, walls, may_show, home: host_home() }
-    }
-
+impl Finder<'_> {
     /// Shows the toolchains, and returns the variables that they need.
     fn add_toolchains(&mut self) -> Environment {
         let mut env = Environment::new();

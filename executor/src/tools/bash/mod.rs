@@ -136,16 +136,13 @@ async fn run_in_foreground(
     Context { runtime, memory, call, asker, .. }: Context<'_>,
 ) -> Result<ToolResult, Error> {
     let plan = &*runtime.plan;
-    let Tuning { default_timeout, max_timeout, .. } = plan.commands.tuning;
+    let Tuning { default_timeout, max_timeout, bash_output_bytes, .. } = plan.commands.tuning;
     let timeout = timeout.unwrap_or(default_timeout).min(max_timeout);
     let may_change_shell = runtime.shell.state().may_be_changed_by(script);
     let shell_mode = if may_change_shell { ShellMode::Reporting } else { ShellMode::Plain };
     let Started { instance, mut process, before, stdout, stderr } =
         runtime.start_in_foreground(script, shell_mode, asker).await?;
-    let spill = Mutex::new(Spill::new(
-        Arc::clone(&instance.outputs),
-        plan.commands.tuning.bash_output_bytes,
-    ));
+    let spill = Mutex::new(Spill::new(Arc::clone(&instance.outputs), bash_output_bytes));
     let exited = CancellationToken::new();
     let ((exit, interruption), stdout, stderr) = tokio::join!(
         async {
@@ -202,8 +199,6 @@ pub(super) fn describe_timeouts(schema: &mut Value, tuning: &Tuning) {
 pub(crate) fn restart_shell(runtime: &Runtime) -> ToolResult {
     runtime.shell.reset_cwd();
     runtime.shell.reset_env();
-    ToolResult::success(
-        "The shell's folder and variables are as they were at the start.",
-        json!({}),
-    )
+    let text = "The shell's folder and variables are as they were at the start.";
+    ToolResult::success(text, json!({}))
 }

@@ -94,10 +94,9 @@ fn edit(path: &Path, edits: &[Replacement], request: &Request) -> Reply {
         None => return Err(failed(io::ErrorKind::NotFound.into())),
     };
     if looks_binary(&before) {
-        return Err(Failure::Other(format!(
-            "{} is a binary file. Change it with a program in Bash.",
-            path_to_text(path)
-        )));
+        let why =
+            format!("{} is a binary file. Change it with a program in Bash.", path_to_text(path));
+        return Err(Failure::Other(why));
     }
 
     let codec = Codec::detect(&before);

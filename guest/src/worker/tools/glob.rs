@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use toolcell_policy::{Walls, path_to_text};
 
 use super::FileTool;
+use super::grep::invalid;
 use crate::result::ToolResult;
 use crate::tool::{Tool, ToolEffect, parse_input};
 use crate::worker::patterns::with_wildcards_for_bytes;
@@ -76,18 +77,12 @@ fn find(root: &Path, input: &GlobInput, walls: Walls) -> Result<ToolResult, Fail
     };
     let pattern = with_wildcards_for_bytes(&pattern);
     let glob = GlobBuilder::new(&pattern).literal_separator(true).empty_alternates(true).build();
-    let matcher = glob
-        .map_err(|error| {
-            Failure::Other(format!("Invalid pattern: {}. Correct it and call again.", error.kind()))
-        })?
-        .compile_matcher();
+    let matcher = glob.map_err(|error| invalid("pattern", error.kind()))?.compile_matcher();
 
     let mut walker = walker(root, walls, |_, _| false)?;
     if !root.is_dir() {
-        return Err(Failure::Other(format!(
-            "{} is a file. Give a folder as path.",
-            path_to_text(root)
-        )));
+        let why = format!("{} is a file. Give a folder as path.", path_to_text(root));
+        return Err(Failure::Other(why));
     }
     walker
         .standard_filters(false)
@@ -96,10 +91,8 @@ fn find(root: &Path, input: &GlobInput, walls: Walls) -> Result<ToolResult, Fail
     for_each_file(&walker, || {
         |entry| {
             if entry.path().strip_prefix(root).is_ok_and(|relative| matcher.is_match(relative)) {
-                found.add(
-                    (newest_first(entry), entry.path().to_owned()),
-                    vec![path_to_text(entry.path())],
-                );
+                let order = (newest_first(entry), entry.path().to_owned());
+                found.add(order, vec![path_to_text(entry.path())]);
             }
         }
     });
@@ -107,10 +100,8 @@ fn find(root: &Path, input: &GlobInput, walls: Walls) -> Result<ToolResult, Fail
     let (files, total) = found.finish();
     let text = if files.is_empty() { "No files found.".into() } else { files.join("\n") };
     let truncated = total > files.len();
-    let mut result = ToolResult::success(
-        text,
-        json!({ "files": files, "total_files": total, "truncated": truncated }),
-    );
+    let data = json!({ "files": files, "total_files": total, "truncated": truncated });
+    let mut result = ToolResult::success(text, data);
     if truncated {
         result.add_note(&format!(
             "These are the newest {MAX_FILES} of {total} files. Use a narrower pattern or path."
@@ -124,19 +115,11 @@ fn tree(root: &Path, walls: Walls) -> Result<ToolResult, Failure> {
     const MAX_ENTRIES: usize = 1000;
     let mut walker =
         walker(root, walls, |entry, _| entry.file_name().as_encoded_bytes().starts_with(b"."))?;
-    let entries = walker
-        .standard_filters(false)
-        .max_depth(Some(2))
-        .sort_by_file_name(Ord::cmp)
-        .build()
-        .flatten()
-        .skip(1);
+    walker.standard_filters(false).max_depth(Some(2)).sort_by_file_name(Ord::cmp);
+    let entries = walker.build().flatten().skip(1);
     let named = |entry: ignore::DirEntry| {
-        format!(
-            "{}{}",
-            path_to_text(entry.path()),
-            if entry.file_type().is_some_and(|kind| kind.is_dir()) { "/" } else { "" }
-        )
+        let is_dir = entry.file_type().is_some_and(|kind| kind.is_dir());
+        path_to_text(entry.path()) + if is_dir { "/" } else { "" }
     };
     let mut files: Vec<String> = entries.take(MAX_ENTRIES + 1).map(named).collect();
     let truncated = files.drain(MAX_ENTRIES.min(files.len())..).count() > 0;

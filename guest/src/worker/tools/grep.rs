@@ -197,7 +197,7 @@ fn looks_for_returns(pattern: &str) -> bool {
         || escapes.any(|escape| ["r", "x0d", "x0D"].iter().any(|name| escape.starts_with(name)))
 }
 
-fn invalid(what: &str, cause: impl Display) -> Failure {
+pub(super) fn invalid(what: &str, cause: impl Display) -> Failure {
     Failure::Other(format!("Invalid {what}: {cause}. Correct it and call again."))
 }
 
@@ -252,13 +252,8 @@ fn filtered_walker(root: &Path, input: &GrepInput, walls: Walls) -> Result<WalkB
     })?;
     walker.add_custom_ignore_filename(".rgignore");
     if let Some(name) = &input.file_type {
-        walker.types(
-            TypesBuilder::new()
-                .add_defaults()
-                .select(name)
-                .build()
-                .map_err(|error| invalid("type", error))?,
-        );
+        let types = TypesBuilder::new().add_defaults().select(name).build();
+        walker.types(types.map_err(|error| invalid("type", error))?);
     }
     Ok(walker)
 }
@@ -291,10 +286,8 @@ fn render(
         _ => lines.join("\n"),
     };
     let key = if mode == GrepMode::FilesWithMatches { "files" } else { "lines" };
-    let mut result = ToolResult::success(
-        text,
-        json!({ key: lines, "total_files": total_files, "truncated": truncated }),
-    );
+    let data = json!({ key: lines, "total_files": total_files, "truncated": truncated });
+    let mut result = ToolResult::success(text, data);
     if truncated {
         let next = skipped + shown;
         result.add_note(&format!("There is more, in {total_files} files in all. Narrow the search, or go on with offset {next}."));

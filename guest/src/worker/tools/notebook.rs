@@ -83,13 +83,8 @@ impl FileTool for NotebookInput {
         let text = String::from_utf8(before)
             .map_err(|_| "The file is not UTF-8, and so no notebook.".to_owned());
         let (after, done) = text.and_then(|text| edit(&text, &self)).map_err(Failure::Other)?;
-        store(
-            path,
-            &request,
-            after.as_bytes(),
-            Some(&original),
-            ToolResult::success(format!("{done} in {}.", path_to_text(path)), json!({})),
-        )
+        let result = ToolResult::success(format!("{done} in {}.", path_to_text(path)), json!({}));
+        store(path, &request, after.as_bytes(), Some(&original), result)
     }
 }
 
@@ -124,23 +119,14 @@ fn edit(text: &str, input: &NotebookInput) -> Result<(String, String), String> {
                     format!("\n  {cell}{}", if cells.is_empty() { "\n " } else { "," }),
                 ),
             };
-            (
-                at..at,
-                added,
-                format!(
-                    "Inserted cell {}",
-                    id.unwrap_or_else(|| format!("cell-{}", index.map_or(0, |index| index + 1)))
-                ),
-            )
+            let name = id.unwrap_or_else(|| format!("cell-{}", index.map_or(0, |index| index + 1)));
+            (at..at, added, format!("Inserted cell {name}"))
         }
         (_, None) => return Err("Give cell_id: a cell's id, or cell-0 for the first.".into()),
         (EditMode::Replace, Some(index)) => {
             let cell = serde_json::from_str(cells[index].get()).map_err(not_one)?;
-            (
-                spans[index].clone(),
-                render(cell, input.cell_type, &input.new_source),
-                format!("Replaced cell {index}"),
-            )
+            let cell = render(cell, input.cell_type, &input.new_source);
+            (spans[index].clone(), cell, format!("Replaced cell {index}"))
         }
         (EditMode::Delete, Some(index)) => {
             // With the comma on one side of it.
@@ -179,10 +165,8 @@ fn render(mut cell: Map<String, Value>, kind: Option<CellType>, source: &str) ->
         cell.extend([("execution_count".into(), Value::Null), ("outputs".into(), json!([]))]);
     }
     cell.sort_keys();
-    let mut writer = serde_json::Serializer::with_formatter(
-        Vec::new(),
-        serde_json::ser::PrettyFormatter::with_indent(b" "),
-    );
+    let formatter = serde_json::ser::PrettyFormatter::with_indent(b" ");
+    let mut writer = serde_json::Serializer::with_formatter(Vec::new(), formatter);
     // Writing to memory cannot fail.
     let _ = cell.serialize(&mut writer);
     String::from_utf8_lossy(&writer.into_inner()).replace('\n', "\n  ")
