@@ -27,8 +27,7 @@ fn main() -> ExitCode {
             output::show_usage(&usage);
             // Status 2 from `run` would pass for the command's own.
             let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
-            let is_failed_run = is_run && usage.use_stderr();
-            return ExitCode::from(if is_failed_run {
+            return ExitCode::from(if is_run && usage.use_stderr() {
                 CANNOT_START
             } else {
                 usage.exit_code() as u8

@@ -17,9 +17,11 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
-use toolcell_executor::{Approval, Call, Cell, Error, Lane, OutputChunk, ToolResult, is_tool};
+use toolcell_executor::{
+    Approval, Call, Cell, Client, Error, Lane, OutputChunk, PendingApproval, PermissionRequest,
+    ToolResult, is_tool,
+};
 
-use super::questions::{Question, Switchboard};
 use super::shapes::{self, from_wire};
 use crate::lock;
 
@@ -215,5 +217,35 @@ async fn report_progress(
             let _ = context.peer.notify_progress(progress).await;
         }
         tokio::time::sleep(PROGRESS_PAUSE).await;
+    }
+}
+
+struct Question {
+    request: PermissionRequest,
+    answer: oneshot::Sender<Approval>,
+}
+
+#[derive(Clone, Default)]
+pub struct Switchboard(Arc<Mutex<HashMap<String, mpsc::UnboundedSender<Question>>>>);
+
+impl Switchboard {
+    /// The questions of one call, for as long as the receiver lives.
+    fn connect(&self, tool_use_id: &str) -> mpsc::UnboundedReceiver<Question> {
+        let (sender, questions) = mpsc::unbounded_channel();
+        let mut lines = lock(&self.0);
+        lines.retain(|_, line| !line.is_closed());
+        lines.insert(tool_use_id.into(), sender);
+        questions
+    }
+}
+
+impl Client for Switchboard {
+    /// A job whose call has returned has nobody to ask.
+    fn request_permission(&self, request: PermissionRequest) -> PendingApproval {
+        let (answer, answered) = oneshot::channel();
+        if let Some(line) = lock(&self.0).get(&request.tool_use_id) {
+            let _ = line.send(Question { request, answer });
+        }
+        Box::pin(async { answered.await.ok() })
     }
 }

@@ -2,7 +2,6 @@
 
 mod batches;
 mod calls;
-mod questions;
 mod shapes;
 mod wire;
 
@@ -17,8 +16,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use toolcell_executor::{Cell, CellOptions, Error, Mode, Rulebook};
 
-use self::calls::Calls;
-use self::questions::Switchboard;
+use self::calls::{Calls, Switchboard};
 use self::wire::Wire;
 use crate::output::warn_about;
 use crate::stdio::{self, StopSignals};

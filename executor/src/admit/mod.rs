@@ -1,6 +1,5 @@
 //! Decides whether a call may run: PreToolUse hooks, then the policy, then the user.
 
-mod allow_rule;
 mod hooks;
 mod questions;
 

@@ -1,17 +1,18 @@
 //! Questions to the user, before a call and in the middle of one, and the memory of their answers.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
-use toolcell_guest::{Note, Scope, lock};
-use toolcell_policy::{Access, Decision, Obstacle};
+use toolcell_guest::{Note, Scope, lock, update_text_file};
+use toolcell_policy::{Access, Decision, Obstacle, with_allow_rule};
 use toolcell_sandbox::Asker;
 
-use super::allow_rule::save_allow_rule;
+use crate::leftovers::TempFiles;
 use crate::model::{
     Action, Approval, AuditApproval, AuditDraft, CellOptions, Client, Notes, PermissionRequest,
     Remember,
@@ -179,9 +180,9 @@ impl Approver {
         let (file, user_dir) = (self.local_file.clone(), self.user_dir.clone());
         let may_save = self.may_save;
         let saved = tokio::task::spawn_blocking(move || match rule {
-            _ if !may_save => Err(std::io::Error::other("the server's operator allows no access")),
+            _ if !may_save => Err(io::Error::other("the server's operator allows no access")),
             Some(rule) => save_allow_rule(&file, &rule, user_dir.as_deref()),
-            None => Err(std::io::Error::other("no allow rule can lift this question")),
+            None => Err(io::Error::other("no allow rule can lift this question")),
         });
         let saved = saved.await.unwrap_or_else(|panic| Err(panic.into()));
         if let Err(cause) = saved {
@@ -260,4 +261,16 @@ impl Approver {
         answers.insert(host, answer);
         answer
     }
+}
+
+/// Adds an allow rule to what the file holds at that moment. `user_dir` is for [`TempFiles::beside`].
+/// This may wait for other writers, so call it where it may block.
+fn save_allow_rule(path: &Path, rule: &str, user_dir: Option<&Path>) -> io::Result<()> {
+    let temp_files = TempFiles::beside(path, user_dir);
+    let saved = update_text_file(path, temp_files.name(), |text| {
+        with_allow_rule(&path.display().to_string(), text.unwrap_or("{\n}\n"), rule)
+            .map_err(|problem| io::Error::other(problem.message))
+    });
+    temp_files.finish();
+    saved
 }

@@ -128,3 +128,8 @@ fn find_bash() -> PathBuf {
         .find_map(|bash| bash.canonicalize().ok().filter(|real| is_system(real)))
         .unwrap_or_else(|| "/bin/bash".into())
 }
+
+/// The path in one of the host's variables, unless it is relative.
+pub(super) fn path_in(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}

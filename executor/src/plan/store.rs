@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use toolcell_guest::random_id;
 use toolcell_sandbox::remove_tree;
 
-use super::git::config::path_in;
+use super::environment::path_in;
 use super::layout::host_home;
 
 /// The file in a project's folder that names its working directory.

@@ -12,7 +12,7 @@ use crate::mode::Mode;
 use crate::network::HostPattern;
 use crate::policy::{Openings, PathGrant};
 use crate::problem::Problem;
-use crate::problem::ProblemKind::{self, BrokenRestriction, NotEnforced};
+use crate::problem::ProblemKind::{self, BrokenGrant, BrokenRestriction, NotEnforced};
 use crate::rule::{Anchors, Label, PathPattern, Rule, Rules};
 
 /// Each takes a layer, which is far larger than the key.
@@ -243,6 +243,26 @@ impl Layer {
         }
         if let Some(own) = reader.section(root, "toolcell") {
             self.read_own(reader, own);
+        }
+    }
+
+    fn read_sandbox(&mut self, reader: &mut Reader<'_>, sandbox: &Node) {
+        reader.check_keys(sandbox, &keys::SANDBOX);
+        self.auto_allows_bash = reader.flag(sandbox, "autoAllowBashIfSandboxed");
+        self.restrictions.requires_sandbox =
+            reader.flag(sandbox, "allowUnsandboxedCommands") == Some(false);
+        reader.expect_only(sandbox, "limits", "all");
+        if let Some(first) = reader.list(sandbox, "excludedCommands", BrokenGrant).first() {
+            reader.note(NotEnforced, first, "excludedCommands run inside the cell like any other");
+        }
+        if let Some(network) = reader.section(sandbox, "network") {
+            self.read_network(reader, network);
+        }
+        if let Some(filesystem) = reader.section(sandbox, "filesystem") {
+            self.read_filesystem(reader, filesystem);
+        }
+        if let Some(credentials) = reader.section(sandbox, "credentials") {
+            self.read_credentials(reader, credentials);
         }
     }
 }

@@ -15,7 +15,6 @@ mod mistakes;
 mod openings;
 mod permissions;
 mod reader;
-mod sandbox;
 mod trust;
 mod unreadable;
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use toolcell_guest::read_small_file;
 use toolcell_policy::{GitEntry, parse_git_entries};
 
+use crate::plan::environment::path_in;
 use crate::plan::layout::host_home;
 
 /// git's own bound.
@@ -117,9 +118,7 @@ pub(crate) fn expand(value: &[u8]) -> Option<PathBuf> {
     Some(path)
 }
 
-pub(crate) fn path_in(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
-}
+
 
 /// The folder of the user's own `config` and `ignore`.
 pub(crate) fn user_dir() -> Option<PathBuf> {

@@ -16,11 +16,10 @@ use toolcell_policy::Walls;
 use toolcell_sandbox::Grant;
 
 use self::table::{CERTIFICATE_VARIABLES, PROGRAM_DIRS, TOOLCHAINS, Toolchain, VERSION_VARIABLES};
-use super::git::config::path_in;
 use crate::model::{Caches, CellOptions, Error};
 use crate::plan::Environment;
 use crate::plan::ceiling::Bounds;
-use crate::plan::environment::search_path;
+use crate::plan::environment::{path_in, search_path};
 use crate::plan::layout::{Layout, host_home, is_reserved, is_system};
 
 /// Folders of the home that hold everybody's secrets, so that neither they nor a parent is a toolchain.
