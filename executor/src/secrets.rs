@@ -64,11 +64,8 @@ fn forms_of(value: &str) -> Vec<String> {
     ];
     let whole = [value.into(), in_json[1..in_json.len() - 1].into()].into_iter().chain(in_urls);
     // In lower case is how it would show in a host's name.
-    let parts = value
-        .lines()
-        .map(|line| line.trim().to_owned())
-        .chain([0, 1, 2].map(in_base64))
-        .chain([value.to_lowercase()]);
+    let lines = value.lines().map(|line| line.trim().to_owned());
+    let parts = lines.chain([0, 1, 2].map(in_base64)).chain([value.to_lowercase()]);
     let forms: BTreeSet<String> =
         whole.chain(parts.filter(|part| part.len() >= MIN_LINE_BYTES)).collect();
     forms.into_iter().collect()

@@ -8,7 +8,7 @@ use crate::generated::names_only_generated;
 use crate::obstacle::BUILT_IN;
 use crate::policy::Policy;
 use crate::problem::{Problem, ProblemKind};
-use crate::rule::{Binds, Label};
+use crate::rule::{Binds, Label, Rule};
 use crate::settings::GENERATED;
 use crate::shell::{Word, exec_forms};
 use crate::verdict::Verdict;
@@ -108,7 +108,7 @@ impl Policy {
         }
         let hits = lists.into_iter().flat_map(|(verdict, rules)| {
             rules.positions_matching(path, false).into_iter().map(move |position| {
-                let crate::rule::Rule { pattern, label } = &rules[position];
+                let Rule { pattern, label } = &rules[position];
                 let is_generated = names_only_generated(pattern, &self.locations.workdir);
                 Hit { verdict, label, is_generated }
             })

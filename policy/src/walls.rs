@@ -39,10 +39,8 @@ impl Walls {
             (access == Access::Write && verdict == Verdict::Deny)
                 .then(|| rules.for_path(Access::Read, path, is_dir))?
         };
-        rules
-            .for_path(access, path, is_dir)
-            .or_else(unreadable)
-            .map(|label| Obstacle::rule(verdict, label, path.display()))
+        let label = rules.for_path(access, path, is_dir).or_else(unreadable)?;
+        Some(Obstacle::rule(verdict, label, path.display()))
     }
 
     /// The deny or else the ask rule on changing a path.
@@ -60,21 +58,16 @@ impl Walls {
     /// The deny or else the ask rule on starting a program that is known by any of `names`.
     pub fn rule_on_exec(&self, names: &[OsString], arguments: &[OsString]) -> Option<Obstacle> {
         let words = |name: &OsString| {
-            [name]
-                .into_iter()
-                .chain(arguments)
-                .map(|word| Word::exact(&word.to_string_lossy()))
-                .collect::<Vec<_>>()
+            let argv = [name].into_iter().chain(arguments);
+            argv.map(|word| Word::exact(&word.to_string_lossy())).collect::<Vec<_>>()
         };
         let forms: Vec<String> = names.iter().flat_map(|name| exec_forms(&words(name))).collect();
         [Verdict::Deny, Verdict::Ask].into_iter().find_map(|verdict| {
             // The shortest form, so that every spelling of a command is one question.
-            let matches = forms
-                .iter()
-                .filter_map(|form| Some((form, self.rules(verdict).for_command(form)?)));
-            matches.min_by_key(|(form, _)| form.len()).map(|(form, label)| {
-                Obstacle::rule(verdict, label, &form[..form.floor_char_boundary(2000)])
-            })
+            let rules = self.rules(verdict);
+            let matches = forms.iter().filter_map(|form| Some((form, rules.for_command(form)?)));
+            let (form, label) = matches.min_by_key(|(form, _)| form.len())?;
+            Some(Obstacle::rule(verdict, label, &form[..form.floor_char_boundary(2000)]))
         })
     }
 
@@ -89,11 +82,8 @@ impl Walls {
             Some(Obstacle::rule(verdict, &rules.first_leading_through(dir)?.label, dir.display()))
         });
         ruled.or_else(|| {
-            self.guard
-                .in_use
-                .iter()
-                .find(|file| file.starts_with(dir))
-                .and_then(|file| self.guard_outside_git(file))
+            let file = self.guard.in_use.iter().find(|file| file.starts_with(dir))?;
+            self.guard_outside_git(file)
         })
     }
 
@@ -101,10 +91,8 @@ impl Walls {
     pub fn is_alike_inside(&self, one: &Path, other: &Path) -> bool {
         let lists = [&self.deny.reads, &self.deny.writes, &self.ask.reads, &self.ask.writes];
         let guarded = || self.guard.in_use.iter().chain(&self.guard.roots);
-        lists
-            .into_iter()
-            .flat_map(|rules| rules.iter())
-            .all(|rule| rule.pattern.is_alike_inside(one, other))
+        let mut rules = lists.into_iter().flat_map(|rules| rules.iter());
+        rules.all(|rule| rule.pattern.is_alike_inside(one, other))
             && !guarded().any(|path| path.starts_with(one) || path.starts_with(other))
     }
 
@@ -129,12 +117,8 @@ impl Walls {
 
     /// The first deny or ask rule on commands, as it was written.
     pub fn first_command_rule(&self) -> Option<&str> {
-        self.deny
-            .commands
-            .iter()
-            .chain(&self.ask.commands)
-            .next()
-            .map(|rule| rule.label.text.as_str())
+        let rule = self.deny.commands.first().or(self.ask.commands.first())?;
+        Some(&rule.label.text)
     }
 
     /// The working directories.
@@ -193,11 +177,8 @@ impl Walls {
     pub fn hides_from_search(&self, root: &Path, path: &Path, is_dir: bool) -> bool {
         let hides = |pattern: &PathPattern| pattern.matches_whole(path, is_dir);
         let asks = |pattern: &PathPattern| hides(pattern) && !pattern.matches(root, true);
-        self.deny
-            .reads
-            .first_for(path, hides)
-            .or_else(|| self.ask.reads.first_for(path, asks))
-            .is_some()
+        self.deny.reads.first_for(path, hides).is_some()
+            || self.ask.reads.first_for(path, asks).is_some()
     }
 
     /// Only what [`Walls::hides_from_search`] needs.

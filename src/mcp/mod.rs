@@ -77,9 +77,8 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(
-            self.cell.tools().into_iter().map(shapes::tool).collect::<Result<_, _>>()?,
-        ))
+        let tools = self.cell.tools().into_iter().map(shapes::tool);
+        Ok(ListToolsResult::with_all_items(tools.collect::<Result<_, _>>()?))
     }
 
     async fn call_tool(

@@ -44,9 +44,8 @@ pub fn result(result: ToolResult) -> Result<CallToolResult, ErrorData> {
     };
     let details = json!({ "data": result.data, "denials": result.denials, "changes": result.changes, "changes_truncated": result.changes_truncated });
     let content: Value = result.content.into_iter().map(block).collect();
-    from_wire(
-        json!({ "content": content, "isError": result.is_error, "_meta": { "toolcell": details } }),
-    )
+    let meta = json!({ "toolcell": details });
+    from_wire(json!({ "content": content, "isError": result.is_error, "_meta": meta }))
 }
 
 pub fn elicitation(question: &PermissionRequest) -> Result<ElicitRequest, ErrorData> {

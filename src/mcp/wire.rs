@@ -53,9 +53,8 @@ impl Wire {
         let outgoing = Outgoing { lines, batches: Arc::default() };
         let finished = CancellationToken::new();
         let writer = tokio::spawn(lines::write(queue, output, finished.clone()));
-        tokio::spawn(
-            Reader { service, outgoing: outgoing.clone(), takes_batches: false }.run(input),
-        );
+        let reader = Reader { service, outgoing: outgoing.clone(), takes_batches: false };
+        tokio::spawn(reader.run(input));
         let flush = async move {
             finished.cancel();
             drop(tokio::time::timeout(LAST_WORDS, writer).await);

@@ -46,10 +46,8 @@ impl NetworkPlan {
         let direct =
             if self.rules.allows_loopback() { "" } else { "localhost,127.0.0.1,::1,0.0.0.0" };
         let proxy = format!("http://127.0.0.1:{port}");
-        let variables = PROXY_VARIABLES
-            .map(|name| (name, &*proxy))
-            .into_iter()
-            .chain([("no_proxy", direct), ("NO_PROXY", direct)]);
+        let proxies = PROXY_VARIABLES.map(|name| (name, &*proxy));
+        let variables = proxies.into_iter().chain([("no_proxy", direct), ("NO_PROXY", direct)]);
         // They replace any that were passed: the host's proxy is out of the cell's reach.
         env.extend(variables.map(|(name, value)| (name.into(), value.into())));
         // These show in their programs' behaviour, so a cell without network goes without.

@@ -30,8 +30,8 @@ impl Runtime {
                     return Err(plan.without_listener(cause));
                 }
                 plan = plan.without_exec_gate();
-                Instance::open(Launch::start(plan.layout.spec.isolation())?, &plan, &network)
-                    .await?
+                let launch = Launch::start(plan.layout.spec.isolation())?;
+                Instance::open(launch, &plan, &network).await?
             }
             instance => instance?,
         };
@@ -40,11 +40,12 @@ impl Runtime {
             Unenforced::PrivateSystemFiles => "private_system_files",
         });
         let second_look = instance.sandbox.lacks_second_look().then_some("command_recheck");
-        let git_warning = instance.sandbox.lacks_substitutes().then(|| {
-            "this host offers no seccomp listener, so git will fail on hidden files".to_owned()
-        });
-        let mut warnings = [&plan.warnings(), instance.sandbox.warnings()].concat();
-        warnings.extend(git_warning);
+        let mut warnings = plan.warnings();
+        warnings.extend_from_slice(instance.sandbox.warnings());
+        if instance.sandbox.lacks_substitutes() {
+            let why = "this host offers no seccomp listener, so git will fail on hidden files";
+            warnings.push(why.into());
+        }
         Ok(Self {
             unenforced: unenforced.chain(second_look).chain(plan.unenforced()).collect(),
             warnings,

@@ -69,9 +69,8 @@ async fn show_new_output(
 ) -> ToolResult {
     let Ok(job) = jobs.get(&input.task_id) else { return no_such_task(&input.task_id, jobs) };
     if input.block != Some(false) {
-        let wait = Duration::from_secs_f64(
-            input.timeout.unwrap_or(DEFAULT_WAIT_MS).clamp(0.0, MAX_WAIT_MS) / 1000.0,
-        );
+        let wait_ms = input.timeout.unwrap_or(DEFAULT_WAIT_MS).clamp(0.0, MAX_WAIT_MS);
+        let wait = Duration::from_secs_f64(wait_ms / 1000.0);
         // No output lies beyond this offset, so only the job's end cuts the wait short.
         call.cancel.run_until_cancelled(job.output(u64::MAX, wait)).await;
     }
@@ -79,9 +78,8 @@ async fn show_new_output(
     let (news, mut report) =
         job.news(&runtime.plan, offset, Duration::ZERO, Some(&memory.said)).await;
     job.shown.fetch_max(news.offset, Ordering::Relaxed);
-    let (omitted, shown) = news
-        .output
-        .split_at(news.output.ceil_char_boundary(news.output.len().saturating_sub(SHOWN_BYTES)));
+    let cut = news.output.ceil_char_boundary(news.output.len().saturating_sub(SHOWN_BYTES));
+    let (omitted, shown) = news.output.split_at(cut);
     let mut data = json!(news.status);
     data["output"] = shown.into();
     let mut result =

@@ -46,9 +46,8 @@ fn ids_in_refs(git_dir: &Path, common_dir: &Path) -> VecDeque<Id> {
     }
     if let Ok(packed) = open_regular(&common_dir.join("packed-refs")) {
         let lines = BufReader::new(packed.take(MAX_PACKED_REFS_BYTES)).split(b'\n');
-        ids.extend(
-            lines.map_while(Result::ok).filter_map(|line| leading_id(&line)).take(MAX_COMMITS),
-        );
+        let packed_ids = lines.map_while(Result::ok).filter_map(|line| leading_id(&line));
+        ids.extend(packed_ids.take(MAX_COMMITS));
     }
     ids
 }

@@ -61,10 +61,8 @@ impl TextIndex {
 
     /// The position of every rule that matches `path`, among others, in any order and with repeats.
     fn candidates<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = usize> {
-        let found = self
-            .texts
-            .iter()
-            .flat_map(|texts| texts.find_overlapping_iter(path.as_os_str().as_bytes()));
+        let bytes = path.as_os_str().as_bytes();
+        let found = self.texts.iter().flat_map(move |texts| texts.find_overlapping_iter(bytes));
         found.flat_map(|text| &self.filed[text.pattern().as_usize()]).chain(&self.unfiled).copied()
     }
 }

@@ -143,12 +143,8 @@ pub(super) fn inner_script(words: &[Word]) -> Option<String> {
     let has_c = |word: &Word| {
         word.text.starts_with('-') && !word.text.starts_with("--") && word.text.contains('c')
     };
-    Some(
-        skip_options(&arguments[arguments.iter().position(has_c)?..], &["-o", "-O"])
-            .first()?
-            .text
-            .clone(),
-    )
+    let from_c = &arguments[arguments.iter().position(has_c)?..];
+    Some(skip_options(from_c, &["-o", "-O"]).first()?.text.clone())
 }
 
 /// One program with its arguments: as given, without its folder, and without git's global options.
@@ -175,14 +171,11 @@ fn program_forms(words: &[Word]) -> impl Iterator<Item = String> {
 /// that run it within their own process are looked through.
 pub(crate) fn exec_forms(words: &[Word]) -> Vec<String> {
     let mut forms: Vec<String> = program_forms(words).collect();
-    if let Some((_, arguments)) = words
-        .split_first()
-        .filter(|(name, _)| name.program().starts_with("ld-") || name.program() == "busybox")
+    if let [name, arguments @ ..] = words
+        && (name.program().starts_with("ld-") || name.program() == "busybox")
     {
-        forms.extend(program_forms(skip_options(
-            arguments,
-            &["--library-path", "--preload", "--argv0", "--audit"],
-        )));
+        let valued = ["--library-path", "--preload", "--argv0", "--audit"];
+        forms.extend(program_forms(skip_options(arguments, &valued)));
     }
     forms
 }

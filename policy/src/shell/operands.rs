@@ -37,11 +37,8 @@ pub(crate) fn operands(words: &[Word]) -> Vec<Operand<'_>> {
         _ => return Vec::new(),
     };
     let access = |index| if index < written_from { Access::Read } else { Access::Write };
-    files
-        .into_iter()
-        .enumerate()
-        .map(|(index, word)| Operand { access: access(index), word })
-        .collect()
+    let numbered = files.into_iter().enumerate();
+    numbered.map(|(index, word)| Operand { access: access(index), word }).collect()
 }
 
 /// Whether `acceptEdits` covers the command, provided that it covers each of its [`operands`].
@@ -63,12 +60,8 @@ pub(crate) fn is_plain_file_command(words: &[Word]) -> bool {
 
 /// Other sed commands, and the flags `e` and `w`, run programs or write files.
 fn is_plain_substitution(script: &Word) -> bool {
-    let Some(delimiter) = script
-        .text
-        .strip_prefix('s')
-        .and_then(|rest| rest.chars().next())
-        .filter(|c| "/|#,@".contains(*c))
-    else {
+    let after_s = script.text.strip_prefix('s').and_then(|rest| rest.chars().next());
+    let Some(delimiter) = after_s.filter(|c| "/|#,@".contains(*c)) else {
         return false;
     };
     let unescaped = script.text.replace("\\\\", "").replace(&format!("\\{delimiter}"), "");

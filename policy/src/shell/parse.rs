@@ -64,10 +64,8 @@ pub(super) fn parse(text: &str, dir: Dir) -> Parsed<'_> {
     {
         walk.distrust("it continues a line in the middle of a word");
     }
-    Parsed {
-        script: walk.script,
-        unclear: if walk.is_unreliable { vec![text] } else { walk.unclear },
-    }
+    let unclear = if walk.is_unreliable { vec![text] } else { walk.unclear };
+    Parsed { script: walk.script, unclear }
 }
 
 /// Gives up when the work outgrows the text, which error recovery can make it do.
@@ -83,12 +81,13 @@ fn syntax_tree(text: &str) -> Option<Tree> {
     PARSER.with_borrow_mut(|parser| {
         parser.reset();
         let options = ParseOptions::new().progress_callback(&mut on_progress);
-        parser.parse_with_options(
-            &mut |offset, _| text.as_bytes().get(offset..).unwrap_or_default(),
-            None,
-            Some(options),
-        )
+        let mut read = |offset: usize, _| text.as_bytes().get(offset..).unwrap_or_default();
+        parser.parse_with_options(&mut read, None, Some(options))
     })
+}
+
+fn is_plain_name(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 fn children<'a>(node: Node<'a>) -> Vec<Node<'a>> {
@@ -151,12 +150,7 @@ impl<'a> Walk<'a> {
                 return;
             }
             // Beyond `${NAME}`, an expansion can assign, or evaluate its value as code.
-            "expansion"
-                if !source
-                    .trim_matches(['$', '{', '}'])
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') =>
-            {
+            "expansion" if !is_plain_name(source.trim_matches(['$', '{', '}'])) => {
                 self.doubt("it has a complex ${...} expansion");
                 self.is_unreliable |= source.contains(['`', '(']);
             }
@@ -268,10 +262,8 @@ impl<'a> Walk<'a> {
     }
 
     fn redirect(&mut self, node: Node<'_>) {
-        let operator = children(node)
-            .into_iter()
-            .find(|child| !child.is_named())
-            .map_or("", |child| child.kind());
+        let operator = children(node).into_iter().find(|child| !child.is_named());
+        let operator = operator.map_or("", |child| child.kind());
         let Some(destination) = node.child_by_field_name("destination") else { return };
         let target = Word::new(self.source(destination));
         let copies_descriptor = operator.ends_with('&')
@@ -307,11 +299,8 @@ impl<'a> Walk<'a> {
         {
             return self.distrust("the end of a here-document is unclear");
         }
-        let body = self
-            .text
-            .get(start.end_byte()..end.start_byte())
-            .and_then(|rest| rest.split_once('\n'))
-            .map_or("", |(_, body)| body);
+        let between = self.text.get(start.end_byte()..end.start_byte()).unwrap_or_default();
+        let body = between.split_once('\n').map_or("", |(_, body)| body);
         if delimiter.raw == delimiter.text
             && (body.contains('`') || ["$(", "${", "$["].iter().any(|start| body.contains(start)))
         {

@@ -34,11 +34,10 @@ pub(crate) fn is_read_only(words: &[Word], open_ended: bool) -> bool {
         "sleep" | "seq" | "nproc" => true,
         "find" => !needs_exact_rule(words),
         "git" => git_only_reads(arguments.strip_prefix(&["--no-pager"]).unwrap_or(&arguments)),
-        "sort" => !has_option(
-            &arguments,
-            "oT",
-            &["--output", "--compress-program", "--temporary-directory"],
-        ),
+        "sort" => {
+            let names = ["--output", "--compress-program", "--temporary-directory"];
+            !has_option(&arguments, "oT", &names)
+        }
         "rg" => !has_option(&arguments, "z", &["--pre", "--hostname-bin", "--search-zip"]),
         "file" => !has_option(&arguments, "fCm", &["--files-from", "--compile", "--magic-file"]),
         "uniq" => arguments

@@ -105,11 +105,9 @@ impl Targets {
         let is_possible = match trial.control {
             Control::CellWithoutRules => !bash(without_rules, &trial.script).await?.is_error,
             Control::Host => {
-                let ran = Command::new("bash")
-                    .args(["-c", &trial.script])
-                    .current_dir(self.workdir())
-                    .output();
-                ran.is_ok_and(|output| output.status.success())
+                let mut bash = Command::new("bash");
+                bash.args(["-c", &trial.script]).current_dir(self.workdir());
+                bash.output().is_ok_and(|output| output.status.success())
             }
         };
         match (refused.data["exit_code"].as_i64(), is_possible) {

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 
 use serde_json::json;
-use toolcell_executor::{AUDIT_VERSION, AuditEntry, AuditStatus};
+use toolcell_executor::{AUDIT_VERSION, AuditEntry, AuditStatus, Denial};
 
 use crate::cli::LogArguments;
 use crate::output::{Colour, paint, printable, say, warn};
@@ -52,14 +52,12 @@ pub fn run(arguments: LogArguments) -> io::Result<u8> {
 fn subject(entry: &AuditEntry) -> String {
     let input = entry.judged_input.as_ref().unwrap_or(&entry.input);
     let keys = ["file_path", "notebook_path", "command", "pattern", "task_id", "text"];
+    let main_input = keys.iter().find_map(|key| input[key].as_str());
     let whole = match (entry.input["command"].as_str(), entry.input["path"].as_str()) {
         (Some(verb), Some(path)) if entry.name.starts_with("str_replace") => {
             format!("{verb} {path}")
         }
-        _ => keys
-            .iter()
-            .find_map(|key| input[key].as_str())
-            .map_or_else(|| input.to_string(), String::from),
+        _ => main_input.map_or_else(|| input.to_string(), String::from),
     };
     match whole.char_indices().nth(MAX_SUBJECT_CHARS) {
         Some((cut, _)) => format!("{} [... {} more bytes]", &whole[..cut], whole.len() - cut),
@@ -104,7 +102,7 @@ fn show(entry: &AuditEntry, session: &mut String) {
         let answer = if asked.allowed { "approved" } else { "not approved" };
         detail(&format!("{answer} {} {} ({})", word(asked.action), asked.target, asked.rule));
     }
-    for toolcell_executor::Denial { action, target, rule, source, .. } in &entry.denials {
+    for Denial { action, target, rule, source, .. } in &entry.denials {
         detail(&format!("refused {} {target} ({rule}, {source})", word(action)));
     }
     for change in &entry.changes {

@@ -40,10 +40,10 @@ impl Child {
         match self {
             Self::InCell(process) => process.wait().await.status,
             Self::OnHost(child) => match child.wait().await {
-                Ok(status) => status.code().map_or_else(
-                    || Status::Signal(status.signal().unwrap_or_default()),
-                    Status::Code,
-                ),
+                Ok(status) => match status.code() {
+                    Some(code) => Status::Code(code),
+                    None => Status::Signal(status.signal().unwrap_or_default()),
+                },
                 Err(_) => Status::Signal(0),
             },
         }

@@ -118,8 +118,6 @@ pub(crate) fn expand(value: &[u8]) -> Option<PathBuf> {
     Some(path)
 }
 
-
-
 /// The folder of the user's own `config` and `ignore`.
 pub(crate) fn user_dir() -> Option<PathBuf> {
     Some(path_in("XDG_CONFIG_HOME").or_else(|| Some(host_home()?.join(".config")))?.join("git"))

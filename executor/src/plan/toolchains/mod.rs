@@ -41,11 +41,8 @@ pub(super) fn add_toolchains(
         is_shared
     };
     let mut finder = Finder { layout, walls, may_show: &may_show, home: host_home() };
-    let mut env = if options.toolchains == Some(false) {
-        Environment::new()
-    } else {
-        finder.add_toolchains()
-    };
+    let is_wanted = options.toolchains != Some(false);
+    let mut env = if is_wanted { finder.add_toolchains() } else { Environment::new() };
     finder.blank_private_files();
     if has_withheld.get() && options.toolchains == Some(true) {
         return Err(Error::AboveCeiling(WITHHELD.into()));

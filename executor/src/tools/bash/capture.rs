@@ -81,11 +81,8 @@ impl Capture {
         let tail = &tail[tail.len() - room / 2..];
         let tail = &tail[tail.iter().take(3).take_while(|&&byte| byte & 0xC0 == 0x80).count()..];
         let omitted = self.total - (head.len() + tail.len()) as u64;
-        format!(
-            "{}\n[... {omitted} bytes omitted ...]\n{}",
-            String::from_utf8_lossy(head),
-            String::from_utf8_lossy(tail)
-        )
+        let (head, tail) = (String::from_utf8_lossy(head), String::from_utf8_lossy(tail));
+        format!("{head}\n[... {omitted} bytes omitted ...]\n{tail}")
     }
 }
 
@@ -129,11 +126,8 @@ impl Spill {
 
     /// Bytes that are not in the file, although one was needed.
     pub fn dropped_bytes(&self) -> u64 {
-        if self.is_needed() {
-            self.total - self.file.as_ref().map_or(0, |file| file.saved_bytes)
-        } else {
-            0
-        }
+        let saved = self.file.as_ref().map_or(0, |file| file.saved_bytes);
+        if self.is_needed() { self.total - saved } else { 0 }
     }
 
     pub fn explain(&self) -> Option<String> {

@@ -111,11 +111,9 @@ fn page_of_large_file(
 
 /// Numbers the requested lines, as `cat -n` does.
 fn page(mut lines: impl BufRead, input: &ReadInput, room: usize) -> io::Result<ToolResult> {
-    let (room, most_lines) = if input.allow_large == Some(true) {
-        (MAX_READ_BYTES, u64::MAX)
-    } else {
-        (room, DEFAULT_LINES)
-    };
+    let is_large = input.allow_large == Some(true);
+    let (room, most_lines) =
+        if is_large { (MAX_READ_BYTES, u64::MAX) } else { (room, DEFAULT_LINES) };
     let first = input.offset.unwrap_or(1).max(1);
     let end = first.saturating_add(input.limit.unwrap_or(most_lines));
     let mut number = 1;

@@ -25,19 +25,15 @@ impl Segment {
         match self {
             Self::AnyDepth => b"**".into(),
             Self::Name(name) => escaped(name.as_bytes()),
-            Self::Stars(wildcard) => wildcard
-                .parts()
-                .map(|part| escaped(part.as_bytes()))
-                .collect::<Vec<_>>()
-                .join(&b'*'),
+            Self::Stars(wildcard) => {
+                let parts: Vec<_> = wildcard.parts().map(|part| escaped(part.as_bytes())).collect();
+                parts.join(&b'*')
+            }
             // The two agree, except that a backslash is plain to the `glob` crate.
-            Self::Glob(glob) => glob
-                .0
-                .as_str()
-                .replace('\\', "\\\\")
-                .replace(' ', "\\ ")
-                .replace(['\n', '\r'], "?")
-                .into(),
+            Self::Glob(glob) => {
+                let escaped = glob.0.as_str().replace('\\', "\\\\").replace(' ', "\\ ");
+                escaped.replace(['\n', '\r'], "?").into()
+            }
         }
     }
 }
