@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::json::{self};
+use super::json;
 use super::{Layer, Origin, Scope};
 use crate::locations::Locations;
 use crate::problem::{Problem, ProblemKind};
