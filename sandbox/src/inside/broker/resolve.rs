@@ -343,7 +343,7 @@ mod tests {
         let entry = resolve("link/new").unwrap();
         fs::remove_file(top.join("link")).unwrap();
         symlink(".", top.join("link")).unwrap();
-        entry.open(OFlags::CREATE | OFlags::WRONLY, Mode::RUSR).unwrap();
+        rustix::fs::mkdirat(&entry.dir, &entry.name[..], Mode::RWXU).unwrap();
         assert!(entry.path.exists() && !top.join("new").exists());
     }
 }
