@@ -244,7 +244,7 @@ impl Cell {
 
     /// The working directory, with symbolic links resolved.
     pub fn workdir(&self) -> &Path {
-        &self.runtime.plan.layout.workdir
+        self.runtime.plan.workdir()
     }
 
     /// The mode in force.

@@ -96,11 +96,12 @@ impl Clues<'_> {
     /// compiler or a test, speaks for itself, and a plain `false` or `test` opens no file.
     pub(super) fn is_unexplained(&self) -> bool {
         const MAX_LINES: usize = 3;
+        if self.output.lines().nth(MAX_LINES).is_some() || self.output.contains("not found") {
+            return false;
+        }
         let program = toolcell_policy::last_command(self.command).unwrap_or_default();
         let program = program.first().map_or("", String::as_str);
-        self.output.lines().nth(MAX_LINES).is_none()
-            && !self.output.contains("not found")
-            && !["false", "exit", "test", "["].contains(&program)
+        !["false", "exit", "test", "["].contains(&program)
     }
 
     /// The paths in the command that start above its folder.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use toolcell_policy::read_settings_file;
 
 use super::{Finder, path_in};
-use crate::plan::layout::{host_home, is_system};
+use crate::plan::layout::is_system;
 
 const CARGO_TABLES: [&str; 5] = ["source", "registries", "net", "profile", "alias"];
 const MAX_INCLUDE_DEPTH: u8 = 4;
@@ -20,7 +20,7 @@ fn is_plain_url(value: &str) -> bool {
 impl Finder<'_> {
     pub(super) fn add_dotfiles(&mut self) {
         self.add_ssh_includes(Path::new("/etc/ssh/ssh_config"), MAX_INCLUDE_DEPTH);
-        let Some(home) = host_home() else { return };
+        let Some(home) = self.home.clone() else { return };
         let config = path_in("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
         self.add_gitconfig();
         let cargo =
