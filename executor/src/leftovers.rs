@@ -9,14 +9,17 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, Dir, OFlags};
-use toolcell_guest::{is_expendable, open_exactly, random_id};
-use toolcell_sandbox::{check_private, sweep_abandoned};
+use toolcell_guest::{is_expendable, open_exactly, open_regular, random_id};
+use toolcell_sandbox::{check_private, is_open_for_writing, sweep_abandoned};
 
 use crate::plan::user_dirs;
 
 const TEMPORARY_PREFIX: &str = ".toolcell-";
+/// How long a killed writer may take to close its files.
+const DYING_FOR: Duration = Duration::from_secs(2);
 
 /// Removes what killed servers and cells have left. Only its first call in a process does anything.
 pub fn remove_leftovers() {
@@ -71,18 +74,33 @@ impl TempFiles {
         self.is_finished = true;
     }
 
-    /// Spares another program's save, which the writer had displaced and not yet put back.
-    fn remove_files(&self) -> io::Result<()> {
+    /// The writer was killed, or has lost its broker, and may not have gone yet.
+    pub async fn abandon(self) {
+        let deadline = Instant::now() + DYING_FOR;
+        while self.remove_files().is_ok_and(|is_done| !is_done) && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    /// Spares another program's save, which the writer had displaced and not yet put back. Returns false
+    /// if a file is still open for writing, so that it is too early to tell.
+    fn remove_files(&self) -> io::Result<bool> {
+        let mut is_done = true;
         // Commands can put links on the way.
         let dir = open_exactly(&self.dir, OFlags::RDONLY | OFlags::DIRECTORY)?;
         for entry in Dir::read_from(&dir)?.flatten() {
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            let is_ours = name.as_bytes().starts_with(self.name.as_bytes());
-            if is_ours && (*name == *self.name || is_expendable(&self.dir.join(name))) {
+            if !name.as_bytes().starts_with(self.name.as_bytes()) {
+                continue;
+            }
+            let (path, is_draft) = (self.dir.join(name), *name == *self.name);
+            if !is_draft && open_regular(&path).and_then(is_open_for_writing).unwrap_or(false) {
+                is_done = false;
+            } else if is_draft || is_expendable(&path) {
                 rustix::fs::unlinkat(&dir, name, AtFlags::empty())?;
             }
         }
-        Ok(())
+        Ok(is_done)
     }
 }
 
@@ -98,10 +116,9 @@ fn leave_note(user_dir: &Path, name: &str, dir: &Path) -> io::Result<(PathBuf, F
 
 impl Drop for TempFiles {
     fn drop(&mut self) {
-        if !self.is_finished {
-            let _ = self.remove_files();
-        }
-        if let Some((path, _lock)) = &self.note {
+        // Otherwise the note stays, and the next start tries again.
+        let is_done = self.is_finished || self.remove_files().unwrap_or(true);
+        if let Some((path, _lock)) = self.note.as_ref().filter(|_| is_done) {
             let _ = fs::remove_file(path);
         }
     }

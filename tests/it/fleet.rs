@@ -148,6 +148,40 @@ as_both!(
         assert_eq!(world.sh("find ../outside -type f"), "");
     }
 
+    fn a_write_that_is_still_open_at_one_start_is_removed_by_the_next(world: &World) {
+        world.write("dir/file", "old");
+        let start = die_in_a_write(world);
+        let left = world.sh("echo dir/.toolcell-*");
+        let dying = std::fs::File::options().append(true).open(world.work.join(left.trim()));
+        start().request("server/info", json!({}));
+        assert!(world.exists(left.trim()));
+        drop(dying.unwrap());
+        // Another test's child may hold a copy of the descriptor until it has started its program.
+        eventually("it is removed", || {
+            start().request("server/info", json!({}));
+            !world.exists(left.trim())
+        });
+    }
+
+    fn a_write_that_outlives_its_broker_leaves_nothing(world: &World) {
+        let file = std::fs::File::open(world.write("file", "old")).unwrap();
+        let cell = world.cell_with(json!({"isolation": "landlock"}));
+        cell.read("file").ok();
+        // The worker waits for this lock, with its new content under a temporary name.
+        file.lock().unwrap();
+        let keeper = descendants(cell.server.pid())[0];
+        let init = descendants(keeper)[0];
+        // Or it would end the worker as soon as init has gone.
+        kill(keeper, Signal::SIGSTOP);
+        let call = cell.start_call("Write", json!({"file_path": "file", "content": "new"}));
+        eventually("the content is staged", || world.sh("ls -A").contains(".toolcell-"));
+        kill(init, Signal::SIGKILL);
+        file.unlock().unwrap();
+        cell.finish_call(call);
+        kill(keeper, Signal::SIGCONT);
+        assert_eq!(world.sh("ls -A"), "file\n");
+    }
+
     fn the_next_start_spares_a_save_that_a_dying_write_had_displaced(world: &World) {
         world.write("dir/file", "old");
         let start = die_in_a_write(world);

@@ -82,7 +82,7 @@ impl Context<'_> {
         let mut report = Report::default();
         let work = async {
             if file.place.is_beyond_cell(access) {
-                self.work_outside(file, access, view, &request).await
+                self.work_outside(file, access, view, &request, &mut report).await
             } else {
                 self.work_inside(view, &request, writes.then(|| asker.clone()), &mut report).await
             }
@@ -94,9 +94,12 @@ impl Context<'_> {
             reply = work => reply?,
             () = tokio::time::sleep(TIMEOUT) => Err(Failure::CutShort(format!("Timed out after {TIMEOUT:?}. Try a narrower path."))),
         };
+        // A worker whose broker has died can still answer, but can remove nothing.
+        let has_tidied = !matches!(reply, Err(Failure::CutShort(_))) && !report.changes_truncated;
         match temp_files {
-            Some(temp_files) if !matches!(reply, Err(Failure::CutShort(_))) => temp_files.finish(),
-            unfinished => drop(unfinished),
+            Some(temp_files) if has_tidied => temp_files.finish(),
+            Some(temp_files) => temp_files.abandon().await,
+            None => {}
         }
         let mut result = self.finish(reply, file, writes);
         // The tool has listed its one change itself.
@@ -131,6 +134,7 @@ impl Context<'_> {
         access: Access,
         view: View,
         request: &[u8],
+        report: &mut Report,
     ) -> Result<Reply, Error> {
         let (plan, path) = (&self.runtime.plan, file.path.display());
         let fail = |why| Ok(Err(Failure::Other(why)));
@@ -147,7 +151,9 @@ impl Context<'_> {
         };
         // The user has approved this very file, guarded or not.
         let mut worker = own_cell.worker(view, Some(Arc::new(|_| Box::pin(async { true }))));
-        self.decode(worker.request(request).await, &worker).await
+        let answer = worker.request(request).await;
+        report.changes_truncated = access == Access::Write && worker.take_record().is_truncated;
+        self.decode(answer, &worker).await
     }
 
     async fn decode(
