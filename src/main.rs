@@ -58,6 +58,10 @@ fn main() -> ExitCode {
                 Ok(0)
             }
             Subcommand::Run(arguments) => commands::run::run(*arguments).await,
+            Subcommand::History(arguments) => Ok(commands::history::history(arguments)),
+            Subcommand::Diff(arguments) => Ok(commands::history::diff(&arguments)),
+            Subcommand::Undo(arguments) => Ok(commands::history::undo(&arguments)),
+            Subcommand::Redo(arguments) => Ok(commands::history::redo(&arguments)),
             Subcommand::Explain(arguments) => commands::explain::run(*arguments),
             Subcommand::Check(arguments) => Ok(commands::check::run(arguments)?),
             Subcommand::Cache(arguments) => Ok(commands::cache::run(arguments)?),

@@ -15,6 +15,7 @@ use toolcell_guest::lock;
 use toolcell_policy::Mode;
 use toolcell_sandbox::{CallId, Exit, Freeze, Process, Record, StoppedCall};
 
+use crate::history::Recording;
 use crate::model::{Client, Error, JobOutput, JobStatus, LimitName, ModeChange, code_and_signal};
 use crate::plan::Plan;
 use crate::report::{Clues, Report, Reporter, SaidBefore};
@@ -33,6 +34,8 @@ struct Progress {
     newest: VecDeque<u8>,
     total: u64,
     exit: Option<Exit>,
+    /// What the history has to say of it.
+    notes: Vec<String>,
 }
 
 /// What the broker last said of a job. The broker's own copy goes with the cell.
@@ -56,6 +59,7 @@ pub(crate) struct Job {
     /// Its master side, until nothing can use it any more.
     terminal: Mutex<Option<OwnedFd>>,
     redactor: Redactor,
+    recording: Recording,
 }
 
 /// Our ends of a job's standard streams.
@@ -100,7 +104,7 @@ impl Jobs {
         process: Process,
         JobStreams { input, output, terminal }: JobStreams,
         timeout: Option<Duration>,
-        held: Option<Arc<OwnedSemaphorePermit>>,
+        (held, recording): (Option<Arc<OwnedSemaphorePermit>>, Recording),
     ) -> JobStatus {
         let script = self.redactor.redact(script);
         let file = instance.outputs.create();
@@ -114,6 +118,7 @@ impl Jobs {
             signal: None,
             limit: None,
             output_file: file.as_ref().map(OutputFile::path),
+            step: None,
         };
         let job = Arc::new(Job {
             id: status.job_id.clone(),
@@ -124,6 +129,7 @@ impl Jobs {
                 newest: VecDeque::new(),
                 total: 0,
                 exit: None,
+                notes: Vec::new(),
             }),
             kept: Mutex::default(),
             stdin: tokio::sync::Mutex::new(Some(input)),
@@ -131,6 +137,7 @@ impl Jobs {
             has_terminal: terminal.is_some(),
             terminal: Mutex::new(terminal),
             redactor: self.redactor.clone(),
+            recording,
         });
         let finished = jobs.iter().filter(|job| !job.is_running()).count();
         jobs.extract_if(.., |job| !job.is_running())
@@ -185,8 +192,15 @@ impl Job {
         self.progress.borrow().status.running
     }
 
-    fn status(&self) -> JobStatus {
-        self.progress.borrow().status.clone()
+    pub fn status(&self) -> JobStatus {
+        self.status_in(&self.progress.borrow())
+    }
+
+    fn status_in(&self, Progress { status, .. }: &Progress) -> JobStatus {
+        JobStatus {
+            step: if status.running { self.recording.step() } else { status.step },
+            ..status.clone()
+        }
     }
 
     async fn run(
@@ -208,7 +222,9 @@ impl Job {
         );
         self.keep_record(process.record().await, !exit.left_processes);
         drop(process);
-        self.progress.send_modify(|Progress { status, exit: last, .. }| {
+        let recorded = self.recording.finish().await;
+        self.progress.send_modify(|Progress { status, exit: last, notes, .. }| {
+            (status.step, *notes) = (recorded.step, recorded.notes);
             *last = Some(exit.clone());
             status.running = false;
             (status.exit_code, status.signal) = code_and_signal(exit.status);
@@ -287,7 +303,7 @@ impl Job {
             output: String::from_utf8_lossy(&bytes).into_owned(),
             offset: start + bytes.len() as u64,
             dropped_bytes: start.saturating_sub(offset),
-            status: progress.status.clone(),
+            status: self.status_in(&progress),
             denials: Vec::new(),
             changes: Vec::new(),
             changes_truncated: false,
@@ -313,6 +329,7 @@ impl Job {
             has_failed: news.status.exit_code.is_some_and(|code| code != 0),
         };
         reporter.add_clues(&clues, told, &mut report);
+        report.add_notes(self.progress.borrow().notes.clone());
         (news, report)
     }
 

@@ -39,6 +39,8 @@ mod admit;
 
 mod network;
 
+mod history;
+
 mod jobs;
 
 mod audit;
@@ -48,13 +50,15 @@ mod tools;
 mod cell;
 
 pub use cell::{Cell, Finished, Program, Running};
+pub use history::History;
 pub use lane::Lane;
 pub use leftovers::remove_leftovers;
 pub use model::{
     AUDIT_VERSION, Action, Approval, AuditApproval, AuditEntry, AuditLog, AuditStatus, Caches,
-    Call, Ceiling, CellOptions, Change, ChangeKind, Client, Content, Denial, Error, ImageSource,
-    Isolation, JobOutput, JobStatus, LimitName, LimitOptions, ModeChange, Network, NoClient,
-    OutputChunk, PendingApproval, PermissionRequest, Remember, Secrets, ToolResult, Writes,
+    Call, Ceiling, CellOptions, Change, ChangeCounts, ChangeKind, Client, Content, Denial, Error,
+    HistoryError, ImageSource, Isolation, JobOutput, JobStatus, LimitName, LimitOptions,
+    ModeChange, Network, NoClient, OutputChunk, PendingApproval, PermissionRequest, Remember,
+    Reversal, Secrets, Step, ToolResult, UndoOptions, UndoProgress, Writes,
 };
 /// Only for the fuzz target.
 #[doc(hidden)]

@@ -1,8 +1,8 @@
 //! The code of toolcell's own that runs inside a cell.
 //!
 //! The sandbox builds the walls and knows nothing of rules. It calls into this crate, through
-//! [`PLUGINS`], for three things: to judge a write or a program's start, to choose the paths that get
-//! a stand-in, and to run a file tool. None of it is asynchronous.
+//! [`PLUGINS`], for four things: to judge a write or a program's start, to save what a write destroys, to
+//! choose the paths that get a stand-in, and to run a file tool. None of it is asynchronous.
 //!
 //! This crate is a part of `toolcell-executor`, which re-exports what embedders need.
 //!
@@ -14,7 +14,9 @@
 #![forbid(unsafe_code)]
 
 mod fs;
+mod generated;
 mod git;
+pub mod history;
 mod judge;
 mod result;
 mod tool;
@@ -45,6 +47,10 @@ pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 
 /// Unlikely to repeat, but no secret.
 pub fn random_id() -> String {
+    format!("{:016x}", random_number())
+}
+
+fn random_number() -> u64 {
     use std::hash::{BuildHasher, RandomState};
-    format!("{:016x}", RandomState::new().hash_one(()))
+    RandomState::new().hash_one(())
 }

@@ -20,6 +20,9 @@ pub struct ToolResult {
     pub changes: Vec<Change>,
     /// Whether there were more changes than are listed.
     pub changes_truncated: bool,
+    /// Its step in the history, or null if it changed nothing or the cell keeps no history.
+    #[serde(default)]
+    pub step: Option<u64>,
 }
 
 /// A block of a result, in the shape that Anthropic's API takes.
@@ -115,6 +118,7 @@ impl ToolResult {
             denials: Vec::new(),
             changes: Vec::new(),
             changes_truncated: false,
+            step: None,
         }
     }
 

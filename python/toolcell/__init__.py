@@ -21,8 +21,11 @@ from ._results import (
     JobStatus,
     ModeChange,
     Output,
+    Redone,
+    Step,
     Tool,
     ToolResult,
+    Undone,
 )
 from ._server import Server
 
@@ -45,12 +48,15 @@ __all__ = [
     "ModeChange",
     "Output",
     "PermissionRequest",
+    "Redone",
     "RequestError",
     "Server",
     "SetupError",
+    "Step",
     "Tool",
     "ToolResult",
     "ToolcellError",
+    "Undone",
     "UnsendableError",
     "anthropic",
     "find_binary",

@@ -10,7 +10,19 @@ from ._approvals import AsyncApprover
 from ._async_server import AsyncServer
 from ._errors import ConnectionLost
 from ._options import CellOptions, Json, Mode, StrPath, open_params
-from ._results import CellInfo, Decision, JobOutput, JobStatus, ModeChange, Tool, ToolResult, parse
+from ._results import (
+    CellInfo,
+    Decision,
+    JobOutput,
+    JobStatus,
+    ModeChange,
+    Redone,
+    Step,
+    Tool,
+    ToolResult,
+    Undone,
+    parse,
+)
 from ._transport import AsyncOutputHandler
 
 if TYPE_CHECKING:
@@ -124,6 +136,24 @@ class AsyncCell:
     async def job_stop(self, job_id: str) -> JobStatus:
         """Ends a job and all that it started."""
         return parse(JobStatus, await self._request("job/stop", job_id=job_id))
+
+    async def history(self) -> list[Step]:
+        """The steps of the working directory, oldest first. The cell needs `history=True`."""
+        listing = await self._request("history/list")
+        return [parse(Step, step) for step in listing["steps"]]
+
+    async def diff(self, step: int) -> str:
+        """What a step changed, as a patch that `git apply` takes."""
+        answer = await self._request("history/diff", step=step)
+        return str(answer["diff"])
+
+    async def undo(self, to: int | None = None, *, force: bool = False) -> Undone:
+        """Takes back the last step, or step `to` and all after it."""
+        return parse(Undone, await self._request("history/undo", to=to, force=force))
+
+    async def redo(self, *, force: bool = False) -> Redone:
+        """Reverses the last undo."""
+        return parse(Redone, await self._request("history/redo", force=force))
 
     async def close(self) -> None:
         """Ends every process of the cell. Closing twice does no harm."""

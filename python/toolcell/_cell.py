@@ -9,7 +9,19 @@ from typing import TYPE_CHECKING, Any
 from ._approvals import Approver
 from ._errors import ConnectionLost
 from ._options import CellOptions, Json, Mode, StrPath, open_params
-from ._results import CellInfo, Decision, JobOutput, JobStatus, ModeChange, Tool, ToolResult, parse
+from ._results import (
+    CellInfo,
+    Decision,
+    JobOutput,
+    JobStatus,
+    ModeChange,
+    Redone,
+    Step,
+    Tool,
+    ToolResult,
+    Undone,
+    parse,
+)
 from ._server import Server
 from ._transport import OutputHandler
 
@@ -104,6 +116,24 @@ class Cell:
     def job_stop(self, job_id: str) -> JobStatus:
         """Ends a job and all that it started."""
         return parse(JobStatus, self._request("job/stop", job_id=job_id))
+
+    def history(self) -> list[Step]:
+        """The steps of the working directory, oldest first. The cell needs `history=True`."""
+        listing = self._request("history/list")
+        return [parse(Step, step) for step in listing["steps"]]
+
+    def diff(self, step: int) -> str:
+        """What a step changed, as a patch that `git apply` takes."""
+        answer = self._request("history/diff", step=step)
+        return str(answer["diff"])
+
+    def undo(self, to: int | None = None, *, force: bool = False) -> Undone:
+        """Takes back the last step, or step `to` and all after it."""
+        return parse(Undone, self._request("history/undo", to=to, force=force))
+
+    def redo(self, *, force: bool = False) -> Redone:
+        """Reverses the last undo."""
+        return parse(Redone, self._request("history/redo", force=force))
 
     def close(self) -> None:
         """Ends every process of the cell. Closing twice does no harm."""

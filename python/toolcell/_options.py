@@ -40,6 +40,8 @@ class CellOptions(TypedDict, total=False):
     caches: Literal["project", "private", "none"]
     keep_home: bool
     with_repository: bool
+    history: bool
+    history_mb: int
     writes: Literal["brokered", "direct"]
     isolation: Literal["auto", "namespaces", "landlock"]
     accept_unenforced: Sequence[str]

@@ -1,7 +1,7 @@
 """What the server answers, as plain values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, Literal, TypeVar
 
@@ -24,6 +24,7 @@ class CellInfo:
     limits_by: str
     unenforced: list[str]
     warnings: list[str]
+    history: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class ToolResult:
     denials: list[Denial]
     changes: list[Change]
     changes_truncated: bool
+    step: int | None = None
 
     @property
     def text(self) -> str:
@@ -114,6 +116,7 @@ class JobStatus:
     signal: int | None
     limit: str | None
     output_file: str | None
+    step: int | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -128,12 +131,54 @@ class JobOutput(JobStatus):
     changes_truncated: bool = False
 
 
+@dataclass(frozen=True)
+class Step:
+    """A call or a job that changed something."""
+
+    step: int
+    time: str
+    name: str
+    summary: str
+    changes: list[Change]
+    changes_truncated: bool
+    counts: Json
+    undone: bool
+    complete: bool
+    problem: str | None
+    skipped: list[str]
+    running: bool
+    damaged: bool
+
+
+@dataclass(frozen=True)
+class _Reversal:
+    changes: list[Change]
+    changes_truncated: bool
+    conflicts: list[str]
+    overwritten: list[str]
+    not_restored: list[str]
+
+
+@dataclass(frozen=True)
+class Undone(_Reversal):
+    """What an undo did. If there are `conflicts`, it did nothing."""
+
+    undone: list[int]
+
+
+@dataclass(frozen=True)
+class Redone(_Reversal):
+    """What a redo did. If there are `conflicts`, it did nothing."""
+
+    redone: list[int]
+
+
 _LISTS_OF_RECORDS: dict[str, type] = {"denials": Denial, "changes": Change}
 
 
 @cache
 def _field_names(record: Any) -> tuple[str, ...]:
-    return tuple(field.name for field in fields(record) if field.init)
+    return tuple(each.name for each in fields(record) if each.init)
 
 
 def parse(record: type[Record], message: Mapping[str, Any]) -> Record:

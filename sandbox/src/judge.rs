@@ -245,6 +245,11 @@ pub trait Judge {
         None
     }
 
+    /// Makes the recorder of a cell that was launched [with an archive](crate::Launch::with_archive).
+    fn recorder(&self, _archive: crate::Archive) -> io::Result<Box<dyn crate::Recorder>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Whether a file that is created with `O_EXCL` is a lock, to be removed if its call is ended.
     fn is_lock(&self, _path: &Path) -> bool {
         false
@@ -297,6 +302,11 @@ pub trait Covers {
     fn may_cover_inside(&self, dir: &Path) -> bool;
     /// An entry about a hidden path, or the target of a hidden link, for the file [`crate::HIDDEN_LIST`].
     fn list_entry(&self, path: &Path) -> Vec<u8>;
+
+    /// Whether a hidden folder gets one stand-in as a whole, so that not even the names in it show.
+    fn hides_names_in(&self, _dir: &Path) -> bool {
+        false
+    }
 
     /// What the stand-in for a hidden file lets commands read. Without this, they cannot open it.
     fn blank_for(&self, _path: &Path) -> Option<Blank> {

@@ -24,6 +24,7 @@ mod inside;
 mod judge;
 mod long_path;
 mod message;
+mod recorder;
 mod spec;
 #[allow(unsafe_code)]
 mod sys;
@@ -32,18 +33,20 @@ mod wire;
 pub use cgroup::Delegation;
 pub use error::{Error, SetupError, SpawnError, Step};
 pub use host::{
-    Asker, Cell, Launch, Process, Stream, Streams, Worker, descriptor_limit, raise_descriptor_limit,
+    Asker, Cell, Launch, Process, Stream, Streams, Work, Worker, descriptor_limit,
+    raise_descriptor_limit,
 };
 pub use inside::{become_cell_if_asked, check_private, remove_tree, sweep_abandoned};
 pub use judge::{
     Actor, Blank, Cover, Covers, Detail, Judge, Kind, Look, Plugins, Reading, Ruling, Stage,
     Staged, Substitute, Write,
 };
-pub use long_path::open_long_path;
+pub use long_path::{open_long_path, open_long_path_at};
 pub use message::{
     CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Record, Refusal, Status,
     StoppedCall, Unenforced, Usage,
 };
+pub use recorder::{Archive, Author, Intent, Recorder};
 /// An earlier name.
 pub use spec::LandlockOnly as Shared;
 pub use spec::{

@@ -21,6 +21,11 @@ pub fn open_long_path(path: &Path) -> io::Result<OwnedFd> {
     Ok(open(path, OFlags::NOFOLLOW)?)
 }
 
+/// An `O_PATH` handle on the folder at a relative path of any length. Every symbolic link is refused.
+pub fn open_long_path_at(start: BorrowedFd<'_>, dir: &Path) -> io::Result<OwnedFd> {
+    Ok(open_at(start, dir, OFlags::DIRECTORY)?)
+}
+
 /// An `O_PATH` handle. No link is followed.
 pub(crate) fn open(path: &Path, flags: OFlags) -> Result<OwnedFd> {
     open_at(CWD, path, flags)

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{SetupError, SpawnError};
+use crate::recorder::Author;
 use crate::spec::View;
 
 /// Names one reaper or worker of a cell, and so every process that its call started.
@@ -193,13 +194,16 @@ pub(crate) struct Round {
     pub blanks_read: Vec<Vec<u8>>,
 }
 
-/// What the keeper builds a cell from. With it come the descriptors of its cgroup, and then of inotify.
+/// What the keeper builds a cell from. With it come the descriptors of its cgroup, of inotify, and of
+/// the archive.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Order<S> {
     pub spec: S,
     /// The soft limit on descriptors that the host had before it raised its own.
     pub usual_open_files: Option<u64>,
     pub cgroup_name: Option<PathBuf>,
+    /// The store's path and the settings of a [`crate::Archive`].
+    pub archive: Option<(OsString, Vec<u8>)>,
 }
 
 /// Where a cell falls short of its description.
@@ -223,6 +227,8 @@ pub(crate) enum ToInit {
         note: Vec<u8>,
         allowed: bool,
     },
+    /// The answer to [`FromInit::WhoseWork`].
+    Author(CallId, Author),
     /// Send a signal to a process group.
     Signal {
         group: i32,
@@ -250,6 +256,11 @@ pub(crate) enum Request {
         call: CallId,
         reset: bool,
     },
+    /// Answered with what the recorder says.
+    FinishWork {
+        author: u64,
+        has_left_processes: bool,
+    },
     /// Answered with a TCP socket of the cell's network.
     Socket {
         is_ipv6: bool,
@@ -275,6 +286,7 @@ pub(crate) enum Reply {
     Failed(SetupError),
     Frozen(Freeze),
     Collected(Record),
+    Recorded(Vec<u8>),
     Is(bool),
     Call(Option<CallId>),
     /// The host fills in the descriptor that came with the reply.
@@ -286,6 +298,8 @@ pub(crate) enum FromInit {
     Reply { id: u64, reply: Reply },
     LimitHit { call: CallId, limit: Limit },
     Question { call: CallId, note: Vec<u8> },
+    WhoseWork(CallId),
+    Numbered(CallId, u64),
 }
 
 /// Where a standard stream of a command leads. Each `Passed` one comes with a descriptor.

@@ -17,7 +17,7 @@ use crate::error::{During, SetupError, Step};
 
 /// Four bytes of length, then one of descriptor count.
 const HEADER: usize = 5;
-const MAX_FDS: usize = 5;
+const MAX_FDS: usize = 7;
 const MAX_FRAME: usize = 160 << 20;
 const SMALL_READ: usize = 4096;
 const LARGE_READ: usize = 256 << 10;

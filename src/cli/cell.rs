@@ -98,6 +98,15 @@ pub struct CellArguments {
     /// Append a line of JSON for each call; a call that cannot be logged does not run
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
+    /// Do not save what commands destroy, so that `toolcell undo` cannot take it back
+    #[arg(long, conflicts_with_all = ["history", "history_mb"], help_heading = "History")]
+    no_history: bool,
+    /// Fail, and not just warn, if no history can be kept
+    #[arg(long, help_heading = "History")]
+    history: bool,
+    /// The most that this folder's history may hold, in MiB; implies --history [default: 4096]
+    #[arg(long, value_name = "N", help_heading = "History")]
+    history_mb: Option<u64>,
     /// Set a variable in the cell, or with NAME alone pass it through
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -225,6 +234,8 @@ impl CellArguments {
         options.caches = named("--caches", self.caches)?;
         options.host_ports = self.host_port;
         options.publish_ports = self.publish_port;
+        (options.history, options.history_mb) = (!self.no_history, self.history_mb);
+        options.history_is_optional = !self.history && self.history_mb.is_none();
         options.keep_home = self.keep_home;
         options.toolchains = Some(!self.no_toolchains);
         options.limits = LimitOptions { memory_mb, processes, cpus, file_mb, tmp_mb };

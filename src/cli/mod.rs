@@ -1,6 +1,7 @@
 //! The command line.
 
 mod cell;
+mod history;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -10,6 +11,9 @@ use toolcell_executor::LimitOptions;
 
 use self::cell::{CellArguments, PolicyArguments, RuleArguments};
 pub use self::cell::{named, open_audit_log};
+pub use self::history::{
+    DiffArguments, HistoryAction, HistoryArguments, Project, RedoArguments, UndoArguments,
+};
 
 /// Runs a coding agent's commands and file edits in a cell that the Linux kernel enforces.
 #[derive(Parser)]
@@ -18,6 +22,7 @@ pub use self::cell::{named, open_audit_log};
     after_help = "Examples:
   toolcell run -- cargo test                   run a command that can change only this folder
   toolcell run --deny 'Read(.env)' -- make     and cannot read .env
+  toolcell undo                                take back what the last command changed
   toolcell mcp                                 serve the tools to an MCP client
   toolcell serve                               serve them to your own agent loop
   toolcell doctor                              see what holds on this host"
@@ -46,6 +51,18 @@ pub enum Subcommand {
                             Example:\n  toolcell run --mode plan --memory-mb 2048 -- make test"
     )]
     Run(Box<RunArguments>),
+    /// List the steps that changed this folder
+    History(HistoryArguments),
+    /// Show what a step changed, as a patch
+    #[command(after_help = "Example:\n  toolcell diff 3 | git apply --reverse")]
+    Diff(DiffArguments),
+    /// Take back the last step, or a step and all after it
+    #[command(
+        after_help = "The exit status is 1 if there is nothing to undo, a conflict, or an error."
+    )]
+    Undo(UndoArguments),
+    /// Reverse the last undo
+    Redo(RedoArguments),
     /// Print the decision on a tool call, and why
     #[command(after_help = "Example:\n  toolcell explain Bash 'git push'")]
     Explain(Box<ExplainArguments>),

@@ -4,6 +4,7 @@ pub mod cache;
 pub mod check;
 pub mod doctor;
 pub mod explain;
+pub mod history;
 pub mod init;
 pub mod log;
 pub mod run;

@@ -42,7 +42,7 @@ pub fn result(result: ToolResult) -> Result<CallToolResult, ErrorData> {
             json!({ "type": "image", "data": source.data, "mimeType": source.media_type })
         }
     };
-    let details = json!({ "data": result.data, "denials": result.denials, "changes": result.changes, "changes_truncated": result.changes_truncated });
+    let details = json!({ "data": result.data, "denials": result.denials, "changes": result.changes, "changes_truncated": result.changes_truncated, "step": result.step });
     let content: Value = result.content.into_iter().map(block).collect();
     let meta = json!({ "toolcell": details });
     from_wire(json!({ "content": content, "isError": result.is_error, "_meta": meta }))

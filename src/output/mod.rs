@@ -10,9 +10,11 @@ pub use self::printable::{printable, printable_json};
 
 #[derive(Clone, Copy)]
 pub enum Colour {
+    Bold = 1,
     Red = 31,
     Green = 32,
     Yellow = 33,
+    Cyan = 36,
 }
 
 /// Only for a terminal, and never under `NO_COLOR`.

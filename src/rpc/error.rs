@@ -70,13 +70,23 @@ impl From<toolcell_executor::Error> for RpcError {
     fn from(error: toolcell_executor::Error) -> Self {
         let is_the_hosts = matches!(
             error.kind(),
-            "setup_failed" | "cell_failed" | "job_input" | "port_unavailable" | "audit_failed"
+            "setup_failed"
+                | "cell_failed"
+                | "job_input"
+                | "port_unavailable"
+                | "audit_failed"
+                | "history_busy"
+                | "history_unreadable"
+                | "history_failed"
         );
         let code = if is_the_hosts { SERVER_ERROR } else { INVALID_PARAMS };
         let mut rpc = Self::new(code, error.kind(), error.to_string());
         if let toolcell_executor::Error::Settings(problem) = &error {
             rpc.data["file"] = json!(problem.file);
             rpc.data["line"] = json!(problem.line);
+        }
+        if error.kind() == "history_busy" {
+            rpc.data["retryable"] = true.into();
         }
         if let Some(step) = error.step() {
             rpc.data["step"] = json!(step);

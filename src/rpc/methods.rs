@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use toolcell_executor::{Call, Cell, CellOptions, Mode, tool_definitions};
+use toolcell_executor::{Call, Cell, CellOptions, Mode, UndoOptions, tool_definitions};
 
 use super::error::RpcError;
 use super::operator::{Operator, Place};
@@ -41,6 +41,12 @@ fn parse<T: DeserializeOwned>(params: Value) -> Result<T, RpcError> {
         return Err(RpcError::invalid_params("params must be an object"));
     }
     serde_path_to_error::deserialize(params).map_err(RpcError::invalid_params)
+}
+
+fn undo_options(to: Option<u64>, force: Option<bool>) -> UndoOptions {
+    let mut options = UndoOptions::default();
+    (options.to, options.force) = (to, force == Some(true));
+    options
 }
 
 impl Methods {
@@ -114,6 +120,24 @@ impl Methods {
                 let JobParams { cell_id, job_id } = parse(params)?;
                 Ok(json!(self.cell(&cell_id)?.job_stop(&job_id).await?))
             }
+            "history/list" => {
+                let cell = self.cell(&parse::<CellParams>(params)?.cell_id)?;
+                Ok(json!(Steps { steps: cell.history().await? }))
+            }
+            "history/diff" => {
+                let DiffParams { cell_id, step } = parse(params)?;
+                Ok(json!(Diff { diff: self.cell(&cell_id)?.diff(step).await? }))
+            }
+            "history/undo" => {
+                let UndoParams { cell_id, to, force } = parse(params)?;
+                let rest = self.cell(&cell_id)?.undo(undo_options(to, force)).await?;
+                Ok(json!(Undone { undone: rest.reversed(), rest }))
+            }
+            "history/redo" => {
+                let RedoParams { cell_id, force } = parse(params)?;
+                let rest = self.cell(&cell_id)?.redo(undo_options(None, force)).await?;
+                Ok(json!(Redone { redone: rest.reversed(), rest }))
+            }
             _ => Err(RpcError::unknown_method(method)),
         }
     }
@@ -135,6 +159,7 @@ impl Methods {
             mode: cell.mode().await,
             isolation: cell.isolation(),
             writes: cell.writes(),
+            history: cell.has_history(),
             limits: cell.limits(),
             limits_by: cell.limits_by(),
             unenforced: cell.unenforced().into(),

@@ -86,6 +86,12 @@ pub fn document() -> Value {
     all.request::<JobResizeParams, Nothing>("job/resize", "Changes the size of a job's terminal");
     all.request::<JobParams, JobStatus>("job/stop", "Ends a job and all that it started");
     all.request::<CellParams, Jobs>("job/list", "The running jobs and the latest finished ones");
+    all.request::<CellParams, Steps>(
+        "history/list", "The steps that changed the working directory",
+    );
+    all.request::<DiffParams, Diff>("history/diff", "What a step changed");
+    all.request::<UndoParams, Undone>("history/undo", "Takes steps back");
+    all.request::<RedoParams, Redone>("history/redo", "Reverses the last undo");
     let id = params::<OfRequest<Nothing>>(&mut all.written);
     all.add("$/cancelRequest", "Withdraws a request", id, None, "either");
     all.event::<OfCell<OfRequest<OutputChunk>>>(

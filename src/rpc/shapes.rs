@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use toolcell_executor::{Isolation, JobStatus, LimitOptions, Mode, ToolDefinition, Writes};
+use toolcell_executor::{
+    Isolation, JobStatus, LimitOptions, Mode, Reversal, Step, ToolDefinition, Writes,
+};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Nothing {}
@@ -29,6 +31,8 @@ pub struct Opened {
     pub mode: Mode,
     pub isolation: Isolation,
     pub writes: Writes,
+    /// Whether its calls can be undone.
+    pub history: bool,
     pub limits: LimitOptions,
     /// `cgroup` or `watcher`.
     pub limits_by: &'static str,
@@ -120,6 +124,59 @@ pub struct JobResizeParams {
     pub job_id: String,
     pub rows: NonZeroU16,
     pub cols: NonZeroU16,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Steps {
+    /// Oldest first.
+    pub steps: Vec<Step>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct DiffParams {
+    pub cell_id: String,
+    pub step: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Diff {
+    /// A patch that `git apply` takes. Binary files are only named.
+    pub diff: String,
+}
+
+/// An unknown param is an error, since a misspelt one would take back other steps than were meant.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UndoParams {
+    pub cell_id: String,
+    /// This step and all after it. By default, only the last.
+    pub to: Option<u64>,
+    /// Overwrite what has changed since. It is saved first.
+    pub force: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RedoParams {
+    pub cell_id: String,
+    /// Overwrite what has changed since. It is saved first.
+    pub force: Option<bool>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Undone {
+    /// The steps that were taken back, the last first.
+    pub undone: Vec<u64>,
+    #[serde(flatten)]
+    pub rest: Reversal,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Redone {
+    /// The steps that were done again, in order.
+    pub redone: Vec<u64>,
+    #[serde(flatten)]
+    pub rest: Reversal,
 }
 
 #[derive(Serialize, JsonSchema)]

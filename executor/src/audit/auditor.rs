@@ -72,7 +72,7 @@ impl Auditor {
         let auditor = self.clone();
         self.job_ends.spawn(Lane::default().run(async move {
             let (exit, limit) = job.end().await;
-            audit.note(|entry| entry.name = "job/exited".into());
+            audit.note(|entry| (entry.name, entry.step) = ("job/exited".into(), job.status().step));
             if let Some(exit) = &exit {
                 audit.note_exit(exit, limit);
             }

@@ -18,13 +18,14 @@ use toolcell_sandbox::{CallId, Exit, Launch, Process, Stream, Streams};
 pub use self::program::{Finished, Program, Running};
 use crate::admit::{Admission, Approver};
 use crate::audit::Auditor;
+use crate::history::{Historian, History, Recorded, Recording};
 use crate::jobs::Jobs;
 use crate::lane::Lane;
 use crate::leftovers::remove_leftovers;
 use crate::model::dialects::Translation;
 use crate::model::{
     AuditDraft, AuditStatus, Call, CellOptions, Client, Error, Isolation, JobOutput, JobStatus,
-    LimitOptions, ModeChange, Notes, ToolResult, Writes, dialects,
+    LimitOptions, ModeChange, Notes, Reversal, Step, ToolResult, UndoOptions, Writes, dialects,
 };
 use crate::network::{Gateway, ProxyPlace};
 use crate::plan::{Host, Plan};
@@ -39,10 +40,11 @@ pub struct Cell {
     runtime: Arc<Runtime>,
     admission: Admission,
     auditor: Auditor,
+    historian: Historian,
     jobs: Jobs,
     memory: ToolMemory,
-    /// The audit entries of the programs of [`Cell::spawn`] that still run.
-    spawned: Mutex<HashMap<CallId, AuditDraft>>,
+    /// The audit entries and the steps of the programs of [`Cell::spawn`] that still run.
+    spawned: Mutex<HashMap<CallId, (AuditDraft, Recording)>>,
 }
 
 impl Cell {
@@ -75,6 +77,7 @@ impl Cell {
         remove_leftovers();
         let proxy = ProxyPlace::choose(isolation)?;
         let plan = Plan::new(options, Some(Host { isolation, proxy_port: proxy.port }))?;
+        plan.history.iter().for_each(Historian::prepare);
 
         let notes = Notes::default();
         let approver = Arc::new(Approver::new(Arc::clone(&client), &plan, options, notes.clone()));
@@ -83,6 +86,7 @@ impl Cell {
         Ok(Self {
             admission: Admission::new(Arc::clone(&runtime), approver),
             auditor: Auditor::new(options.audit_log.clone(), Arc::clone(&runtime.plan)),
+            historian: Historian::new(&runtime)?,
             jobs: Jobs::new(client, runtime.plan.redactor.clone()),
             memory: ToolMemory::default(),
             spawned: Mutex::default(),
@@ -92,12 +96,13 @@ impl Cell {
 
     /// Runs a tool call. A refusal or a failure of the tool is an `Ok` result with `is_error`.
     pub async fn call(&self, mut call: Call) -> Result<ToolResult, Error> {
-        let Self { runtime, admission, auditor, jobs, memory, .. } = self;
+        let Self { runtime, admission, auditor, historian, jobs, memory, .. } = self;
         runtime.step_aside_if_costly(&call.input).await;
         call.audit = auditor.begin(&call, runtime).await?;
         let mut notes = Vec::new();
+        let recording = &historian.begin(&call.name, &call.input).await?;
 
-        let mut outcome = async {
+        let work = async {
             // Translate: other names and shapes of a tool become Claude Code's.
             call.editor = dialects::editor_of(&call.name);
             match runtime.translate(&call.name, &call.input).await? {
@@ -119,16 +124,27 @@ impl Cell {
             let (started, over) = (Instant::now(), runtime.closed.child_token());
             let asker = &admission.asker_for(&call, &admitted, over.clone()).await;
             let _over = (!admitted.tool.starts_job()).then(|| over.drop_guard());
-            let context =
-                Context { runtime, jobs, memory, call: &call, file: admitted.file.as_ref(), asker };
+            let context = Context {
+                runtime,
+                jobs,
+                memory,
+                call: &call,
+                file: admitted.file.as_ref(),
+                asker,
+                recording,
+            };
             let mut result = admitted.tool.run(context).await?;
             admission.hooks.run_after(&call, &admitted.input, &mut result, started.elapsed()).await;
             Ok(result)
-        }
-        .await;
+        };
+        let mut outcome: Result<ToolResult, Error> = recording.scope(work).await;
 
-        // Report: to the model, and to the audit log.
+        // Report: to the history, to the model, and to the audit log.
+        let started = outcome.as_ref().ok().filter(|_| call.name == "Bash");
+        let job = started.and_then(|result| jobs.get(result.data["job_id"].as_str()?).ok());
+        let recorded = if job.is_none() { Some(recording.finish().await) } else { None };
         if let Ok(result) = &mut outcome {
+            recorded.inspect(|recorded| recorded.add_to(result));
             notes.iter().chain(&self.take_notes()).for_each(|note| result.add_note(note));
             if self.redactor().is_active() {
                 self.redactor().clean_result(result);
@@ -137,9 +153,7 @@ impl Cell {
         }
         let written = auditor.write(&call.audit);
         // Only now, so that the end of a job cannot come before its start.
-        let started = outcome.as_ref().ok().filter(|_| call.name == "Bash");
-        let job_id = started.and_then(|result| result.data["job_id"].as_str());
-        if let Some(job) = job_id.and_then(|id| jobs.get(id).ok()) {
+        if let Some(job) = job {
             auditor.write_when_ended(job, call.audit);
         }
         written.and(outcome)
@@ -240,7 +254,34 @@ impl Cell {
         self.jobs.list()
     }
 
+    // The working directory's history. `History` has the same for a program without a cell.
+
+    /// The steps of all its cells, oldest first.
+    pub async fn history(&self) -> Result<Vec<Step>, Error> {
+        self.historian.consult(History::steps).await
+    }
+
+    /// What a step has changed, as a patch that `git apply` takes.
+    pub async fn diff(&self, step: u64) -> Result<String, Error> {
+        self.historian.diff(step).await
+    }
+
+    /// Takes back the last step, or the steps that `options` name. It fails while any call or job runs there.
+    pub async fn undo(&self, options: UndoOptions) -> Result<Reversal, Error> {
+        self.historian.consult(move |history| history.undo(options, |_| {})).await
+    }
+
+    /// Reverses the last undo.
+    pub async fn redo(&self, options: UndoOptions) -> Result<Reversal, Error> {
+        self.historian.consult(move |history| history.redo(options, |_| {})).await
+    }
+
     // Facts about the cell.
+
+    /// Whether its calls can be undone.
+    pub fn has_history(&self) -> bool {
+        self.historian.is_on()
+    }
 
     /// The working directory, with symbolic links resolved.
     pub fn workdir(&self) -> &Path {
@@ -312,11 +353,14 @@ impl Cell {
     ) -> Result<Process, Error> {
         let mut call = program::as_bash_call(&argv);
         call.audit = self.auditor.begin(&call, &self.runtime).await?;
+        let recording = self.historian.begin(&call.name, &call.input).await?;
         let program = Program { argv, streams: *streams, terminal };
-        let started =
-            program::admit_and_start(program, &call, &self.admission, &self.runtime).await;
+        let starting = program::admit_and_start(program, &call, &self.admission, &self.runtime);
+        let started = recording.scope(starting).await;
         match &started {
-            Ok(process) => drop(lock(&self.spawned).insert(process.call(), call.audit)),
+            Ok(process) => {
+                drop(lock(&self.spawned).insert(process.call(), (call.audit, recording)))
+            }
             Err(_) => self.auditor.write(&call.audit)?,
         }
         started
@@ -340,9 +384,17 @@ impl Cell {
         Reporter::new(&self.runtime.plan, Some(&instance)).add_clues(clues, None, report);
     }
 
+    async fn finish_step(&self, process: &Process) -> Recorded {
+        let (audit, recording) =
+            lock(&self.spawned).get(&process.call()).cloned().unwrap_or_default();
+        let recorded = recording.finish().await;
+        audit.note(|entry| entry.step = recorded.step);
+        recorded
+    }
+
     /// Writes the audit log's line for a command of [`Cell::spawn`] that has ended.
     pub fn audit_exit(&self, process: &Process, exit: &Exit, report: &Report) -> Result<(), Error> {
-        let audit = lock(&self.spawned).remove(&process.call()).unwrap_or_default();
+        let (audit, _) = lock(&self.spawned).remove(&process.call()).unwrap_or_default();
         audit.note_exit(exit, exit.limit.map(Into::into));
         audit.note_report(report);
         self.auditor.write(&audit)

@@ -55,6 +55,8 @@ pub struct Finished {
     pub output: String,
     /// What it was refused, and what it changed.
     pub report: Report,
+    /// Its step in the history, if it changed something.
+    pub step: Option<u64>,
     /// What to tell the person who ran it, a line each: refusals, and the limit that it ran into.
     pub remarks: Vec<String>,
     /// Set if its line in the audit log could not be written. [`Cell::run`] returns that as an error.
@@ -111,10 +113,13 @@ impl<'a> Running<'a> {
             has_failed: exit.status != Status::Code(0),
         };
         cell.add_clues(&clues, &mut report).await;
+        let recorded = cell.finish_step(&self.process).await;
         let audit_error = cell.audit_exit(&self.process, &exit, &report).err();
-        let remarks = report.remarks().into_iter().chain(cell.explain_limit(&exit));
+        let remarks =
+            report.remarks().into_iter().chain(cell.explain_limit(&exit)).chain(recorded.notes);
         Finished {
             remarks: remarks.chain(cell.take_notes()).collect(),
+            step: recorded.step,
             output: output.into(),
             exit,
             report,

@@ -53,6 +53,8 @@ pub struct AuditEntry {
     pub changes: Vec<Change>,
     /// Whether there were more changes.
     pub changes_truncated: bool,
+    /// Its step in the history.
+    pub step: Option<u64>,
     /// How it ended.
     pub status: AuditStatus,
     /// A command's exit code.
@@ -142,6 +144,7 @@ impl AuditDraft {
             entry.denials = result.denials.clone();
             entry.changes = result.changes.clone();
             entry.changes_truncated = result.changes_truncated;
+            entry.step = result.step;
             entry.job_id = result.data["job_id"].as_str().map(String::from);
             entry.status = match (entry.status, result.is_error) {
                 (_, true) if is_cancelled => AuditStatus::Cancelled,

@@ -88,6 +88,9 @@ pub enum Error {
         /// What the kernel answered.
         cause: io::Error,
     },
+    /// The history cannot do what was asked.
+    #[error(transparent)]
+    History(#[from] super::HistoryError),
     /// The cell has been closed.
     #[error("the cell is closed")]
     Closed,
@@ -127,6 +130,7 @@ impl Error {
             Self::Port { .. } => "port_unavailable",
             Self::AboveCeiling(_) => "above_ceiling",
             Self::Audit { .. } => "audit_failed",
+            Self::History(error) => error.kind(),
             Self::Closed => "unknown_cell",
             Self::UnknownJob(_) => "unknown_job",
             Self::JobInput { .. } => "job_input",

@@ -25,6 +25,8 @@ pub struct JobStatus {
     pub limit: Option<LimitName>,
     /// The file in the cell that holds the start of its output.
     pub output_file: Option<String>,
+    /// Its step in the history, or null if it has changed nothing or the cell keeps no history.
+    pub step: Option<u64>,
 }
 
 /// A stretch of a job's output, with both streams in the order they were written.

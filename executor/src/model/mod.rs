@@ -5,6 +5,7 @@ mod call;
 mod client;
 pub(crate) mod dialects;
 mod error;
+mod history;
 mod job;
 mod limits;
 mod notes;
@@ -18,6 +19,7 @@ pub use self::audit::{AUDIT_VERSION, AuditApproval, AuditEntry, AuditLog, AuditS
 pub use self::call::{Call, OutputChunk};
 pub use self::client::{Approval, Client, NoClient, PendingApproval, PermissionRequest, Remember};
 pub use self::error::Error;
+pub use self::history::{ChangeCounts, HistoryError, Reversal, Step, UndoOptions, UndoProgress};
 pub(crate) use self::job::code_and_signal;
 pub use self::job::{JobOutput, JobStatus, ModeChange};
 pub use self::limits::{LimitName, LimitOptions};

@@ -87,6 +87,14 @@ pub struct CellOptions {
     /// In a subfolder of a repository, shows all of that read-only, with git working.
     #[serde(default)]
     pub with_repository: bool,
+    /// Saves what each call destroys in the working directory, so that it can be undone.
+    #[serde(default)]
+    pub history: bool,
+    /// The most that the working directory's history may hold, in MiB. Default: 4096.
+    pub history_mb: Option<u64>,
+    /// Where there can be no history, opens the cell without one. That is a warning, unless writes are direct.
+    #[serde(skip)]
+    pub history_is_optional: bool,
     /// How the cell reaches the network.
     #[serde(default)]
     pub network: Network,

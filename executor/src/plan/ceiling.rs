@@ -134,6 +134,9 @@ impl Bounds<'_> {
             toolchains: _,
             caches: _,
             with_repository: _,
+            history: _,
+            history_mb: _,
+            history_is_optional: _,
             // This only tightens.
             strict_rules: _,
             // These decide only what is asked, and who answers.

@@ -3,6 +3,7 @@
 mod ceiling;
 mod environment;
 mod git;
+mod history;
 mod landlock_only;
 mod layout;
 mod limits;
@@ -30,6 +31,7 @@ use toolcell_sandbox::{Limit, Limits, Spec};
 
 pub(crate) use self::environment::{Commands, Environment};
 use self::git::repository::Repository;
+pub(crate) use self::history::{HistoryPlace, HistoryPlan};
 use self::layout::{Layout, is_system};
 pub(crate) use self::layout::{SPARE_HOME, host_home, real_workdir, view_of};
 pub(crate) use self::locate::Locator;
@@ -61,6 +63,7 @@ pub(crate) struct Plan {
     pub first_mode: Mode,
     pub commands: Commands,
     pub network: NetworkPlan,
+    pub history: Option<HistoryPlan>,
     pub redactor: Redactor,
     pub hooks_on_host: bool,
     ceiling: Option<Ceiling>,
@@ -98,10 +101,11 @@ impl Plan {
             Some(sandbox::Isolation::LandlockOnly) => landlock_only::place(&mut layout, options)?,
             None => {}
         }
+        let seen_store = history::keep_store_out_of_reach(&layout, &mut policy)?;
         let walls = policy.walls_for_processes();
         let first_toolchain = layout.spec.grants.len();
         let toolchain_env = add_toolchains(options, &mut layout, &walls, bounds.as_ref())?;
-        add_rules(&mut layout.spec, &walls)?;
+        add_rules(&mut layout.spec, &walls, seen_store)?;
 
         let mut plan = Self {
             session_id: random_id(),
@@ -112,6 +116,7 @@ impl Plan {
             first_mode,
             commands: Commands::default(),
             network: NetworkPlan::default(),
+            history: None,
             redactor: Redactor::default(),
             hooks_on_host: options.hooks_on_host,
             ceiling: ceiling.cloned(),
@@ -124,6 +129,7 @@ impl Plan {
             plan.commands = Commands::new(&mut plan, options, toolchain_env)?;
             plan.redactor = Redactor::new(&environment::secrets(&plan.policy, options))?;
             plan.network = NetworkPlan::new(&plan.policy, options)?;
+            plan.history = HistoryPlan::new(options, &mut plan.layout)?;
             landlock_only::finish(&mut plan, proxy_port);
             plan.network.point_at_proxy(proxy_port, &mut plan.layout.spec, &mut plan.commands.env);
         }
@@ -268,11 +274,11 @@ fn lay_out(
     Ok(layout)
 }
 
-/// Hands the rules to the judge, and to the code that chooses stand-ins.
-fn add_rules(spec: &mut Spec, walls: &Walls) -> Result<(), Error> {
+/// Hands the rules to the judge, and to the code that chooses stand-ins. `closed` gets one as a whole.
+fn add_rules(spec: &mut Spec, walls: &Walls, closed: Option<PathBuf>) -> Result<(), Error> {
     spec.gates_exec = walls.first_command_rule().is_some();
     spec.rules = serde_json::to_vec(walls).map_err(std::io::Error::from)?;
-    spec.covers = StandInRules::encode(walls, spec);
+    spec.covers = StandInRules::encode(walls, spec, closed);
     if spec.covers.is_some() {
         // Unless there is one already. git must open it, to be told of hidden files there.
         spec.files.push((spec.home.join(USER_EXCLUDES), Vec::new()));

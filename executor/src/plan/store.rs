@@ -53,8 +53,7 @@ impl Store {
     }
 
     fn folder_of(&self, workdir: &Path) -> PathBuf {
-        let digest = format!("{:x}", Sha256::digest(workdir.as_os_str().as_encoded_bytes()));
-        self.root.join(&digest[..24])
+        self.root.join(folder_name_of(workdir))
     }
 
     /// The project's folder, free of links. It is created if need be.
@@ -152,6 +151,11 @@ impl Store {
             .filter(|entry| entry.file_name().to_string_lossy().starts_with(TRASH_PREFIX));
         trash.try_for_each(|entry| remove_tree(&entry.path()))
     }
+}
+
+/// What a store calls a working directory's folder.
+pub(super) fn folder_name_of(workdir: &Path) -> String {
+    hex::encode(&Sha256::digest(workdir.as_os_str().as_encoded_bytes())[..12])
 }
 
 fn disk_usage(top: &Path) -> u64 {

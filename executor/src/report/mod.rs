@@ -54,6 +54,10 @@ impl Report {
         self.notable().map(ToString::to_string).chain(self.notes.clone()).collect()
     }
 
+    pub(crate) fn add_notes(&mut self, notes: Vec<String>) {
+        self.notes.splice(..0, notes);
+    }
+
     fn add_inferred(&mut self, obstacles: Vec<Obstacle>, redactor: &Redactor) {
         for obstacle in obstacles {
             let mut denial = [Denial::new(Action::Read, obstacle)];

@@ -24,11 +24,14 @@ fn identity_of(path: &Path) -> Option<(u64, u64)> {
 
 impl Instance {
     pub(super) async fn open(
-        launch: Launch,
-        Plan { layout, .. }: &Plan,
+        mut launch: Launch,
+        Plan { layout, history, .. }: &Plan,
         network: &Arc<dyn Service>,
     ) -> Result<Arc<Self>, Error> {
         let workdir_identity = identity_of(&layout.workdir);
+        if let Some(history) = history {
+            launch = launch.with_archive(history.archive()?);
+        }
         let sandbox = sandbox::Cell::finish(launch, &layout.spec).await?;
         let dir = sandbox.output_dir().try_clone_to_owned()?;
         let outputs = Arc::new(OutputStore::new(dir, layout.spec.place(sandbox::OUTPUT_DIR)));

@@ -15,6 +15,7 @@ use toolcell_policy::Resolved;
 use toolcell_sandbox::Asker;
 
 pub(crate) use self::bash::restart_shell;
+use crate::history::Recording;
 use crate::jobs::Jobs;
 use crate::model::{Call, Error, Pending, ToolResult, dialects};
 use crate::plan::Plan;
@@ -51,6 +52,8 @@ pub(crate) struct Context<'a> {
     pub file: Option<&'a Resolved>,
     /// Answers the questions that the call's processes raise.
     pub asker: &'a Asker,
+    /// For a job, which ends its step itself.
+    pub recording: &'a Recording,
 }
 
 /// What the model has been shown by earlier calls.

@@ -85,6 +85,11 @@ impl Index {
         &self.bytes[start + HASH..][..self.hash_length]
     }
 
+    /// All of the entry but its name and stat data: its mode, and its id with its flags.
+    pub fn staged(&self, entry: Entry) -> (u32, &[u8]) {
+        (self.field(entry, MODE), &self.bytes[entry.0 + HASH..][..self.hash_length + 2])
+    }
+
     /// Whether git expects the entry's content in the work tree, but has neither written nor seen it there.
     pub fn is_unconfirmed(&self, entry: Entry) -> bool {
         /// Unmerged, assumed unchanged, or with a flag for a sparse checkout or `add -N`.

@@ -24,7 +24,8 @@ use std::time::SystemTime;
 
 use toolcell_policy::{Obstacle, Walls};
 use toolcell_sandbox::{
-    Actor, Blank, Detail, Judge, Reading, Ruling, Spec, Stage, Staged, Substitute, Write,
+    Actor, Archive, Blank, Detail, Judge, Reading, Recorder, Ruling, Spec, Stage, Staged,
+    Substitute, Write,
 };
 
 use self::checkouts::Checkouts;
@@ -39,14 +40,10 @@ use self::own_files::OwnFiles;
 use self::programs::is_named_git;
 pub use self::stand_ins::StandInRules;
 use crate::fs::open_regular;
+use crate::generated::is_in_generated_dir;
 use crate::git::ignored::IgnoreFiles;
+use crate::history::StepRecorder;
 use crate::result::Action;
-
-/// Folders that tools fill. Changes in them tell the least.
-const GENERATED_DIRS: [&str; 16] = [
-    "node_modules", "site-packages", ".venv", "venv", "vendor", "target", "build", "dist", "out",
-    "coverage", "__pycache__", ".cache", ".gradle", ".next", ".mypy_cache", ".tox",
-];
 
 struct RuleJudge {
     spec: Spec,
@@ -253,14 +250,19 @@ impl Judge for RuleJudge {
         self.hidden_from_git.as_mut()?.substitute(&reading, &self.walls)
     }
 
+    fn recorder(&self, archive: Archive) -> io::Result<Box<dyn Recorder>> {
+        let writable = self.spec.grants.iter().filter(|grant| grant.writable);
+        let roots = writable.map(|grant| grant.path.clone()).collect();
+        Ok(Box::new(StepRecorder::new(archive, roots)?))
+    }
+
     fn is_lock(&self, path: &Path) -> bool {
         path.extension().is_some_and(|end| end == "lock") && is_inside_dot_git(path)
     }
 
     fn is_generated(&self, path: &Path) -> bool {
         let root = self.spec.grant_of(path).map(|grant| grant.path.as_path());
-        let inside = root.and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path);
-        inside.iter().any(|name| GENERATED_DIRS.iter().any(|generated| name == *generated))
+        is_in_generated_dir(root.and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path))
     }
 
     fn is_worth_listing(&self, path: &Path) -> bool {

@@ -21,16 +21,19 @@ pub struct StandInRules {
     walls: Walls,
     /// Without a broker: the guarded paths that exist. What Edit rules deny is then sealed too.
     sealed: Option<Vec<PathBuf>>,
+    /// A hidden folder whose entries change too often for each to have a stand-in.
+    closed: Option<PathBuf>,
 }
 
 impl StandInRules {
     /// `None` if nothing that the cell sees could need a stand-in.
-    pub fn encode(walls: &Walls, spec: &Spec) -> Option<Vec<u8>> {
+    pub fn encode(walls: &Walls, spec: &Spec, closed: Option<PathBuf>) -> Option<Vec<u8>> {
         let exists = |path: &PathBuf| {
             spec.grant_of(path).is_some_and(|grant| grant.writable) && path.exists()
         };
         let rules = Self {
             walls: walls.clone(),
+            closed,
             sealed: (!spec.brokers_writes)
                 .then(|| walls.guarded_paths().into_iter().filter(exists).collect()),
         };
@@ -65,6 +68,10 @@ impl Covers for StandInRules {
                 || self.walls.may_deny_inside(Access::Write, dir)
         };
         self.walls.may_deny_inside(Access::Read, dir) || self.sealed.as_ref().is_some_and(seals)
+    }
+
+    fn hides_names_in(&self, dir: &Path) -> bool {
+        self.closed.as_deref() == Some(dir)
     }
 
     fn record_of(&self, path: &Path) -> Option<PathBuf> {

@@ -14,7 +14,7 @@ use super::control::{Asker, Control};
 use super::link::Link;
 use super::notices::Subscription;
 use super::stand_ins::StandInFeed;
-use super::{Process, Streams, Worker};
+use super::{Process, Streams, Work, Worker};
 use crate::cgroup::CellGroup;
 use crate::error::{During, Error, Step};
 use crate::inside::{CELL_ARG0, LANDLOCK_ONLY_ARG};
@@ -22,6 +22,7 @@ use crate::message::{
     CallId, Command, Freeze, Limit, Opened, Order, Record, Reply, Request, Role, Shortfalls,
     Unenforced,
 };
+use crate::recorder::Archive;
 use crate::spec::{Isolation, Spec, View};
 use crate::wire::encode;
 
@@ -54,6 +55,7 @@ pub fn descriptor_limit() -> Option<u64> {
 pub struct Launch {
     init: Link,
     keeper: Child,
+    archive: Option<Archive>,
 }
 
 impl Launch {
@@ -75,7 +77,12 @@ impl Launch {
             .stderr(Stdio::null())
             .spawn()
             .during(Step::Launch, "start the keeper")?;
-        Ok(Self { init, keeper })
+        Ok(Self { init, keeper, archive: None })
+    }
+
+    /// Has every change put to a [`crate::Recorder`] first. That needs [`Spec::brokers_writes`].
+    pub fn with_archive(self, archive: Archive) -> Self {
+        Self { archive: Some(archive), ..self }
     }
 }
 
@@ -86,13 +93,15 @@ impl Cell {
     }
 
     /// As [`Cell::open`].
-    pub async fn finish(Launch { mut init, keeper }: Launch, spec: &Spec) -> Result<Self, Error> {
+    pub async fn finish(launch: Launch, spec: &Spec) -> Result<Self, Error> {
+        let Launch { mut init, keeper, archive } = launch;
         let (cgroup, cgroup_fds) =
             CellGroup::create(&spec.limits).during(Step::Limits, "create a cgroup")?.unzip();
         let order = Order {
             spec,
             usual_open_files: USUAL_OPEN_FILES.get().copied(),
             cgroup_name: cgroup.as_ref().map(|group| group.name().into()),
+            archive: archive.as_ref().map(|it| (it.store_path.clone().into(), it.settings.clone())),
         };
         let subscription = spec
             .covers
@@ -106,6 +115,7 @@ impl Cell {
                 .flatten()
                 .map(AsFd::as_fd)
                 .chain(subscription.as_ref().map(Subscription::inotify))
+                .chain(archive.iter().flat_map(|it| [it.tree.as_fd(), it.store.as_fd()]))
                 .collect();
             // A keeper that has failed already has left its reason to be read.
             let sent = init.send(&encode(&order)?, &fds).await;
@@ -153,6 +163,14 @@ impl Cell {
     /// What the broker has seen of a call so far.
     pub fn record(&self, call: CallId) -> impl Future<Output = Record> + use<> {
         self.control.with_blanks(call, self.control.collect(call, false))
+    }
+
+    /// Call it after [`Work::end`]. Returns what [`crate::Recorder::finish`] does.
+    pub async fn finish_work(&self, work: &Work) -> Result<Vec<u8>, Error> {
+        match self.control.ask(work.request_to_finish(), None).await? {
+            Reply::Recorded(outcome) => Ok(outcome),
+            _ => Err(Error::Gone),
+        }
     }
 
     /// The protections that this host cannot give.

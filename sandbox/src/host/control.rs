@@ -1,6 +1,6 @@
 //! Exchanges requests and replies with a cell's init.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,10 +14,12 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::link::{self, Link};
 use super::lock;
 use super::stand_ins::StandInFeed;
+use super::work::Work;
 use crate::cgroup::CellGroup;
 use crate::error::Error;
 use crate::inside::AWAKE_FOR;
 use crate::message::{CallId, FromInit, Limit, Record, Refusal, Reply, Request, Role, ToInit};
+use crate::recorder::Author;
 use crate::spec::View;
 use crate::wire::encode;
 
@@ -27,6 +29,8 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 const UNWATCHED_FOR: Duration = Duration::from_millis(10);
 /// Idle helpers to keep of each kind and view.
 const IDLE_HELPERS: usize = 2;
+/// For this many helpers that are no longer in use, it is still known whose processes they may hold.
+const REMEMBERED_WORK: usize = 256;
 
 /// Shared by all cells, so that a rebuilt cell never repeats the id of a call in the old one.
 static NEXT_CALL: AtomicU64 = AtomicU64::new(0);
@@ -59,6 +63,8 @@ struct State {
     limits_hit: HashMap<CallId, Limit>,
     /// Calls that have a handle, which will ask for their limit itself.
     in_use: HashMap<CallId, Use>,
+    /// What each helper was last used for.
+    work: BTreeMap<CallId, Arc<Work>>,
     /// A call that only waits for the host, of which init has yet to be told.
     resting: Option<CallId>,
     idle: Vec<Helper>,
@@ -66,6 +72,16 @@ struct State {
     has_alarm: bool,
     /// Whether any call has left processes behind. When those end, nobody says so.
     may_have_leftovers: bool,
+}
+
+impl State {
+    fn assign(&mut self, call: CallId, work: Option<Arc<Work>>) {
+        let Some(work) = work else { return drop(self.work.remove(&call)) };
+        self.work.insert(call, work);
+        if self.work.len() > self.in_use.len() + REMEMBERED_WORK {
+            self.work.extract_if(.., |call, _| !self.in_use.contains_key(call)).next();
+        }
+    }
 }
 
 pub(super) struct Control {
@@ -179,6 +195,7 @@ impl Control {
     pub fn begin_use(&self, call: CallId, asker: Option<&Asker>) {
         let mut state = lock(&self.state);
         state.in_use.insert(call, Use { asker: asker.cloned(), since: Instant::now() });
+        state.assign(call, Work::current());
         state.resting.take_if(|resting| *resting == call);
         if !std::mem::replace(&mut state.has_alarm, true) {
             tokio::spawn(keep_watcher_awake(Arc::clone(&self.state), self.orders.downgrade()));
@@ -204,8 +221,10 @@ impl Control {
         state.resting = Some(call);
     }
 
-    pub fn note_leftovers(&self) {
-        lock(&self.state).may_have_leftovers = true;
+    pub fn note_leftovers(&self, call: CallId) {
+        let mut state = lock(&self.state);
+        state.may_have_leftovers = true;
+        state.work.get(&call).inspect(|work| work.note_left_processes());
         self.tell(ToInit::Wake);
     }
 
@@ -325,6 +344,16 @@ async fn converse(
                         let allowed = if let Some(answer) = answer { answer.await } else { false };
                         tell_if_open(&answers, ToInit::Answer { call, note, allowed });
                     });
+                }
+                FromInit::WhoseWork(call) => {
+                    let send = |author| tell_if_open(&answers, ToInit::Author(call, author));
+                    match state.work.get(&call) {
+                        Some(work) => work.introduce(send),
+                        None => send(Author::default()),
+                    }
+                }
+                FromInit::Numbered(call, number) => {
+                    state.work.get(&call).inspect(|work| work.set_number(number));
                 }
                 FromInit::LimitHit { call, limit } => drop(state.limits_hit.insert(call, limit)),
             }

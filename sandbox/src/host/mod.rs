@@ -6,11 +6,13 @@ mod link;
 mod notices;
 mod process;
 mod stand_ins;
+mod work;
 mod worker;
 
 pub use cell::{Cell, Launch, descriptor_limit, raise_descriptor_limit};
 pub use control::Asker;
 pub use process::{Process, Stream, Streams};
+pub use work::Work;
 pub use worker::Worker;
 
 /// Our locks guard plain data that is whole between statements, so a panic elsewhere is no reason to stop.

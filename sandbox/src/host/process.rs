@@ -133,7 +133,7 @@ impl Process {
                     None => None,
                 };
                 if reported.as_ref().is_none_or(|exit| exit.left_processes) {
-                    self.control.note_leftovers();
+                    self.control.note_leftovers(self.call);
                 }
                 // Init kills the tree of a reaper that has died.
                 let killed = Status::Signal(libc::SIGKILL);

@@ -63,6 +63,14 @@ pub(crate) enum LandlockOnlySyscall {
     Fork,
 }
 
+/// A change that the kernel makes by itself, and that reaches the broker only for the recorder's sake.
+#[derive(Clone, Copy)]
+pub(crate) enum UnseenChange {
+    Times(Subject),
+    /// It lets this descriptor do more than append.
+    Content(i32),
+}
+
 pub(super) fn at(dir: u64, path: u64) -> At {
     At { dir: dir as i32, path }
 }

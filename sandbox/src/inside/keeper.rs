@@ -23,6 +23,7 @@ use crate::inside::view::stand_ins::StandIns;
 use crate::inside::{LANDLOCK_ONLY_ARG, helpers, init, privileges};
 use crate::judge::Plugins;
 use crate::message::{Opened, Order};
+use crate::recorder::Archive;
 use crate::spec::{Isolation, Spec};
 use crate::sys;
 use crate::wire::Channel;
@@ -54,7 +55,7 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
         enter_namespaces()?;
     }
     // Read only now, so that the host can work it out meanwhile.
-    let Orders { spec, inotify, cgroup, cgroup_place } = receive_orders(host, isolation)?;
+    let Orders { spec, inotify, cgroup, cgroup_place, archive } = receive_orders(host, isolation)?;
     let claim = Claim::take(&spec.home_contents)?;
     let _own_dir = spec.shared.as_ref().map(|own| OwnDir::create(&own.dir)).transpose()?;
     match isolation {
@@ -71,13 +72,14 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
     let mut keep = trees.raw_fds();
     keep.extend([host.as_fd().as_raw_fd(), theirs.as_raw_fd(), answers.as_raw_fd()]);
     keep.extend(cgroup.iter().flat_map(cgroup::Inside::raw_fds));
+    keep.extend(archive.iter().flat_map(|it| [it.tree.as_raw_fd(), it.store.as_raw_fd()]));
     let init = sys::fork(&keep, || {
         init::run(
             host,
             Channel::new(theirs),
             Channel::new(answers),
             &spec,
-            Materials { trees, cgroup },
+            Materials { trees, cgroup, archive },
             plugins,
         );
     })
@@ -117,24 +119,31 @@ struct Orders {
     cgroup: Option<cgroup::Inside>,
     /// The folder that holds the cgroup, and its name there.
     cgroup_place: Option<(OwnedFd, PathBuf)>,
+    archive: Option<Archive>,
 }
 
 fn receive_orders(host: &mut Channel, isolation: Isolation) -> Result<Orders, SetupError> {
     const READ: &str = "read the cell's description";
     let mut frame = host.receive().during(Step::Launch, READ)?;
-    let Order::<Spec> { spec, usual_open_files, cgroup_name } =
+    let Order::<Spec> { spec, usual_open_files, cgroup_name, archive } =
         frame.decode().during(Step::Launch, READ)?;
+    let wants_archive = archive.is_some();
+    let archive = archive.filter(|_| spec.brokers_writes).and_then(|(path, settings)| {
+        let (store, tree) = (frame.fds.pop()?, frame.fds.pop()?);
+        Some(Archive::new(tree, store, path.into(), settings))
+    });
     let inotify = spec.covers.as_ref().and_then(|_| frame.fds.pop());
     let (cgroup, cgroup_parent) = cgroup::Inside::from_fds(frame.fds).unzip();
     if isolation != spec.isolation()
         || !(spec.has_namespaces() || spec.brokers_writes)
         || inotify.is_some() != spec.covers.is_some()
         || cgroup.is_some() != cgroup_name.is_some()
+        || archive.is_some() != wants_archive
     {
         return Err("it does not fit this keeper").during(Step::Launch, READ);
     }
     privileges::remember_open_files(usual_open_files);
-    Ok(Orders { spec, inotify, cgroup, cgroup_place: cgroup_parent.zip(cgroup_name) })
+    Ok(Orders { spec, inotify, cgroup, cgroup_place: cgroup_parent.zip(cgroup_name), archive })
 }
 
 /// Init makes the first request, when the mounts are built, and then hands the socket to the host.

@@ -2,6 +2,7 @@
 //! without namespaces they are the allow-list.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
 use landlock::{
@@ -33,8 +34,13 @@ const NEWEST: ABI = ABI::V9;
 
 /// Confines init, and so the whole cell.
 ///
-/// Only sockets that were bound inside the cell or granted by name accept connections.
-pub(crate) fn restrict_cell(spec: &Spec, views: &Views) -> Result<Governed, SetupError> {
+/// Only sockets that were bound inside the cell or granted by name accept connections. No view's layer
+/// repeats the rule for the recorder's `store`, so only init reaches that.
+pub(crate) fn restrict_cell(
+    spec: &Spec,
+    views: &Views,
+    store: Option<BorrowedFd<'_>>,
+) -> Result<Governed, SetupError> {
     let ruleset = handling(AccessFs::from_all(NEWEST))?
         .scope(Scope::from_all(NEWEST))
         .during(Step::Landlock, "scope signals and abstract sockets")?;
@@ -49,7 +55,7 @@ pub(crate) fn restrict_cell(spec: &Spec, views: &Views) -> Result<Governed, Setu
             present.map(|(dir, rights)| (dir.into(), rights | ReadFile | WriteFile | Truncate)),
         );
     }
-    let has = match enforce(ruleset, rules)?.landlock {
+    let has = match enforce(ruleset, rules, store)?.landlock {
         LandlockStatus::Available { effective_abi, .. } => effective_abi,
         _ => OLDEST,
     };
@@ -65,7 +71,7 @@ pub(crate) fn restrict_view(spec: &Spec, views: &Views, view: View) -> Result<()
         ruleset =
             ruleset.handle_access(AccessNet::ConnectTcp).during(Step::Landlock, "close TCP")?;
     }
-    enforce(ruleset, rules(spec, views, view, !spec.brokers_writes)?).map(drop)
+    enforce(ruleset, rules(spec, views, view, !spec.brokers_writes)?, None).map(drop)
 }
 
 fn file_rights() -> BitFlags<AccessFs> {
@@ -167,13 +173,23 @@ fn allow_all_but(path: PathBuf, withheld: &[PathBuf], rules: &mut Rules) -> io::
     Ok(())
 }
 
-fn enforce(ruleset: Ruleset, rules: Rules) -> Result<RestrictionStatus, SetupError> {
+fn enforce(
+    ruleset: Ruleset,
+    rules: Rules,
+    store: Option<BorrowedFd<'_>>,
+) -> Result<RestrictionStatus, SetupError> {
     let mut ruleset = ruleset.create().during(Step::Landlock, "create a ruleset")?;
     for (path, rights) in rules {
         let action = format_args!("allow {}", path.display());
         let handle = PathFd::new(&path).during(Step::Landlock, action)?;
         ruleset =
             ruleset.add_rule(PathBeneath::new(handle, rights)).during(Step::Landlock, action)?;
+    }
+    if let Some(store) = store {
+        use AccessFs::{MakeReg, ReadFile, Refer, RemoveFile, Truncate, WriteFile};
+        let rights = ReadFile | WriteFile | Truncate | MakeReg | RemoveFile | Refer;
+        ruleset = (ruleset.add_rule(PathBeneath::new(store, rights)))
+            .during(Step::Landlock, "allow the history's store")?;
     }
     let status = ruleset.restrict_self().during(Step::Landlock, "enforce the ruleset")?;
     if status.ruleset == RulesetStatus::NotEnforced || !status.no_new_privs {

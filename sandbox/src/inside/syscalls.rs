@@ -21,6 +21,7 @@ use self::When::*;
 use super::arguments::LandlockOnlySyscall::*;
 use super::arguments::Subject::{Fd, Path};
 use super::arguments::Syscall::*;
+use super::arguments::UnseenChange::Content;
 use super::arguments::*;
 
 /// What becomes of a system call. The functions name its six arguments.
@@ -44,6 +45,18 @@ pub(crate) enum When {
     IsNotZero(u8),
     Equals(u8, u64),
     LacksBit(u8, u64),
+}
+
+impl When {
+    fn holds_for(self, arguments: [u64; 6]) -> bool {
+        let argument = |index: u8| u64::from(arguments[usize::from(index)] as u32);
+        match self {
+            Always => true,
+            IsNotZero(index) => argument(index) != 0,
+            Equals(index, value) => argument(index) == value,
+            LacksBit(index, bit) => argument(index) & bit == 0,
+        }
+    }
 }
 
 type Row = (&'static [c_long], Treatment);
@@ -212,6 +225,31 @@ const OF_THIS_ARCHITECTURE: &[Row] = &[
     (&[292], Allow), // io_pgetevents
 ];
 
+/// What a cell with a recorder traps besides, when all the conditions hold. Each call has a row above too.
+#[rustfmt::skip]
+pub(crate) const FOR_RECORDER: &[(c_long, &[When], DecodeUnseen)] = &[
+    (SYS_utimensat, &[], |[a, b, _, d, ..]| UnseenChange::Times(path_or_fd(a, b, d))),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_utime, &[], |[a, ..]| UnseenChange::Times(Path(here(a), 0))),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_utimes, &[], |[a, ..]| UnseenChange::Times(Path(here(a), 0))),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_futimesat, &[], |[a, b, ..]| UnseenChange::Times(path_or_fd(a, b, 0))),
+    (SYS_ftruncate, &[], |[a, ..]| Content(a as i32)),
+    (SYS_fallocate, &[IsNotZero(1)], |[a, ..]| Content(a as i32)),
+    (SYS_fcntl, &[Equals(1, F_SETFL as u64), LacksBit(2, O_APPEND as u64)], |[a, ..]| Content(a as i32)),
+    // For RWF_NOAPPEND.
+    (SYS_pwritev2, &[IsNotZero(5)], |[a, ..]| Content(a as i32)),
+];
+
+type DecodeUnseen = fn([u64; 6]) -> UnseenChange;
+
+/// `None` unless [`FOR_RECORDER`] traps the call with these arguments.
+pub(crate) fn decode_unseen(number: c_long, arguments: [u64; 6]) -> Option<UnseenChange> {
+    let (_, conditions, decode) = FOR_RECORDER.iter().find(|(other, ..)| *other == number)?;
+    conditions.iter().all(|when| when.holds_for(arguments)).then(|| decode(arguments))
+}
+
 /// Every call that has a row.
 pub(crate) fn all() -> impl Iterator<Item = (c_long, Treatment)> {
     let rows = COMMON.iter().chain(OF_THIS_ARCHITECTURE);
@@ -235,7 +273,7 @@ pub(crate) fn decode_landlock_only(
 ) -> Option<LandlockOnlySyscall> {
     let BrokerWithoutNamespaces(when, decode) = treatment_of(number)? else { return None };
     // An argument that selects the operation also gives the others their meaning.
-    let is_other_operation = matches!(when, Equals(index, value) if arguments[usize::from(index)] as u32 != value as u32);
+    let is_other_operation = matches!(when, Equals(..)) && !when.holds_for(arguments);
     (!is_other_operation).then(|| decode(arguments))
 }
 

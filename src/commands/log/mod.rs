@@ -111,4 +111,7 @@ fn show(entry: &AuditEntry, session: &mut String) {
     if entry.changes_truncated {
         detail("and more changes");
     }
+    if let Some(step) = entry.step {
+        detail(&format!("step {step}"));
+    }
 }

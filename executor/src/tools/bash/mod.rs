@@ -109,7 +109,7 @@ impl BashInput {
 async fn run_in_background(
     input: &BashInput,
     timeout: Option<Duration>,
-    Context { runtime, jobs, call, asker, .. }: Context<'_>,
+    Context { runtime, jobs, call, asker, recording, .. }: Context<'_>,
 ) -> Result<ToolResult, Error> {
     let script = &input.command;
     let (instance, process, streams) = if let Some(size) = input.terminal() {
@@ -126,7 +126,8 @@ async fn run_in_background(
             runtime.start_bash(script, ShellMode::Plain, &streams, asker).await?;
         (instance, process, JobStreams::to_pipes(input, output)?)
     };
-    let job = jobs.adopt(script, instance, process, streams, timeout, call.held_by_job.clone());
+    let held = (call.held_by_job.clone(), recording.clone());
+    let job = jobs.adopt(script, instance, process, streams, timeout, held);
     Ok(outcome::job_started(job))
 }
 

@@ -119,11 +119,22 @@ impl Caller {
 
     /// As [`Caller::fd`], for a call that refuses an `O_PATH` descriptor.
     pub fn opened_fd(&self, number: i32) -> Result<OwnedFd> {
-        let (fd, flags) = match self.copy_of_fd(number) {
-            Ok(copy) => rustix::fs::fcntl_getfl(&copy).map(|flags| (copy, flags.bits().into()))?,
-            Err(_) => (self.handle_on_fd(number)?, self.flags_of_fd(number).ok_or(Errno::BADF)?),
-        };
+        let (fd, flags) = self.fd_with_flags(number)?;
         if flags & libc::O_PATH as u64 == 0 { Ok(fd) } else { Err(Errno::BADF) }
+    }
+
+    /// Whether one of its descriptors has `O_APPEND`.
+    pub fn appends_with(&self, number: i32) -> bool {
+        self.fd_with_flags(number).is_ok_and(|(_, flags)| flags & libc::O_APPEND as u64 != 0)
+    }
+
+    fn fd_with_flags(&self, number: i32) -> Result<(OwnedFd, u64)> {
+        match self.copy_of_fd(number) {
+            Ok(copy) => rustix::fs::fcntl_getfl(&copy).map(|flags| (copy, flags.bits().into())),
+            Err(_) => {
+                Ok((self.handle_on_fd(number)?, self.flags_of_fd(number).ok_or(Errno::BADF)?))
+            }
+        }
     }
 
     fn copy_of_fd(&self, number: i32) -> Result<OwnedFd> {

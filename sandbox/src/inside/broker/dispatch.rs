@@ -30,6 +30,9 @@ impl Broker<'_> {
         } else {
             self.perform(call, &notification, tracer)
         };
+        if let Some(recording) = &mut self.state.recording {
+            recording.recorder.after(matches!(outcome, Ok(_) | Err(Halt::PassOn)));
+        }
         self.hold_back_readers();
         self.state.shared_memory.settle(outcome.is_ok());
         self.announce(call);
@@ -94,9 +97,17 @@ impl Broker<'_> {
                 self.plain_read(call, notification, at, open)
             }
             Some(write) => self.trap(call, notification)?.perform_file_call(write),
-            None => self.trap(call, notification)?.in_place_of_namespaces(
-                syscalls::decode_landlock_only(number, arguments).ok_or(Errno::NOSYS)?,
-            ),
+            None => {
+                let unseen = syscalls::decode_unseen(number, arguments);
+                let unseen = unseen.filter(|_| self.traps.unseen_changes);
+                let own = syscalls::decode_landlock_only(number, arguments);
+                let mut trap = self.trap(call, notification)?;
+                match (own.filter(|_| !trap.spec.has_namespaces()), unseen) {
+                    (Some(own), _) => trap.in_place_of_namespaces(own),
+                    (None, Some(unseen)) => trap.record_unseen(unseen).and(Err(Halt::PassOn)),
+                    (None, None) => Err(Errno::NOSYS.into()),
+                }
+            }
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::changes::Changes;
 use super::locks::Locks;
+use super::recording::Authorship;
 use crate::judge::{Judge, Ruling};
 use crate::message::{MAX_REFUSALS, Record, Refusal};
 
@@ -24,6 +25,7 @@ pub(super) struct Ledger {
     refusals: Vec<Refusal>,
     pub changes: Changes,
     pub locks: Locks,
+    pub authorship: Authorship,
     is_announced: bool,
     /// The host's answer to each note that was put to it; `None` while it has not answered.
     pub answers: HashMap<Vec<u8>, Option<bool>>,
@@ -62,6 +64,7 @@ impl Ledger {
         let is_empty = self.refusals.is_empty()
             && self.changes.is_empty()
             && self.answers.is_empty()
+            && matches!(self.authorship, Authorship::Unknown)
             && !has_staged_write;
         !is_empty && !std::mem::replace(&mut self.is_announced, true)
     }

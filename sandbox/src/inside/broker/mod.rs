@@ -11,6 +11,7 @@ mod gate;
 mod landlock_only;
 mod ledger;
 mod locks;
+mod recording;
 mod resolve;
 mod state;
 mod substitutes;
@@ -30,6 +31,7 @@ use nix::unistd::Pid;
 use self::caller::Caller;
 use self::gate::Expected;
 use self::ledger::Ledger;
+pub(super) use self::recording::Recording;
 use self::resolve::FileNames;
 use self::state::BrokerState;
 use self::trap::{Answer, Halt, Outcome, Recipient, Trap, Wait};
@@ -90,6 +92,7 @@ impl<'a> Broker<'a> {
         roots: HashMap<View, OwnedFd>,
         judge: Box<dyn Judge>,
         governed: Governed,
+        recording: Option<Recording>,
     ) -> io::Result<Self> {
         Ok(Self {
             spec: traps.spec,
@@ -103,7 +106,7 @@ impl<'a> Broker<'a> {
             )?,
             judge,
             governed,
-            state: BrokerState::default(),
+            state: BrokerState { recording, ..BrokerState::default() },
             listeners: BTreeMap::new(),
             announcements: HashMap::new(),
             ledgers: BTreeMap::new(),

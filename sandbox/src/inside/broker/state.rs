@@ -6,11 +6,13 @@ use std::os::fd::OwnedFd;
 use nix::unistd::Pid;
 
 use super::landlock_only::{SharedMemory, Sockets};
+use super::recording::Recording;
 use super::writes::StagedWrite;
 use crate::message::CallId;
 
 #[derive(Default)]
 pub(super) struct BrokerState {
+    pub recording: Option<Recording>,
     pub sockets: Sockets,
     pub shared_memory: SharedMemory,
     /// The FIFOs that threads have opened for reading, while they wait for a writer.

@@ -32,6 +32,8 @@ pub(crate) struct Traps<'a> {
     pub spec: &'a Spec,
     /// For [`crate::Judge::substitute`].
     pub plain_reads: bool,
+    /// For the [`crate::Recorder`].
+    pub unseen_changes: bool,
 }
 
 impl Traps<'_> {
@@ -42,12 +44,13 @@ impl Traps<'_> {
     /// Whether a call with these arguments waits for the broker before it does anything.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub fn include(self, number: c_long, arguments: [u64; 6]) -> bool {
-        let Self { spec, plain_reads } = self;
+        let Self { spec, plain_reads, unseen_changes } = self;
         match syscalls::decode(number, arguments) {
             Some(Syscall::Open { flags, .. }) if is_plain_read(flags) && plain_reads => true,
             Some(Syscall::Open { flags, .. }) if may_write(flags) => spec.brokers_writes,
             Some(Syscall::Open { .. }) => spec.brokers_reads(),
             Some(_) => true,
+            None if unseen_changes && syscalls::decode_unseen(number, arguments).is_some() => true,
             None => {
                 !spec.has_namespaces()
                     && syscalls::decode_landlock_only(number, arguments).is_some()

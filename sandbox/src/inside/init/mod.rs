@@ -84,11 +84,13 @@ pub(crate) fn run(
     // Whatever the error, the host has gone or cannot be served, and the cell must go too.
     while init.turn().is_ok() && !init.has_lost_keeper {}
     init.inquiries = None;
+    init.broker.recording().into_iter().for_each(|recording| recording.can_ask = false);
     init.shut_down(spec);
     if !spec.has_namespaces() {
         init.broker.cut_off(|_| true);
         kill_descendants();
     }
+    init.close_recorder();
     // The host may hold its copy for longer, and the keeper must not wait for that.
     let _ = rustix::net::shutdown(&keeper, rustix::net::Shutdown::Write);
 }
@@ -107,7 +109,8 @@ impl Init<'_> {
     /// Waits for something to happen, and deals with it.
     fn turn(&mut self) -> io::Result<()> {
         let until_retry = self.broker.next_retry(&self.tracer);
-        let patience = self.watcher.until_next_look().into_iter().chain(until_retry).min();
+        let timers = [self.watcher.until_next_look(), until_retry, self.broker.tick_recorder()];
+        let patience = timers.into_iter().flatten().min();
         for event in self.wait(patience.map(|time| time.as_millis() as u16 + 1), true)? {
             match event {
                 Event::Child => self.reap(),
@@ -123,6 +126,9 @@ impl Init<'_> {
         self.answer_settled()?;
         for (call, note) in std::mem::take(&mut self.broker.questions) {
             self.host.send(&FromInit::Question { call, note }, &[])?;
+        }
+        for message in self.broker.recording().into_iter().flat_map(|it| it.messages.drain(..)) {
+            self.host.send(&message, &[])?;
         }
         if self.watcher.until_next_look() == Some(Duration::ZERO) {
             self.watch()?;
@@ -241,6 +247,14 @@ impl Init<'_> {
                 return;
             }
             self.pause();
+        }
+    }
+
+    /// The recorder must see the files as they stay, so whatever still runs is killed first.
+    fn close_recorder(&mut self) {
+        if self.broker.tick_recorder().is_some() {
+            let _ = self.kill_everything();
+            self.broker.recording().into_iter().for_each(|recording| recording.recorder.close());
         }
     }
 

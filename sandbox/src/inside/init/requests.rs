@@ -23,6 +23,7 @@ impl Init<'_> {
             ToInit::Answer { call, note, allowed } => {
                 self.broker.take_answer(call, note, allowed, &mut self.tracer);
             }
+            ToInit::Author(call, author) => self.broker.take_author(call, author, &mut self.tracer),
             ToInit::Signal { group, signal } => {
                 // The group may have ended meanwhile.
                 let _ = killpg(Pid::from_raw(group), Signal::try_from(signal)?);
@@ -65,6 +66,9 @@ impl Init<'_> {
                 return Ok(());
             }
             Request::Collect { call, reset } => Reply::Collected(self.broker.collect(call, reset)),
+            Request::FinishWork { author, has_left_processes } => {
+                Reply::Recorded(self.broker.finish_work(author, has_left_processes))
+            }
             Request::End(call) if self.helpers.notify_when_gone(call, id) => {
                 self.helpers.end(call, &self.helpers.census(), GRACE);
                 self.watcher.look_soon();

@@ -10,7 +10,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use super::probes;
 use crate::cgroup;
 use crate::error::{During, SetupError, Step};
-use crate::inside::broker::{Broker, Traps};
+use crate::inside::broker::{Broker, Recording, Traps};
 use crate::inside::helpers::Helpers;
 use crate::inside::spawner::Blueprint;
 use crate::inside::tracer::Tracer;
@@ -19,6 +19,7 @@ use crate::inside::view::own_dir;
 use crate::inside::{landlock, privileges, seccomp};
 use crate::judge::Plugins;
 use crate::message::{Shortfalls, Unenforced};
+use crate::recorder::Archive;
 use crate::spec::{Spec, View};
 use crate::sys;
 use crate::wire::Channel;
@@ -27,6 +28,7 @@ use crate::wire::Channel;
 pub(crate) struct Materials {
     pub trees: HostTrees,
     pub cgroup: Option<cgroup::Inside>,
+    pub archive: Option<Archive>,
 }
 
 pub(super) struct Parts<'a> {
@@ -40,7 +42,7 @@ pub(super) struct Parts<'a> {
 pub(super) fn set_up<'a>(
     spec: &'a Spec,
     keeper: &mut Channel,
-    Materials { trees, cgroup }: Materials,
+    Materials { trees, cgroup, archive }: Materials,
     plugins: Plugins,
 ) -> Result<Parts<'a>, SetupError> {
     let has_namespaces = spec.has_namespaces();
@@ -69,7 +71,8 @@ pub(super) fn set_up<'a>(
     // Before init refuses tracers, which a child of it would then do too.
     let lacks_second_look = spec.gates_exec && !probes::can_trace();
     privileges::keep_what_init_needs(has_namespaces)?;
-    let governed = landlock::restrict_cell(spec, &views)?;
+    let governed =
+        landlock::restrict_cell(spec, &views, archive.as_ref().map(|it| it.store.as_fd()))?;
     seccomp::install_for_cell()?;
     let child_events = SignalFd::with_flags(
         &SigSet::from_iter([Signal::SIGCHLD, death_signal]),
@@ -85,7 +88,14 @@ pub(super) fn set_up<'a>(
         (plugins.judge)(spec).ok_or("they are malformed").during(Step::Broker, "read the rules")?;
     let lacks_substitutes =
         judge.has_substitutes() && !spec.needs_broker() && !probes::can_listen();
-    let traps = Traps { spec, plain_reads: judge.has_substitutes() && !lacks_substitutes };
+    let plain_reads = judge.has_substitutes() && !lacks_substitutes;
+    let traps = Traps { spec, plain_reads, unseen_changes: archive.is_some() };
+    let start_recording = |archive: Archive| {
+        let store_path = archive.store_path.clone();
+        let recorder = judge.recorder(archive).during(Step::Launch, "open the history")?;
+        Ok(Recording { recorder, store_path, messages: Vec::new(), can_ask: true })
+    };
+    let recording = archive.map(start_recording).transpose()?;
     let roots = || {
         io::Result::Ok([
             (View::Writable, views.root.try_clone()?),
@@ -93,7 +103,7 @@ pub(super) fn set_up<'a>(
         ])
     };
     let broker = roots()
-        .and_then(|roots| Broker::new(traps, roots.into(), judge, governed))
+        .and_then(|roots| Broker::new(traps, roots.into(), judge, governed, recording))
         .during(Step::Broker, "open the views")?;
     let shortfalls = Shortfalls {
         unenforced: gaps.into_iter().flatten().collect(),

@@ -34,6 +34,10 @@ fn filter(traps: Traps<'_>, role: Role) -> Result<BpfProgram, BackendError> {
     if !traps.spec.has_namespaces() {
         trapped.extend(without_namespaces()?);
     }
+    for (number, conditions, _) in syscalls::FOR_RECORDER.iter().filter(|_| traps.unseen_changes) {
+        // With no rule at all, a call is always trapped. The tables agree on which those are.
+        trapped.entry(*number).or_default().extend(rule_for(conditions)?);
+    }
     // The commonest by far comes first.
     let opens = trapped.remove_entry(&libc::SYS_openat);
     let mut tables = Vec::from_iter(opens.map(|opens| ([opens].into(), NOTIFY)));
@@ -91,15 +95,19 @@ fn without_namespaces() -> Result<Rules, BackendError> {
     let mut trapped = Rules::new();
     for (number, treatment) in syscalls::all() {
         let Treatment::BrokerWithoutNamespaces(when, _) = treatment else { continue };
-        let conditions = match when {
-            When::Always => vec![],
-            When::IsNotZero(index) => {
-                vec![SeccompRule::new(vec![argument(index, SeccompCmpOp::Ne, 0)?])?]
-            }
-            When::Equals(index, value) => vec![equals(index, value)?],
-            When::LacksBit(index, bit) => vec![lacks_bits(index, bit)?],
-        };
-        trapped.insert(number, conditions);
+        trapped.insert(number, Vec::from_iter(rule_for(&[when])?));
     }
     Ok(trapped)
+}
+
+/// `None` if the conditions always hold.
+fn rule_for(conditions: &[When]) -> Result<Option<SeccompRule>, BackendError> {
+    let checks = conditions.iter().filter_map(|&when| match when {
+        When::Always => None,
+        When::IsNotZero(index) => Some(argument(index, SeccompCmpOp::Ne, 0)),
+        When::Equals(index, value) => Some(argument(index, SeccompCmpOp::Eq, value)),
+        When::LacksBit(index, bit) => Some(argument(index, SeccompCmpOp::MaskedEq(bit), 0)),
+    });
+    let checks = checks.collect::<Result<Vec<_>, _>>()?;
+    (!checks.is_empty()).then(|| SeccompRule::new(checks)).transpose()
 }

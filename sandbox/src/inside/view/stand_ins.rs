@@ -297,7 +297,11 @@ impl StandIns {
             }
             Some(Cover::Hide) if !is_dir => return self.hide_file(path),
             Some(Cover::Hide) if is_closed_dir(path) => return Ok(()),
-            Some(Cover::Hide) if !in_hidden && holds_more_than(path, MAX_STAND_INS_IN_FOLDER) => {
+            Some(Cover::Hide)
+                if !in_hidden
+                    && (self.rules.hides_names_in(path)
+                        || holds_more_than(path, MAX_STAND_INS_IN_FOLDER)) =>
+            {
                 return close(path);
             }
             Some(Cover::Seal) if self.seals && !path.is_symlink() => mount_over(path, path)?,

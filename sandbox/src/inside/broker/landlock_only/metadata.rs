@@ -7,6 +7,7 @@ use crate::inside::arguments::Clock;
 use crate::inside::arguments::Subject;
 use crate::inside::broker::resolve::own_link;
 use crate::inside::broker::{Outcome, Trap};
+use crate::recorder::Intent;
 
 impl Trap<'_> {
     pub(super) fn set_times(&mut self, subject: Subject, times: u64, clock: Clock) -> Outcome<()> {
@@ -28,6 +29,7 @@ impl Trap<'_> {
         };
         let times = Timestamps { last_access: time(0)?, last_modification: time(1)? };
         let file = self.metadata_of(subject)?;
+        self.record_on(&file, |path| Intent::Attributes(path))?;
         // Through this link the kernel lands on the file itself, even if that is a symbolic link.
         Ok(rustix::fs::utimensat(CWD, own_link(&file.fd), &times, AtFlags::empty())?)
     }

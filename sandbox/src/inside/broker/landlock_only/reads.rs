@@ -49,6 +49,9 @@ impl Trap<'_> {
         }
         let found = if follows { self.resolver.follow(entry)? } else { Found::Entry(entry) };
         let (path, stat) = (found.path(), found.stat()?);
+        if self.is_in_store(path) {
+            return Err(Errno::ACCESS.into());
+        }
         // As with stand-ins, names stay visible.
         if checks
             && kind_of(&stat) != Kind::Dir

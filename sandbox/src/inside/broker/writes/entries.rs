@@ -11,6 +11,7 @@ use crate::inside::broker::resolve::{Entry, kind_of, own_link};
 use crate::inside::broker::{Halt, Outcome, Trap};
 use crate::judge::{Detail, Kind, Ruling, Write};
 use crate::message::Change;
+use crate::recorder::Intent;
 
 use super::rename::write_new;
 use super::{halt_for_lookup, mode_of};
@@ -64,6 +65,11 @@ impl Trap<'_> {
         check_free(entry)?;
         let write = Write::Create(&entry.path, kind);
         let checked = self.permit(&entry.path, write, detail)?;
+        let intent = match detail {
+            Detail::HardLink(source) if checked.is_none() => Intent::Link(source, &entry.path),
+            _ => Intent::Create(&entry.path, kind),
+        };
+        self.record(&entry.path, intent)?;
         if kind != Kind::Link {
             self.resolver.caller.adopt_umask()?;
         }
@@ -138,6 +144,7 @@ impl Trap<'_> {
         } else {
             self.permit(&entry.path, write, Detail::None)?;
         }
+        self.record(&entry.path, Intent::Remove(&entry.path))?;
         rustix::fs::unlinkat(&entry.dir, &entry.name[..], AtFlags::from_bits_retain(flags as u32))?;
         self.judge.done(write);
         self.ledger.locks.release(&entry.path);

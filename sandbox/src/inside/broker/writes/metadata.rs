@@ -8,6 +8,7 @@ use crate::inside::broker::resolve::{Object, kind_of, own_link};
 use crate::inside::broker::{Outcome, Trap};
 use crate::judge::{Detail, Kind, Write};
 use crate::message::Change;
+use crate::recorder::Intent;
 
 use super::mode_of;
 
@@ -22,6 +23,9 @@ impl Trap<'_> {
         let kind = kind_of(&file.stat);
         if kind == Kind::Link {
             return Err(Errno::OPNOTSUPP.into());
+        }
+        if !is_same {
+            self.record_on(&file, |path| Intent::Attributes(path))?;
         }
         // Without `pidfd_getfd`, all that we have of a descriptor is a handle on its path.
         rustix::fs::fchmod(&file.fd, mode).or_else(|error| match error {
@@ -58,6 +62,10 @@ impl Trap<'_> {
         let name = self.resolver.caller.path(name)?;
         let value = self.resolver.caller.bytes(value, size as usize)?;
         let file = self.metadata_of(subject)?;
+        // An access list holds the mode, and `cp -p` sets it this way.
+        if name == b"system.posix_acl_access" {
+            self.record_on(&file, |path| Intent::Attributes(path))?;
+        }
         Ok(rustix::fs::setxattr(own_link(&file.fd), &name[..], &value, flags)?)
     }
 
@@ -88,6 +96,7 @@ impl Trap<'_> {
         if length > file.stat.st_size && length as u64 > self.spec.limits.file_bytes {
             return Err(Errno::FBIG.into());
         }
+        self.record_on(&file, |path| Intent::Overwrite(path))?;
         let writable = rustix::fs::open(
             own_link(&file.fd),
             OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
@@ -105,7 +114,7 @@ impl Trap<'_> {
         self.permit_metadata(file, Detail::None)
     }
 
-    fn find_subject(&mut self, subject: Subject) -> Outcome<Object> {
+    pub(in crate::inside::broker) fn find_subject(&mut self, subject: Subject) -> Outcome<Object> {
         Ok(match subject {
             Subject::Fd(fd) => self.resolver.object_of(self.resolver.caller.opened_fd(fd)?)?,
             Subject::Path(_, flags)

@@ -100,7 +100,7 @@ impl Trap<'_> {
     }
 
     /// Whether the caller's view may change a path, rules apart.
-    fn is_changeable(&mut self, path: &Path) -> bool {
+    pub(super) fn is_changeable(&mut self, path: &Path) -> bool {
         match self.spec.grant_of(path) {
             Some(grant) => grant.writable && self.view == View::Writable && !self.is_winding_up(),
             None => self.spec.is_private(path) || self.owns_device(path) == Some(true),

@@ -12,6 +12,7 @@ use crate::inside::broker::traps::may_write;
 use crate::inside::broker::{Answer, Halt, Outcome, Trap, Wait};
 use crate::judge::{Detail, Kind, Stage, Write};
 use crate::message::Change;
+use crate::recorder::Intent;
 
 /// `open` passes over any other flag, but `openat2` refuses it.
 const KNOWN_FLAGS: i32 = libc::O_ACCMODE
@@ -107,6 +108,7 @@ impl Trap<'_> {
         let Found::Entry(entry) = found else { return Err(Errno::NOENT.into()) };
         let write = Write::Create(&entry.path, Kind::File);
         let stage = self.permit_or_stage(&entry.path, write, flags)?;
+        self.record(&entry.path, Intent::Create(&entry.path, Kind::File))?;
         self.resolver.caller.adopt_umask()?;
         if stage == Some(Stage::AsNewFile) {
             return self.hand_over_nameless(entry, flags, mode);
@@ -144,6 +146,15 @@ impl Trap<'_> {
         };
         if self.spec.brokers_reads() {
             self.permit_read(path)?;
+        }
+        if kind == FileType::RegularFile && stat.st_nlink > 0 {
+            // A descriptor that can also read can be mapped, and so change any byte.
+            let telling = OFlags::ACCMODE | OFlags::APPEND | OFlags::TRUNC;
+            let appends = stage.is_none() && flags & telling == OFlags::WRONLY | OFlags::APPEND;
+            self.record(
+                path,
+                if appends { Intent::Append(path) } else { Intent::Overwrite(path) },
+            )?;
         }
         if stage.is_some() {
             return self.hand_over_copy(found, flags, None);

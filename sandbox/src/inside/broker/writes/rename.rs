@@ -13,6 +13,7 @@ use crate::inside::broker::resolve::{Entry, kind_of};
 use crate::inside::broker::{Halt, Outcome, Trap};
 use crate::judge::{Detail, Kind, Write};
 use crate::message::Change;
+use crate::recorder::Intent;
 use crate::spec::Cache;
 
 impl Trap<'_> {
@@ -48,6 +49,8 @@ impl Trap<'_> {
         let checked = self.judge_write(forth, Detail::None)?;
         let checked_back =
             back.map(|back| self.judge_write(back, Detail::OtherHalf)).transpose()?.flatten();
+        let intent = if back.is_some() { Intent::Exchange } else { Intent::Rename };
+        self.record(&from.path, intent(&from.path, &to.path))?;
         self.prepare(forth)?;
         match (checked, checked_back) {
             (None, None) => {

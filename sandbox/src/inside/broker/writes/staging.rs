@@ -16,6 +16,7 @@ use super::{errno_of, mode_of};
 use crate::inside::broker::resolve::{Entry, Found, own_link};
 use crate::inside::broker::{Halt, Outcome, Trap, Wait};
 use crate::judge::{Detail, Stage, Write};
+use crate::recorder::Intent;
 
 /// Each costs the broker three descriptors, and a look before every call.
 const MAX_STAGED: usize = 64;
@@ -53,6 +54,8 @@ impl Trap<'_> {
     pub(super) fn put_off_removal(&mut self, entry: &Entry) -> Outcome<bool> {
         let is_put_off = self.judge.puts_off_removal(&entry.path) && self.can_stage(&entry.path);
         if is_put_off {
+            // The file stays for now, and may be written in place.
+            self.record(&entry.path, Intent::Overwrite(&entry.path))?;
             self.state.staged.push(StagedWrite::new(self.call, entry.try_clone()?, None));
         }
         Ok(is_put_off)

@@ -1,0 +1,13 @@
+//! Folders that tools fill. Changes in them tell the least.
+
+use std::path::Path;
+
+const GENERATED_DIRS: [&str; 16] = [
+    "node_modules", "site-packages", ".venv", "venv", "vendor", "target", "build", "dist", "out",
+    "coverage", "__pycache__", ".cache", ".gradle", ".next", ".mypy_cache", ".tox",
+];
+
+/// `path` is relative to a working directory.
+pub(crate) fn is_in_generated_dir(path: &Path) -> bool {
+    path.iter().any(|name| GENERATED_DIRS.iter().any(|generated| name == *generated))
+}
