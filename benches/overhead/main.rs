@@ -7,6 +7,7 @@ mod client;
 mod decision;
 mod fleet;
 mod git;
+mod history;
 mod measure;
 mod neighbours;
 mod network;
@@ -25,6 +26,8 @@ use measure::{compare, memory_kb, report, timed, tree_pss_kb};
 
 /// The second can change the shell, which must then report its folder and variables.
 const SCRIPTS: [&str; 2] = ["true", "cd ."];
+
+const STATE_DIR: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/state");
 
 type Group = (&'static str, fn(&Path));
 
@@ -47,6 +50,8 @@ fn main() {
         ("grep", grep),
         ("memory", memory),
         ("neighbours", neighbours::run),
+        ("history", history::on_two_sizes_of_tree),
+        ("history-bounds", history::at_its_largest),
     ];
     let known = groups.map(|(name, _)| name);
     for word in &asked {
@@ -67,6 +72,7 @@ fn plain_command(program: &str) -> Command {
     command.env_clear().env("PATH", path).env("LANG", "C.UTF-8").stdin(Stdio::null());
     command.env("HOME", std::env::var("HOME").unwrap_or_default());
     command.env("TOOLCELL_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/store"));
+    command.env("TOOLCELL_STATE_DIR", STATE_DIR);
     command
 }
 

@@ -40,9 +40,19 @@ pub fn memory_kb(pid: u32, file: &str, name: &str) -> u64 {
     line.trim().trim_end_matches(" kB").parse().unwrap()
 }
 
-/// The proportional set size of all that descends from `pid`, without `pid` itself.
-pub fn tree_pss_kb(pid: u32) -> u64 {
+fn descendants(pid: u32) -> Vec<u32> {
     let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
     let children = children.split_whitespace().map(|child| child.parse().unwrap());
-    children.map(|child| memory_kb(child, "smaps_rollup", "Pss") + tree_pss_kb(child)).sum()
+    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
+}
+
+/// The proportional set size of all that descends from `pid`, without `pid` itself.
+pub fn tree_pss_kb(pid: u32) -> u64 {
+    descendants(pid).into_iter().map(|pid| memory_kb(pid, "smaps_rollup", "Pss")).sum()
+}
+
+/// The most that `pid`, or any one of its living descendants, has had resident.
+pub fn tree_peak_kb(pid: u32) -> u64 {
+    let all = descendants(pid).into_iter().chain([pid]);
+    all.map(|pid| memory_kb(pid, "status", "VmHWM")).max().unwrap()
 }

@@ -15,7 +15,7 @@ const GLOBS: &str = "Read(.env) Read(.env.*) Read(*.pem) Read(*.key) Read(*.p12)
 const COMMANDS: [&str; 5] =
     ["Bash(git push *)", "Bash(curl *)", "Bash(wget *)", "Bash(sudo *)", "Bash(npm publish *)"];
 
-const BUILD: (&str, &str) = ("rm -rf target", "cargo build -q --offline");
+pub const BUILD: (&str, &str) = ("rm -rf target", "cargo build -q --offline");
 
 fn options(writes: &str) -> Value {
     let deny: Vec<&str> = GLOBS.split(' ').chain(COMMANDS).collect();
@@ -173,7 +173,7 @@ pub fn without_namespaces(dir: &Path) {
 }
 
 /// Twenty small crates, which start and write more for their size than most.
-fn make_workspace(dir: &Path) {
+pub fn make_workspace(dir: &Path) {
     fs::write(dir.join("Cargo.toml"), "[workspace]\nmembers = [\"crates/*\"]\nresolver = \"3\"")
         .unwrap();
     for number in 0..20 {

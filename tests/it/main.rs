@@ -28,6 +28,8 @@ mod grants;
 mod harmless_writes;
 mod hidden;
 mod hidden_git;
+mod history_commands;
+mod history_store;
 mod hooks;
 mod jobs;
 mod large;
@@ -57,6 +59,8 @@ mod subfolder;
 mod system_calls;
 mod terminals;
 mod toolchains;
+mod undo;
+mod undo_at_random;
 mod walls;
 mod without_namespaces;
 

@@ -21,11 +21,11 @@ fn outside_and_inside(world: &World, cells: &[Cell], arguments: &str) -> (String
     (world.sh(&script), cells.iter().map(inside).collect())
 }
 
-/// Rules make the broker do more, so one cell has some that match nothing.
+/// Rules and a history make the broker do more, so one cell has both. The rules match nothing.
 fn cells(world: &World, host: Host) -> [Cell; 2] {
     world.write("calls.py", include_str!("../data/file_calls.py"));
     let deny = ["Read(.env)", "Edit(*.lock)", "Bash(curl *)"];
-    [json!({}), json!({"settings": {"permissions": {"deny": deny}}})]
+    [json!({}), json!({"history": true, "settings": {"permissions": {"deny": deny}}})]
         .map(|options| host.cell(world, options))
 }
 

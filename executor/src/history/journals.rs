@@ -143,6 +143,14 @@ impl Journals {
         &'a self,
         step: &Sealed,
     ) -> Result<impl Iterator<Item = Result<Op, HistoryError>> + use<'a>, HistoryError> {
+        Ok(self.all_ops_of(step)?.take(step.trailer.ops as usize))
+    }
+
+    /// The same, and then those that no longer count.
+    pub fn all_ops_of<'a>(
+        &'a self,
+        step: &Sealed,
+    ) -> Result<impl Iterator<Item = Result<Op, HistoryError>> + use<'a>, HistoryError> {
         let blame = self.blame_step(step.number());
         let (mut reader, mut position) =
             (self.reader(step.number()).map_err(&blame)?, step.trailer.ops_end);

@@ -1,7 +1,7 @@
 //! Finishes the journals that a kill has cut short.
 //!
 //! A step is sealed as far as it got. An undo or a redo becomes more ops of the step that it was
-//! reversing, so the next one starts from the tree as it is.
+//! reversing, so the next one first takes back what it had done, and then starts over.
 
 use std::fs::File;
 use std::io;
@@ -165,12 +165,20 @@ fn merge(journals: &Journals, mut reversal: Abandoned, last_life: Time) -> io::R
     let mut reader =
         Reader::new(journals.store.open(&Store::path(Folder::Steps, step), OFlags::RDONLY)?)?;
     let name = format!("{step}.merged");
-    let mut journal = Journal::create(Rc::clone(&journals.store), &name, old.header, 0)?;
+    let mut journal = Journal::create(Rc::clone(&journals.store), &name, old.header.clone(), 0)?;
     let (_, mut position) = reader.header()?;
+    let mut obsolete =
+        journals.all_ops_of(&old).map_err(io::Error::other)?.skip(old.trailer.ops as usize);
     while let Record::Op(op) = reader.next(&mut position)? {
-        journal.adopt(op)?;
+        if obsolete.next().is_none() {
+            journal.adopt(op)?;
+        }
     }
-    visit_ops(journals, &mut reversal, |op| journal.adopt(op))?;
+    journal.interrupted_ops = old.trailer.interrupted_ops;
+    visit_ops(journals, &mut reversal, |op| {
+        journal.interrupted_ops += 1;
+        journal.adopt(op)
+    })?;
     let trust = Trust::Until(last_life + SINCE_LAST_SIGN_OF_LIFE);
     seal(&mut journal, &journals.tree, trust, |_| Some(old.trailer.tally))?;
     journals.store.commit(&name, step)?;

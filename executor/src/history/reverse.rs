@@ -231,7 +231,10 @@ impl Reverser<'_> {
             }
             // A program that is running cannot be written, but it can be replaced.
             _ if offset == 0 => {
-                self.free_entry(path).and_then(|_| self.restore(path, old, content))
+                // To write a file does not change its folder's time, so neither may this.
+                let dir = rustix::fs::fstat(self.entry_in_folder(path)?.dir)?.into();
+                self.free_entry(path).and_then(|_| self.restore(path, old, content))?;
+                self.restore_folder_times(path.parent().unwrap_or(path), &dir)
             }
             Some((Err(error), ..)) => Err(error),
             // The start of it was never saved.

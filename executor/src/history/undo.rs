@@ -150,7 +150,7 @@ impl Work<'_> {
     fn reverse_all(&self, watch: &mut dyn FnMut(UndoProgress<'_>)) -> Result<(), HistoryError> {
         let Self { journals, steps, conflicts, .. } = *self;
         let (mut timeline, mut cover) = (Timeline::new(journals, steps), journals.cover());
-        let (mut written, mut undone_at) = (HashMap::<usize, Journal>::new(), None);
+        let (mut written, mut undone_at) = (HashMap::<usize, (Journal, u64)>::new(), None);
         let (mut done, total) = (0, steps.iter().map(|step| step.trailer.ops).sum());
         let stopped = |path: PathBuf| move |cause| HistoryError::Stopped { path, cause };
         let in_store = || stopped(journals.place.folder.clone());
@@ -159,23 +159,27 @@ impl Work<'_> {
                 Event::End(index) => {
                     let journal =
                         self.begin(&steps[index].header, &mut undone_at).map_err(in_store())?;
-                    written.insert(index, journal);
+                    written.insert(index, (journal, 0));
                 }
                 Event::Op(index, op) => {
-                    if let Some(journal) =
-                        written.get_mut(&index).filter(|_| !self.exceptions[index].include(&op))
-                    {
+                    let Some((journal, count)) = written.get_mut(&index) else { continue };
+                    if !self.exceptions[index].include(&op) {
                         let mut reverser =
                             Reverser { journals, cover: &mut cover, journal, conflicts };
-                        reverser.reverse(&op).map_err(|cause| {
-                            stopped(journals.place.workdir.join(&op.path))(cause)
-                        })?;
+                        let path = || journals.place.workdir.join(&op.path);
+                        reverser.reverse(&op).map_err(|cause| stopped(path())(cause))?;
+                    }
+                    *count += 1;
+                    // The tree is as the step left it, and that is where a redo should lead. But only
+                    // the ops so far may hold the person's later work.
+                    if *count == steps[index].trailer.interrupted_ops && conflicts.is_empty() {
+                        journal.start_afresh();
                     }
                     done += 1;
                     watch(UndoProgress::Reversed(done, total));
                 }
                 Event::Begin(index) => {
-                    if let Some(journal) = written.get_mut(&index) {
+                    if let Some((journal, _)) = written.get_mut(&index) {
                         let tally = steps[index].trailer.tally.clone();
                         let sealed = seal(journal, &journals.tree, Trust::Whole, |_| Some(tally));
                         let ended = sealed.map_err(in_store())?.map_or(0, |trailer| trailer.ended);
@@ -183,7 +187,8 @@ impl Work<'_> {
                     }
                     // Steps that ran together change sides together.
                     if timeline.running().next().is_none() {
-                        self.commit(std::mem::take(&mut written))?;
+                        self.commit(written.keys().map(|&index| &steps[index]))?;
+                        written.clear();
                     }
                 }
             }
@@ -202,13 +207,17 @@ impl Work<'_> {
         journal.flush().map(|()| journal)
     }
 
-    fn commit(&self, written: HashMap<usize, Journal>) -> Result<(), HistoryError> {
-        let store = &self.journals.store;
+    fn commit<'a>(&self, steps: impl Iterator<Item = &'a Sealed>) -> Result<(), HistoryError> {
+        let Journals { store, .. } = self.journals;
         let mut replaced = Vec::new();
-        for &index in written.keys() {
-            let step = &self.steps[index];
-            replaced.push((step.number(), self.journals.ops_of(step)?));
+        for step in steps {
+            let old_ops = self.journals.all_ops_of(step)?;
             store.commit(step.number(), step.number())?;
+            let new = self.journals.sealed(step.number())?;
+            let obsolete =
+                (step.trailer.interrupted_ops > 0).then(|| self.journals.all_ops_of(&new));
+            let obsolete = obsolete.transpose()?.map(|ops| ops.skip(new.trailer.ops as usize));
+            replaced.push((step.number(), old_ops.chain(obsolete.into_iter().flatten())));
         }
         // Restored files lose their second name now, which the next step would take for a hard link.
         for (step, ops) in replaced {

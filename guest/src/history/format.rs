@@ -281,8 +281,10 @@ pub struct Tally {
 pub struct Trailer {
     /// The offset at which the ops end.
     pub ops_end: u64,
-    /// How many there are.
+    /// How many there are. Any before those only took back an interrupted reversal, and do not count.
     pub ops: u64,
+    /// How many of the last are those of a reversal that was interrupted.
+    pub interrupted_ops: u64,
     /// On the clock of [`Header::began`].
     pub ended: Time,
     /// The size of the files that it has saved.

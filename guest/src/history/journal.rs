@@ -36,6 +36,8 @@ pub struct Journal {
     pub header: Header,
     /// It saves nothing that would take it past this many bytes.
     pub cap_bytes: u64,
+    /// For [`super::Trailer::interrupted_ops`].
+    pub interrupted_ops: u64,
     /// For [`super::Trailer::inherits`].
     pub(super) inherits: Vec<u64>,
     pub(super) store: Rc<Store>,
@@ -76,6 +78,7 @@ impl Journal {
         Self {
             header,
             cap_bytes: u64::MAX,
+            interrupted_ops: 0,
             inherits: Vec::new(),
             store,
             extent: Extent::default(),
@@ -96,6 +99,11 @@ impl Journal {
     pub fn count_earlier(&mut self, op: &Op) {
         self.extent.ops += 1;
         self.count_saved(op);
+    }
+
+    /// The ops so far no longer count once this is sealed.
+    pub fn start_afresh(&mut self) {
+        (self.extent.ops, self.entered) = (0, Known::default());
     }
 
     /// Drops what follows the last whole op of a resumed file.

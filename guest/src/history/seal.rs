@@ -106,7 +106,8 @@ pub fn seal(
     tally.listed.sort_by(|(one, _), (other, _)| one.cmp(other));
     let Some(tally) = describe(tally) else { return Ok(None) };
     let (saved_bytes, inherits) = (journal.extent.saved_bytes, journal.inherits.clone());
-    let trailer = Trailer { ops_end, ops, ended, saved_bytes, inherits, tally };
+    let interrupted_ops = journal.interrupted_ops;
+    let trailer = Trailer { ops_end, ops, interrupted_ops, ended, saved_bytes, inherits, tally };
     journal.push_record(&Record::Trailer(trailer.clone()))?;
     journal.flush().map(|()| Some(trailer))
 }

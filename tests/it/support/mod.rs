@@ -6,6 +6,7 @@ mod processes;
 mod site;
 mod tiers;
 mod tools;
+mod trees;
 mod world;
 
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -18,6 +19,7 @@ pub use serde_json::{Value, json};
 pub use site::Site;
 pub use tiers::{Need, Test, run_tests};
 pub use tools::{install_rust, install_uv};
+pub use trees::picture_of;
 pub use world::{Who, World, dying_at, refusing};
 
 /// Only a hung test ever waits this long.
