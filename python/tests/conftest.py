@@ -11,6 +11,7 @@ def scratch_home(tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TOOLCELL_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TOOLCELL_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.delenv("CLAUDE_CONFIG_DIR", raising=False)
 
 

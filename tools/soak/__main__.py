@@ -1,8 +1,8 @@
 """Makes mixed calls to a toolcell server while killing commands, brokers, cells, clients and it.
 
 Exits with 1, naming the cause, on a lost or doubled reply, a call that ran twice, a wrong result,
-a torn file, a leak, or memory that keeps growing. The seed fixes each cell's calls and the order
-of the kills; how they interleave is up to the machine.
+a torn file, a leak, memory that keeps growing, or a tree that undo does not bring back. The seed
+fixes each cell's calls and the order of the kills; how they interleave is up to the machine.
 """
 
 import argparse

@@ -33,6 +33,7 @@ class Cell:
             "workdir": str(workdir.path),
             "mode": MODE,
             "isolation": isolation,
+            "history": tally.cells.total() % 2 == 1,
             "settings": {"permissions": {"deny": DENY}},
         }
         reply = await connection.request("cell/open", params)

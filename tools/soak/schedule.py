@@ -1,4 +1,4 @@
-"""The course of a soak: servers that are killed, then one that serves most of the calls."""
+"""The course of a soak: servers that are killed, one that serves most of the calls, then undo."""
 
 import asyncio
 import shutil
@@ -13,6 +13,7 @@ from fleet import Fleet
 from scratch import Scratch
 from server import Server
 from tally import Tally
+from undoing import Undoing
 from waiting import eventually, together
 from workdir import Workdir
 
@@ -20,6 +21,7 @@ SHARE_OF_KILLED_SERVERS = 0.35
 CALLS_PER_SERVER_KILL = 1000
 CALLS_PER_KILL = 150
 CALLS_PER_ROUND = 5000
+CALLS_PER_UNDONE_STEP = 200
 # One to warm up, and three to tell a trend.
 FEWEST_ROUNDS = 4
 
@@ -46,6 +48,8 @@ class Soak:
             await self._short_life(share // lives)
         made = self.tally.calls.total()
         await self._long_life(max(calls - made, made))
+        undoing = Undoing(self._binary, self._scratch, self.tally, self._random)
+        await undoing.run(calls // CALLS_PER_UNDONE_STEP, self._isolations)
 
     async def end_processes(self) -> None:
         """After a failure too, nothing of the soak's stays running."""

@@ -1,5 +1,6 @@
 """The folder that holds all that a soak and its servers write, and their cgroup."""
 
+import os
 from pathlib import Path
 
 
@@ -15,3 +16,12 @@ class Scratch:
         self.log = root / "server.log"
         for folder in (self.home, self.temp, self.cache, self.work):
             folder.mkdir(mode=0o700)
+
+    def environment(self) -> dict[str, str]:
+        return {
+            "PATH": os.defpath,
+            "HOME": str(self.home),
+            "TMPDIR": str(self.temp),
+            "TOOLCELL_CACHE_DIR": str(self.cache),
+            "TOOLCELL_STATE_DIR": str(self.root / "state"),
+        }

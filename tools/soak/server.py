@@ -1,6 +1,5 @@
 """One lifetime of `toolcell serve --socket`."""
 
-import os
 import signal
 import socket
 import subprocess
@@ -22,12 +21,7 @@ class Server:
             self._child = subprocess.Popen(
                 [binary, "serve", "--socket", scratch.socket],
                 cwd=scratch.root,
-                env={
-                    "PATH": os.defpath,
-                    "HOME": str(scratch.home),
-                    "TMPDIR": str(scratch.temp),
-                    "TOOLCELL_CACHE_DIR": str(scratch.cache),
-                },
+                env=scratch.environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -18,7 +18,8 @@ def summary(soak: Soak, seconds: float) -> str:
         f"cells: {_counts(tally.cells)}",
         f"kills: {_counts(tally.kills)}",
         f"edits in flight when a server was killed: {tally.edits_interrupted}",
-        f"steps spoilt by a kill in their cell: {tally.spoilt_by_kills}",
+        f"actions spoilt by a kill in their cell: {tally.spoilt_by_kills}",
+        f"trees brought back by undo: {tally.trees_brought_back}",
     ]
     if len(soak.resident_kb) >= 3:
         early, _, late = (kb / 1024 for kb in memory.thirds(soak.resident_kb))

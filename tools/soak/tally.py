@@ -14,6 +14,7 @@ class Tally:
         self.spoilt_by_kills = 0
         self.edits_in_flight = 0
         self.edits_interrupted = 0
+        self.trees_brought_back = 0
         self._serials = itertools.count(1)
 
     def token(self) -> str:
