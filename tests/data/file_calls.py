@@ -41,6 +41,13 @@ def call(name, *arguments):
     return result
 
 
+def lives_under_another_name(fd):
+    if fd < 0 or not os.readlink(f"/proc/self/fd/{fd}").endswith(" (deleted)"):
+        return False
+    paths = (f"{folder}/{name}" for folder, _, names in os.walk(root) for name in names)
+    return any(os.path.lexists(path) and os.lstat(path).st_ino == os.fstat(fd).st_ino for path in paths)
+
+
 class Worker:
     """One thread. Its choices depend on its seed alone, so both runs make the same calls."""
 
@@ -110,7 +117,10 @@ class Worker:
         call("linkat", *self.at(), *self.at(), self.pick(0, 0, AT_FOLLOW, 1))
 
     def do_link_descriptor(self):
-        call("linkat", AT_FDCWD, f"/proc/thread-self/fd/{self.fd()}", *self.at(), AT_FOLLOW)
+        fd, at = self.fd(), self.at()
+        # A cell with a history cannot tell such a file from one that lives on in its store.
+        if not (is_sequential and lives_under_another_name(fd)):
+            call("linkat", AT_FDCWD, f"/proc/thread-self/fd/{fd}", *at, AT_FOLLOW)
 
     def do_rename(self):
         call("renameat2", *self.at(), *self.at(), self.pick(0, 0, 0, 0, 1, 2, 2, 3))

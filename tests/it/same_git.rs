@@ -118,8 +118,7 @@ fn compare(world: &World, host: Host, hidden: Hidden, seed: u64) {
     let on_host =
         |dir: &str, script: &str| world.sh(&format!("cd {dir}; {ENVIRONMENT}; {script}\ntrue"));
     let has_history = seed % 2 == 1;
-    let options =
-        json!({"workdir": world.work.join(&inside), "history": has_history, "settings": {"permissions": {"deny": RULES}}});
+    let options = json!({"workdir": world.work.join(&inside), "history": has_history, "settings": {"permissions": {"deny": RULES}}});
     let (cell, mut random) = (host.cell(world, options), Rng::with_seed(seed));
     for round in 0..4 {
         let (script, context) =

@@ -308,6 +308,13 @@ in_both_isolations!(
         let cell = host.cell_with_history(world);
         cell.bash("exec 3<one; rm one linked; echo spoilt >/proc/self/fd/3")
             .fails("Permission denied");
+        cell.undo();
+        let disguised = "exec 3<one; rm one linked; touch 'one (deleted)'";
+        cell.bash(&format!(
+            "{disguised}; ln -L /proc/self/fd/3 back; echo spoilt >/proc/self/fd/3"
+        ))
+        .fails("Permission denied");
+        assert!(!world.exists("back"));
         world.sh("echo later >other-name");
         cell.undo();
         assert_eq!(world.sh("cat one linked other-name"), "mine\nmine\nlater\n");

@@ -81,7 +81,7 @@ impl Recorder for StepRecorder {
         running.last_change = (!author.is_awaited).then(Instant::now);
         self.pending = Some(author.id);
         let had_number = running.step.number().is_some();
-        running.step.before(intent)?;
+        running.step.before(intent);
         Ok(running.step.number().filter(|_| !had_number && author.is_awaited))
     }
 

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use rustix::io::Errno;
 use toolcell_sandbox::{Intent, Kind};
 
 use super::Place;
@@ -84,29 +83,16 @@ impl Step {
         let _ = self.journal.as_ref().map(|journal| journal.file().set_modified(SystemTime::now()));
     }
 
-    /// A change that cannot be recorded still goes ahead, unless it would spoil what has been saved.
-    pub fn before(&mut self, intent: Intent<'_>) -> io::Result<()> {
-        if let Intent::Overwrite(path) | Intent::Append(path) = intent
-            && self.may_be_in_store(path)
-        {
-            return Err(Errno::ACCESS.into());
-        }
+    /// A change that cannot be recorded still goes ahead.
+    pub fn before(&mut self, intent: Intent<'_>) {
         if self.has_stopped {
-            return Ok(());
+            return;
         }
         self.checkpoint = self.journal.as_ref().map(|journal| journal.extent);
         if let Err(error) = self.record(intent).and_then(|()| self.flush()) {
             self.lessons.clear();
             self.give_up(&error);
         }
-        Ok(())
-    }
-
-    /// A removed file lives on in the store, and a process that has kept it open could open it again.
-    fn may_be_in_store(&self, path: &Path) -> bool {
-        let inside = path.strip_prefix(&self.place.settings.workdir);
-        path.as_os_str().as_bytes().ends_with(b" (deleted)")
-            && inside.is_ok_and(|path| matches!(self.place.tree.meta(path), Ok(None)))
     }
 
     fn flush(&mut self) -> io::Result<()> {

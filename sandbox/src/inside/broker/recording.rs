@@ -1,9 +1,10 @@
 //! Tells the recorder of each change before the broker makes it.
 
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Stat};
 use rustix::io::Errno;
 
 use super::resolve::Object;
@@ -52,6 +53,17 @@ impl Trap<'_> {
             .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
         recording.messages.extend(number.map(|number| FromInit::Numbered(self.call, number)));
         Ok(())
+    }
+
+    /// A removed file lives on in the store, by a hard link. A process that has kept it open must neither
+    /// open it for writing nor give it a new name.
+    pub(super) fn may_be_saved_copy(&self, path: &Path, file: &Stat) -> bool {
+        let is_this_file = |it: Stat| (it.st_dev, it.st_ino) == (file.st_dev, file.st_ino);
+        self.state.recording.is_some()
+            && file.st_nlink > 0
+            && path.as_os_str().as_bytes().ends_with(b" (deleted)")
+            && self.spec.grant_of(path).is_some()
+            && !rustix::fs::lstat(path).is_ok_and(is_this_file)
     }
 
     /// As [`Trap::record`], unless the file has lost its last name.

@@ -98,6 +98,10 @@ impl Trap<'_> {
         let entry = self.entry(to)?;
         check_free(&entry)?;
         self.stay_on_one_mount(&source.path, &entry.path)?;
+        if self.may_be_saved_copy(&source.path, &source.stat) {
+            // As the kernel answers for a file that has lost its last name.
+            return Err(Errno::NOENT.into());
+        }
         // A second name would be a way to change the file. One that has no name yet is the caller's own.
         let detail = Detail::HardLink(&source.path);
         if source.stat.st_nlink > 0 {

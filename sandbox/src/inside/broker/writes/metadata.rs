@@ -96,6 +96,9 @@ impl Trap<'_> {
         if length > file.stat.st_size && length as u64 > self.spec.limits.file_bytes {
             return Err(Errno::FBIG.into());
         }
+        if self.may_be_saved_copy(&file.path, &file.stat) {
+            return Err(Errno::ACCESS.into());
+        }
         self.record_on(&file, |path| Intent::Overwrite(path))?;
         let writable = rustix::fs::open(
             own_link(&file.fd),

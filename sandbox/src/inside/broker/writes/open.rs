@@ -148,6 +148,9 @@ impl Trap<'_> {
             self.permit_read(path)?;
         }
         if kind == FileType::RegularFile && stat.st_nlink > 0 {
+            if self.may_be_saved_copy(path, stat) {
+                return Err(Errno::ACCESS.into());
+            }
             // A descriptor that can also read can be mapped, and so change any byte.
             let telling = OFlags::ACCMODE | OFlags::APPEND | OFlags::TRUNC;
             let appends = stage.is_none() && flags & telling == OFlags::WRONLY | OFlags::APPEND;
