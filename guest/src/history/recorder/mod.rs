@@ -4,10 +4,11 @@ mod step;
 
 use std::collections::HashMap;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use toolcell_sandbox::{Archive, Author, Intent, Recorder};
+use toolcell_sandbox::{Archive, Author, Intent, Kind, Recorder};
 
 use self::step::Step;
 use super::format::{Label, Outcome, Settings};
@@ -26,7 +27,7 @@ struct Place {
     store: Rc<Store>,
     settings: Settings,
     /// The cell's other writable grants.
-    other_roots: Vec<std::path::PathBuf>,
+    other_roots: Vec<PathBuf>,
 }
 
 struct Running {
@@ -41,11 +42,14 @@ pub(crate) struct StepRecorder {
     running: HashMap<u64, Running>,
     /// Whose change has been announced and not yet made.
     pending: Option<u64>,
+    /// Who made the last change of all, and where, if that created a file. tar and its like go on to set
+    /// its mode and times, which need neither a record nor a look.
+    just_created: Option<(u64, PathBuf)>,
     last_heartbeat: Instant,
 }
 
 impl StepRecorder {
-    pub fn new(archive: Archive, other_roots: Vec<std::path::PathBuf>) -> io::Result<Self> {
+    pub fn new(archive: Archive, other_roots: Vec<PathBuf>) -> io::Result<Self> {
         let place = Place {
             settings: serde_json::from_slice(&archive.settings)?,
             tree: Rc::new(Tree::new(archive.tree)),
@@ -56,6 +60,7 @@ impl StepRecorder {
             place: Rc::new(place),
             running: HashMap::new(),
             pending: None,
+            just_created: None,
             last_heartbeat: Instant::now(),
         })
     }
@@ -74,6 +79,14 @@ fn label_of(author: &Author) -> Label {
 impl Recorder for StepRecorder {
     fn before(&mut self, author: &Author, intent: Intent<'_>) -> io::Result<Option<u64>> {
         self.after(true);
+        let is_just_created = |path: &Path| {
+            self.just_created.as_ref().is_some_and(|(id, it)| *id == author.id && it == path)
+        };
+        self.just_created = match intent {
+            Intent::Attributes(path) if is_just_created(path) => return Ok(None),
+            Intent::Create(path, Kind::File) => Some((author.id, path.into())),
+            _ => None,
+        };
         let running = self.running.entry(author.id).or_insert_with(|| Running {
             step: Step::new(Rc::clone(&self.place), label_of(author)),
             last_change: None,
@@ -87,11 +100,13 @@ impl Recorder for StepRecorder {
 
     fn after(&mut self, has_happened: bool) {
         if let Some(running) = self.pending.take().and_then(|id| self.running.get_mut(&id)) {
+            self.just_created.take_if(|_| !has_happened || !running.step.is_making_an_entry());
             running.step.after(has_happened);
         }
     }
 
     fn finish(&mut self, author: u64, has_left_processes: bool) -> Vec<u8> {
+        self.just_created = None;
         let trust = if has_left_processes { Trust::WithLeftovers } else { Trust::Whole };
         let outcome = self.running.remove(&author).map(|running| running.step.finish(trust));
         serde_json::to_vec::<Outcome>(&outcome.unwrap_or_default()).unwrap_or_default()
@@ -104,6 +119,7 @@ impl Recorder for StepRecorder {
                 running.last_change.is_some_and(|time| time.elapsed() >= PAUSE_THAT_ENDS_A_STEP)
             };
             for (_, running) in self.running.extract_if(has_paused) {
+                self.just_created = None;
                 running.step.finish(Trust::WithLeftovers);
             }
             self.running.values().for_each(|running| running.step.show_life());

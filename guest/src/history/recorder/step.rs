@@ -127,6 +127,11 @@ impl Step {
         });
     }
 
+    /// Whether the change that was announced last has been recorded as a new entry.
+    pub fn is_making_an_entry(&self) -> bool {
+        self.lessons.iter().any(|lesson| matches!(lesson, Lesson::Made(_)))
+    }
+
     pub fn after(&mut self, has_happened: bool) {
         let checkpoint = self.checkpoint.take();
         if !has_happened {
