@@ -2,10 +2,13 @@
 
 mod cli;
 mod commands;
+mod launch;
 mod mcp;
 mod output;
 mod rpc;
+mod sessions;
 mod stdio;
+mod switchboard;
 
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -46,7 +49,10 @@ fn main() -> ExitCode {
         match cli.command {
             Subcommand::Serve(arguments) => commands::serve::run(*arguments).await,
             Subcommand::Mcp(arguments) => mcp::serve(arguments.into_options()?).await.map(|()| 0),
-            Subcommand::Log(arguments) => Ok(commands::log::run(arguments)?),
+            Subcommand::Claude(arguments) => launch::claude::run(*arguments).await,
+            Subcommand::Codex(arguments) => launch::codex::run(*arguments).await,
+            Subcommand::Bridge(arguments) => Ok(launch::bridge::run(arguments)),
+            Subcommand::Log(arguments) => commands::log::run(&arguments),
             Subcommand::Schema => {
                 output::say(format_args!("{:#}", rpc::schema::document()));
                 Ok(0)

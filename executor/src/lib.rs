@@ -56,19 +56,21 @@ pub use leftovers::remove_leftovers;
 pub use model::{
     AUDIT_VERSION, Action, Approval, AuditApproval, AuditEntry, AuditLog, AuditStatus, Caches,
     Call, Ceiling, CellOptions, Change, ChangeCounts, ChangeKind, Client, Content, Denial, Error,
-    HistoryError, ImageSource, Isolation, JobOutput, JobStatus, LimitName, LimitOptions,
-    ModeChange, Network, NoClient, OutputChunk, PendingApproval, PermissionRequest, Remember,
-    Reversal, Secrets, Step, ToolResult, UndoOptions, UndoProgress, Writes,
+    FileEntry, FileInfo, FileKind, FilePiece, FileRead, FileWrite, HistoryError, ImageSource,
+    Isolation, JobOutput, JobStatus, LimitName, LimitOptions, MAX_PIECE_BYTES, ModeChange, Network,
+    NoClient, OutputChunk, PendingApproval, PermissionRequest, ProcessOutput, ProcessRequest,
+    Remember, Reversal, Secrets, Settled, Step, ToolResult, UndoOptions, UndoProgress, Writes,
 };
 /// Only for the fuzz target.
 #[doc(hidden)]
 pub use network::head as proxy_head;
-pub use plan::{Rulebook, Store, StoredProject, check_project_tools, locations};
+pub use plan::{Rulebook, Store, StoredProject, check_project_tools, locations, state_dir_of};
 pub use report::Report;
+pub use runtime::quote;
 pub use secrets::{RedactingStream, Redactor};
-pub use toolcell_guest::ToolEffect;
+pub use toolcell_guest::{ToolEffect, generated_dir_of};
 pub use toolcell_policy::{
-    Binding, Decision, Exemption, Given, Mode, Problem, SettingSource, Verdict, check_file,
+    Access, Binding, Decision, Exemption, Given, Mode, Problem, SettingSource, Verdict, check_file,
     path_field_of,
 };
 pub use toolcell_sandbox::{

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, MatchKind};
@@ -117,9 +118,24 @@ impl Redactor {
     }
 
     /// The marker that `text` holds, if it was copied from redacted output.
-    pub(crate) fn marker_in(&self, text: &str) -> Option<&str> {
+    pub(crate) fn marker_in(&self, text: &[u8]) -> Option<&str> {
         let mut markers = self.0.as_ref()?.forms.iter().map(|(_, marker)| marker.as_str());
-        markers.find(|marker| text.contains(marker))
+        markers.find(|marker| memchr::memmem::find(text, marker.as_bytes()).is_some())
+    }
+
+    /// How far a secret can reach beyond a piece of a file.
+    pub(crate) fn reach(&self) -> u64 {
+        self.0.as_ref().map_or(0, |patterns| patterns.finder.max_pattern_len() as u64)
+    }
+
+    /// `window[piece]` without any secret. One that crosses a border belongs to the piece that it starts in.
+    pub(crate) fn redact_piece(&self, mut window: Vec<u8>, piece: Range<usize>) -> Vec<u8> {
+        let Some(patterns) = &self.0 else {
+            window.truncate(piece.end);
+            return window;
+        };
+        let (_, start) = patterns.replace(&window, piece.start.min(window.len()));
+        patterns.replace(&window[start..], piece.end.min(window.len()).saturating_sub(start)).0
     }
 
     pub(crate) fn clean(&self, text: &mut String) {
@@ -207,7 +223,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stream_is_redacted_alike_wherever_it_is_cut() {
+    fn a_stream_or_a_file_is_redacted_alike_wherever_it_is_cut() {
         let secrets = [("A", "made-up"), ("B", "made-up-longer")]
             .map(|(name, value)| (name.into(), value.into()));
         let redactor = Redactor::new(&secrets.into()).unwrap();
@@ -218,6 +234,10 @@ mod tests {
                 text.chunks(size).flat_map(|chunk| stream.push(chunk).into_owned()).collect();
             seen.extend(stream.finish());
             assert_eq!(seen, b"m[redacted:A] [redacted:B] [redacted:A]-long made-");
+            let pieces = (0..text.len())
+                .step_by(size)
+                .flat_map(|start| redactor.redact_piece(text.into(), start..start + size));
+            assert_eq!(Vec::from_iter(pieces), seen);
         }
     }
 }

@@ -7,7 +7,11 @@ const GENERATED_DIRS: [&str; 16] = [
     "coverage", "__pycache__", ".cache", ".gradle", ".next", ".mypy_cache", ".tox",
 ];
 
-/// `path` is relative to a working directory.
+/// The outermost such folder that `path`, which is relative to a working directory, lies in or is.
+pub fn generated_dir_of(path: &Path) -> Option<&Path> {
+    path.ancestors().filter(|dir| GENERATED_DIRS.iter().any(|name| dir.ends_with(name))).last()
+}
+
 pub(crate) fn is_in_generated_dir(path: &Path) -> bool {
     path.iter().any(|name| GENERATED_DIRS.iter().any(|generated| name == *generated))
 }

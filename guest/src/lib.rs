@@ -23,13 +23,15 @@ mod tool;
 mod worker;
 
 pub use fs::{open_exactly, open_regular, read_small_file};
+pub use generated::generated_dir_of;
 pub use git::repository::{common_dir_of, follow_pointer, git_dir_of};
 pub use judge::{Effect, Note, Scope, StandInRules, USER_EXCLUDES};
 pub use result::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
 pub use tool::{Editor, Tool, ToolEffect, ToolInfo, parse_input};
 pub use worker::{
-    FILE_TOOLS, Failure, FileCall, FileDetails, FileToolRow, Fingerprint, MAX_READ_BYTES, Outcome,
-    Reply, Request, is_expendable, update_text_file, with_real_search_path,
+    FILE_TOOLS, Failure, FileCall, FileDetails, FileEntry, FileInfo, FileKind, FileToolRow,
+    Fingerprint, MAX_READ_BYTES, Outcome, RawCall, RawOp, Reply, Request, is_expendable,
+    update_text_file, with_real_search_path,
 };
 
 /// What the sandbox calls inside a cell.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::rule::PathPattern;
 
 /// Guarded at the root of each working directory.
-const GUARDED_AT_ROOT: [&str; 5] = [".claude", ".mcp.json", ".envrc", ".vscode", ".idea"];
+const GUARDED_AT_ROOT: [&str; 6] = [".claude", ".codex", ".mcp.json", ".envrc", ".vscode", ".idea"];
 const PROTECTED_DIRS: [&str; 8] =
     [".git", ".vscode", ".idea", ".husky", ".cargo", ".devcontainer", ".yarn", ".mvn"];
 const PROTECTED_FILES: &str = ".gitconfig .gitmodules .bashrc .bash_profile .bash_login .bash_aliases .bash_logout \

@@ -90,11 +90,13 @@ impl Hook {
             |hook: &Self| (hook.event, hook.is_async, hook.wakes_model, hook.blocks_on_failure);
         self.program == other.program && manner(self) == manner(other)
     }
+}
 
+impl HookProgram {
     /// The existing files that it runs, as far as its text tells.
     pub(crate) fn scripts(&self, locations: &Locations) -> Vec<PathBuf> {
-        let commands: Vec<Vec<String>> = match &self.program {
-            HookProgram::Shell(text) => {
+        let commands: Vec<Vec<String>> = match self {
+            Self::Shell(text) => {
                 let mut commands = Vec::new();
                 Script::walk(text, |part| {
                     commands.extend(part.commands.iter().map(|command| {
@@ -103,8 +105,8 @@ impl Hook {
                 });
                 commands
             }
-            HookProgram::Exec(argv) => vec![argv.clone()],
-            HookProgram::Unsupported(_) => Vec::new(),
+            Self::Exec(argv) => vec![argv.clone()],
+            Self::Unsupported(_) => Vec::new(),
         };
         let existing = |word: &String| {
             let starts = [

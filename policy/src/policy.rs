@@ -121,6 +121,12 @@ impl Policy {
         self.walls.deny.for_call(tool, &serde_json::Value::Null).is_some()
     }
 
+    /// Whether any rule or hook could look at more of a call than its tool and its path.
+    pub fn looks_at_inputs(&self) -> bool {
+        let all = [&self.allow, &self.walls.ask, &self.walls.deny];
+        !self.hooks.is_empty() || all.iter().any(|rules| rules.has_parameter_rules())
+    }
+
     /// The working directory, then the additional ones.
     pub fn working_dirs(&self) -> &[PathBuf] {
         &self.walls.guard.roots

@@ -49,6 +49,22 @@ pub enum ProblemKind {
     BreaksTools,
 }
 
+impl Problem {
+    /// What is left of it for a client that runs the settings' hooks itself.
+    pub fn apart_from_hooks(&self) -> Option<Self> {
+        let listed = self.message.strip_prefix("ignored ").and_then(|rest| rest.split_once(": "));
+        match (self.kind, listed) {
+            (ProblemKind::NotEnforced, _) if self.message.contains(" hook") => None,
+            (ProblemKind::Ignored, Some((names, why))) => {
+                let others = Vec::from_iter(names.split(", ").filter(|name| *name != "hooks"));
+                let message = format!("ignored {}: {why}", others.join(", "));
+                (!others.is_empty()).then(|| Self { message, ..self.clone() })
+            }
+            _ => Some(self.clone()),
+        }
+    }
+}
+
 impl ProblemKind {
     /// Whether a cell must not open, since it would be less confined than its settings ask.
     pub fn stops_open(self) -> bool {

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import IO, TYPE_CHECKING, Any
 
+from . import _raw
 from ._approvals import AsyncApprover
 from ._async_server import AsyncServer
 from ._errors import ConnectionLost
@@ -13,9 +14,12 @@ from ._options import CellOptions, Json, Mode, StrPath, open_params
 from ._results import (
     CellInfo,
     Decision,
+    FileEntry,
+    FileInfo,
     JobOutput,
     JobStatus,
     ModeChange,
+    ProcessResult,
     Redone,
     Step,
     Tool,
@@ -114,6 +118,66 @@ class AsyncCell:
     async def set_mode(self, mode: Mode) -> ModeChange:
         """Switches the permission mode."""
         return parse(ModeChange, await self._request("cell/set_mode", mode=mode))
+
+    async def run(
+        self,
+        argv: Sequence[StrPath],
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
+        timeout_ms: int | None = None,
+        max_output_bytes: int | None = None,
+    ) -> ProcessResult:
+        """Runs a program to its end. If it is refused or cannot start, that is a `RequestError`."""
+        params = _raw.run_params(argv, cwd, env, stdin, timeout_ms, max_output_bytes)
+        return _raw.process_result(await self._request("process/run", **params))
+
+    async def read_pieces(
+        self, path: StrPath, *, offset: int = 0, length: int | None = None
+    ) -> AsyncIterator[bytes]:
+        """A file's bytes, a few MiB at a time."""
+        reading = _raw.Reading(path, offset, length)
+        while not reading.is_done:
+            yield reading.take(await self._request("file/read", **reading.params()))
+
+    async def read_file(
+        self, path: StrPath, *, offset: int = 0, length: int | None = None
+    ) -> bytes:
+        """A file's bytes."""
+        pieces = self.read_pieces(path, offset=offset, length=length)
+        return b"".join([piece async for piece in pieces])
+
+    async def write_file(
+        self,
+        path: StrPath,
+        data: bytes | IO[bytes],
+        *,
+        append: bool = False,
+        mode: int | None = None,
+        parents: bool = False,
+    ) -> int:
+        """Writes bytes, or all that an open file holds, in pieces. Returns the file's size."""
+        for params in _raw.write_params(path, data, append, mode, parents):
+            written = await self._request("file/write", **params)
+        return int(written["size"])
+
+    async def stat(self, path: StrPath) -> FileInfo:
+        """What a path leads to."""
+        return parse(FileInfo, await self._request("file/stat", path=path))
+
+    async def list_dir(self, path: StrPath = ".") -> list[FileEntry]:
+        """A folder's entries, by name."""
+        listing = await self._request("file/list", path=path)
+        return [parse(FileEntry, entry) for entry in listing["entries"]]
+
+    async def make_dir(self, path: StrPath, *, recursive: bool = False) -> None:
+        """Makes a folder; with `recursive`, as `mkdir -p` does."""
+        await self._request("file/mkdir", path=path, recursive=recursive)
+
+    async def remove(self, path: StrPath, *, recursive: bool = False) -> None:
+        """Removes a file, a link or an empty folder; with `recursive`, any folder."""
+        await self._request("file/remove", path=path, recursive=recursive)
 
     async def job_list(self) -> list[JobStatus]:
         """The running jobs, and the latest finished ones."""

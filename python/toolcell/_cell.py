@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, TYPE_CHECKING, Any
 
+from . import _raw
 from ._approvals import Approver
 from ._errors import ConnectionLost
 from ._options import CellOptions, Json, Mode, StrPath, open_params
 from ._results import (
     CellInfo,
     Decision,
+    FileEntry,
+    FileInfo,
     JobOutput,
     JobStatus,
     ModeChange,
+    ProcessResult,
     Redone,
     Step,
     Tool,
@@ -94,6 +98,66 @@ class Cell:
     def set_mode(self, mode: Mode) -> ModeChange:
         """Switches the permission mode."""
         return parse(ModeChange, self._request("cell/set_mode", mode=mode))
+
+    def run(
+        self,
+        argv: Sequence[StrPath],
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes = b"",
+        timeout_ms: int | None = None,
+        max_output_bytes: int | None = None,
+    ) -> ProcessResult:
+        """Runs a program to its end. If it is refused or cannot start, that is a `RequestError`."""
+        params = _raw.run_params(argv, cwd, env, stdin, timeout_ms, max_output_bytes)
+        return _raw.process_result(self._request("process/run", **params))
+
+    def read_pieces(
+        self, path: StrPath, *, offset: int = 0, length: int | None = None
+    ) -> Iterator[bytes]:
+        """A file's bytes, a few MiB at a time."""
+        reading = _raw.Reading(path, offset, length)
+        while not reading.is_done:
+            yield reading.take(self._request("file/read", **reading.params()))
+
+    def read_file(
+        self, path: StrPath, *, offset: int = 0, length: int | None = None
+    ) -> bytes:
+        """A file's bytes."""
+        pieces = self.read_pieces(path, offset=offset, length=length)
+        return b"".join(pieces)
+
+    def write_file(
+        self,
+        path: StrPath,
+        data: bytes | IO[bytes],
+        *,
+        append: bool = False,
+        mode: int | None = None,
+        parents: bool = False,
+    ) -> int:
+        """Writes bytes, or all that an open file holds, in pieces. Returns the file's size."""
+        for params in _raw.write_params(path, data, append, mode, parents):
+            written = self._request("file/write", **params)
+        return int(written["size"])
+
+    def stat(self, path: StrPath) -> FileInfo:
+        """What a path leads to."""
+        return parse(FileInfo, self._request("file/stat", path=path))
+
+    def list_dir(self, path: StrPath = ".") -> list[FileEntry]:
+        """A folder's entries, by name."""
+        listing = self._request("file/list", path=path)
+        return [parse(FileEntry, entry) for entry in listing["entries"]]
+
+    def make_dir(self, path: StrPath, *, recursive: bool = False) -> None:
+        """Makes a folder; with `recursive`, as `mkdir -p` does."""
+        self._request("file/mkdir", path=path, recursive=recursive)
+
+    def remove(self, path: StrPath, *, recursive: bool = False) -> None:
+        """Removes a file, a link or an empty folder; with `recursive`, any folder."""
+        self._request("file/remove", path=path, recursive=recursive)
 
     def job_list(self) -> list[JobStatus]:
         """The running jobs, and the latest finished ones."""

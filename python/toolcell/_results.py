@@ -76,6 +76,45 @@ class ToolResult:
 
 
 @dataclass(frozen=True)
+class ProcessResult:
+    """How a program ended. `exit_code` is None if a `signal` ended it."""
+
+    stdout: bytes
+    stderr: bytes
+    exit_code: int | None
+    signal: int | None
+    limit: str | None
+    truncated: bool
+    denials: list[Denial]
+    changes: list[Change]
+    changes_truncated: bool
+    step: int | None
+    notes: list[str]
+
+    @property
+    def status(self) -> int:
+        """The exit code, or 128 and the signal, as a shell gives it."""
+        return 128 + (self.signal or 0) if self.exit_code is None else self.exit_code
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """What is known of a file without opening it. `modified` is in seconds since 1970."""
+
+    kind: Literal["file", "directory", "symlink", "other"]
+    size: int
+    mode: int
+    modified: float
+
+
+@dataclass(frozen=True)
+class FileEntry(FileInfo):
+    """One name in a folder."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class Output:
     """A piece of a running command's output."""
 

@@ -43,7 +43,7 @@ pub use judge::{
 };
 pub use long_path::{open_long_path, open_long_path_at};
 pub use message::{
-    CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Record, Refusal, Status,
+    CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Programs, Record, Refusal, Status,
     StoppedCall, Unenforced, Usage,
 };
 pub use recorder::{Archive, Author, Intent, Recorder};

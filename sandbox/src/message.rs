@@ -133,6 +133,16 @@ pub struct Record {
     pub is_truncated: bool,
 }
 
+/// The programs that a call has started, in order.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Programs {
+    /// The start of each one's arguments, as its parent gave them. A program can lie about them.
+    pub listed: Vec<Vec<OsString>>,
+    /// How many more there were.
+    pub unlisted: u64,
+}
+
 /// Something that a call could not do.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
@@ -256,6 +266,9 @@ pub(crate) enum Request {
         call: CallId,
         reset: bool,
     },
+    /// Answered with what the call has started since this was last asked. No call's programs are listed
+    /// before the first such request.
+    TakePrograms(Option<CallId>),
     /// Answered with what the recorder says.
     FinishWork {
         author: u64,
@@ -287,6 +300,7 @@ pub(crate) enum Reply {
     Frozen(Freeze),
     Collected(Record),
     Recorded(Vec<u8>),
+    Programs(Programs),
     Is(bool),
     Call(Option<CallId>),
     /// The host fills in the descriptor that came with the reply.

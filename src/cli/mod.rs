@@ -2,6 +2,8 @@
 
 mod cell;
 mod history;
+mod launch;
+mod log;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -14,12 +16,16 @@ pub use self::cell::{named, open_audit_log};
 pub use self::history::{
     DiffArguments, HistoryAction, HistoryArguments, Project, RedoArguments, UndoArguments,
 };
+pub use self::launch::{BridgeArguments, BridgeRole, LaunchArguments};
+pub use self::log::LogArguments;
 
 /// Runs a coding agent's commands and file edits in a cell that the Linux kernel enforces.
 #[derive(Parser)]
 #[command(
     version,
     after_help = "Examples:
+  toolcell claude                              start Claude Code with its tools in a cell
+  toolcell codex                               the same for Codex
   toolcell run -- cargo test                   run a command that can change only this folder
   toolcell run --deny 'Read(.env)' -- make     and cannot read .env
   toolcell undo                                take back what the last command changed
@@ -34,6 +40,19 @@ pub struct Cli {
 
 #[derive(clap::Subcommand)]
 pub enum Subcommand {
+    /// Start Claude Code, with its Bash and file tools answered by one cell
+    #[command(
+        after_help = "The exit status is Claude Code's, or 125 if it was not started.\n\nExample:\n  toolcell claude --allow-domain '*.npmjs.org' -- --dangerously-skip-permissions"
+    )]
+    Claude(Box<LaunchArguments>),
+    /// Start Codex, with one cell's tools in place of its own shell and patch tool
+    #[command(
+        after_help = "The exit status is Codex's, or 125 if it was not started.\n\nExample:\n  toolcell codex --deny 'Read(.env)' -- exec 'fix the failing test'"
+    )]
+    Codex(Box<LaunchArguments>),
+    /// How an agent reaches the cell of its launcher
+    #[command(hide = true)]
+    Bridge(BridgeArguments),
     /// Serve tool calls as JSON-RPC, on standard input and output or on a socket
     #[command(
         after_help = "Example:\n  toolcell serve --socket /run/user/1000/toolcell --root /srv/work --deny 'Read(//srv/work/**/.env)' --audit-log audit.jsonl"
@@ -41,7 +60,7 @@ pub enum Subcommand {
     Serve(Box<ServeArguments>),
     /// Serve one cell's tools to an MCP client; the mode is the settings', or else acceptEdits
     #[command(
-        after_help = "Example:\n  claude mcp add toolcell -- toolcell mcp --allow-domain '*.crates.io'"
+        after_help = "Example:\n  toolcell mcp --workdir /srv/repo --allow-domain '*.crates.io'"
     )]
     Mcp(Box<CellArguments>),
     /// Run one command in a cell
@@ -82,7 +101,7 @@ pub enum Subcommand {
     Doctor(DoctorArguments),
     /// Show an audit log as a timeline
     #[command(
-        after_help = "The exit status is 1 if a line is damaged; one that a crash cut short is only warned of.\n\nExample:\n  toolcell log --markdown audit.jsonl >>\"$GITHUB_STEP_SUMMARY\""
+        after_help = "The exit status is 1 if a line is damaged; one that a crash cut short is only warned of.\n\nExamples:\n  toolcell log --refused --since 1h\n  toolcell log --markdown audit.jsonl >>\"$GITHUB_STEP_SUMMARY\""
     )]
     Log(LogArguments),
     /// Print the JSON-RPC protocol as an OpenRPC document
@@ -94,17 +113,16 @@ pub enum Subcommand {
 
 impl Subcommand {
     pub fn opens_cells(&self) -> bool {
-        matches!(self, Self::Serve(_) | Self::Mcp(_) | Self::Run(_) | Self::Doctor(_))
+        matches!(
+            self,
+            Self::Serve(_)
+                | Self::Mcp(_)
+                | Self::Run(_)
+                | Self::Doctor(_)
+                | Self::Claude(_)
+                | Self::Codex(_)
+        )
     }
-}
-
-#[derive(Args)]
-pub struct LogArguments {
-    /// Print a summary in Markdown, for a CI job's page
-    #[arg(long)]
-    pub markdown: bool,
-    /// What --audit-log wrote
-    pub file: PathBuf,
 }
 
 #[derive(Args)]

@@ -17,13 +17,11 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
-use toolcell_executor::{
-    Approval, Call, Cell, Client, Error, Lane, OutputChunk, PendingApproval, PermissionRequest,
-    ToolResult, is_tool,
-};
+use toolcell_executor::{Approval, Call, Cell, Error, Lane, OutputChunk, ToolResult, is_tool};
 
 use super::shapes::{self, from_wire};
 use crate::lock;
+use crate::switchboard::{Question, Switchboard};
 
 const QUESTION_KEY: &str = "permission";
 /// Progress is sent at most this often, and at least as often as clients need to keep waiting.
@@ -92,7 +90,7 @@ impl Calls {
                 Some(question) = call.questions.recv() => question,
                 never = &mut progress => match never {},
             };
-            let elicitation = shapes::elicitation(&question.request)?;
+            let elicitation = shapes::elicitation(&question.text())?;
             if !asks_by_result {
                 let request = ServerRequest::ElicitRequest(elicitation);
                 tokio::spawn(ask(context.peer.clone(), request, question.answer));
@@ -152,7 +150,7 @@ impl Calls {
         let unknown = "requestState is used up, too old, or from another call";
         let parked = parked.ok_or_else(|| ErrorData::invalid_params(unknown, None))?;
         // The question may have been withdrawn meanwhile.
-        let _ = parked.answer.send(shapes::approval(&answer.unwrap_or_default()));
+        let _ = shapes::approval(&answer.unwrap_or_default()).map(|it| parked.answer.send(it));
         Ok(parked.call)
     }
 }
@@ -184,7 +182,7 @@ async fn ask(
     };
     tokio::select! {
         reply = &mut sent.rx => if let Ok(Ok(reply)) = reply {
-            let _ = answer.send(shapes::approval(&json!(reply)));
+            let _ = shapes::approval(&json!(reply)).map(|it| answer.send(it));
         },
         () = answer.closed() => drop(sent.cancel(Some("the question was withdrawn".into())).await),
     }
@@ -217,35 +215,5 @@ async fn report_progress(
             let _ = context.peer.notify_progress(progress).await;
         }
         tokio::time::sleep(PROGRESS_PAUSE).await;
-    }
-}
-
-struct Question {
-    request: PermissionRequest,
-    answer: oneshot::Sender<Approval>,
-}
-
-#[derive(Clone, Default)]
-pub struct Switchboard(Arc<Mutex<HashMap<String, mpsc::UnboundedSender<Question>>>>);
-
-impl Switchboard {
-    /// The questions of one call, for as long as the receiver lives.
-    fn connect(&self, tool_use_id: &str) -> mpsc::UnboundedReceiver<Question> {
-        let (sender, questions) = mpsc::unbounded_channel();
-        let mut lines = lock(&self.0);
-        lines.retain(|_, line| !line.is_closed());
-        lines.insert(tool_use_id.into(), sender);
-        questions
-    }
-}
-
-impl Client for Switchboard {
-    /// A job whose call has returned has nobody to ask.
-    fn request_permission(&self, request: PermissionRequest) -> PendingApproval {
-        let (answer, answered) = oneshot::channel();
-        if let Some(line) = lock(&self.0).get(&request.tool_use_id) {
-            let _ = line.send(Question { request, answer });
-        }
-        Box::pin(async { answered.await.ok() })
     }
 }

@@ -14,40 +14,39 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use toolcell_executor::{Cell, CellOptions, Error, Mode, Rulebook};
 
-use self::calls::{Calls, Switchboard};
+use self::calls::Calls;
 use self::wire::Wire;
 use crate::output::warn_about;
 use crate::stdio::{self, StopSignals};
+use crate::switchboard::Switchboard;
 
 struct Server {
     cell: Arc<Cell>,
     calls: Calls,
 }
 
-pub async fn serve(mut options: CellOptions) -> Result<(), Error> {
-    // An MCP client asks before each call anyway, unless it was told not to.
-    if options.mode.is_none() && !Rulebook::load(&options)?.has_default_mode() {
+/// An MCP client asks before each call anyway, unless it was told not to.
+pub fn adapt(options: &mut CellOptions) -> Result<(), Error> {
+    if options.mode.is_none() && !Rulebook::load(options)?.has_default_mode() {
         options.mode = Some(Mode::AcceptEdits);
     }
     options.approvals = true;
+    Ok(())
+}
+
+pub async fn serve(mut options: CellOptions) -> Result<(), Error> {
+    adapt(&mut options)?;
     let mut signals = StopSignals::listen()?;
     let _restore = stdio::RestoreFlags::new()?;
-    let switchboard = Switchboard::default();
+    let switchboard = Switchboard::new();
     let accepted = options.accept_unenforced.clone();
     let cell = Arc::new(Cell::open(options, switchboard.clone()).await?);
     warn_about(&cell, &accepted);
-    let server = Server { cell: Arc::clone(&cell), calls: Calls::new(switchboard) };
     let (input, has_left) = stdio::watch_for_end(stdio::input()?);
-    let (wire, flush) = Wire::connect(input, stdio::output()?);
-    let serving = async {
-        match server.serve(wire).await {
-            Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
-            Err(_) if has_left.is_cancelled() => Ok(()),
-            Err(error) => Err(io::Error::other(error)),
-        }
-    };
+    let (serving, flush) = connect(Arc::clone(&cell), switchboard, input, stdio::output()?);
     // Calls that are still running answer once the cell has closed.
     let close_when_left = async {
         has_left.cancelled().await;
@@ -59,6 +58,25 @@ pub async fn serve(mut options: CellOptions) -> Result<(), Error> {
     cell.close().await;
     flush.await;
     Ok(served?)
+}
+
+/// Serves one client until it leaves. The second future writes the last answers.
+pub fn connect(
+    cell: Arc<Cell>,
+    switchboard: Switchboard,
+    input: impl AsyncRead + Send + Unpin + 'static,
+    output: impl AsyncWrite + Send + Unpin + 'static,
+) -> (impl Future<Output = io::Result<()>>, impl Future<Output = ()>) {
+    let (input, has_left) = stdio::watch_for_end(input);
+    let (wire, flush) = Wire::connect(input, output);
+    let serving = async move {
+        match (Server { cell, calls: Calls::new(switchboard) }).serve(wire).await {
+            Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
+            Err(_) if has_left.is_cancelled() => Ok(()),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    };
+    (serving, flush)
 }
 
 impl ServerHandler for Server {

@@ -4,11 +4,7 @@ use rmcp::ErrorData;
 use rmcp::model::{CallToolResult, ElicitRequest, Tool};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use toolcell_executor::{
-    Approval, Content, PermissionRequest, ToolDefinition, ToolResult, effect_of,
-};
-
-use crate::output::printable;
+use toolcell_executor::{Approval, Content, ToolDefinition, ToolResult, effect_of};
 
 /// By way of the wire format, which is steadier than the library's types.
 pub fn from_wire<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
@@ -48,15 +44,7 @@ pub fn result(result: ToolResult) -> Result<CallToolResult, ErrorData> {
     from_wire(json!({ "content": content, "isError": result.is_error, "_meta": meta }))
 }
 
-pub fn elicitation(question: &PermissionRequest) -> Result<ElicitRequest, ErrorData> {
-    let PermissionRequest { name, input, reason, rule, source, .. } = question;
-    let subject = ["command", "file_path", "notebook_path"]
-        .iter()
-        .find_map(|key| input[key].as_str())
-        .map_or_else(|| input.to_string(), String::from);
-    let message = [format!("{reason} ({rule}, {source})."), format!("{name}: {subject}")]
-        .map(|line| printable(&line))
-        .join("\n");
+pub fn elicitation(message: &str) -> Result<ElicitRequest, ErrorData> {
     // Some clients fill an empty answer with the defaults.
     let allow = json!({ "type": "boolean", "title": "Allow", "default": false });
     from_wire(json!({
@@ -65,10 +53,12 @@ pub fn elicitation(question: &PermissionRequest) -> Result<ElicitRequest, ErrorD
     }))
 }
 
-/// Only a ticked box is a yes, since a client may accept a form that nobody has seen.
-pub fn approval(answer: &Value) -> Approval {
+/// Only a ticked box is a yes, since a client may accept a form that nobody has seen. A headless client
+/// declines without asking anybody, so that is no word of the user's.
+pub fn approval(answer: &Value) -> Option<Approval> {
     match (answer["action"].as_str(), &answer["content"]["allow"]) {
-        (Some("accept"), Value::Bool(true)) => Approval::Allow { remember: None },
-        _ => Approval::Deny { message: None },
+        (Some("accept"), Value::Bool(true)) => Some(Approval::Allow { remember: None }),
+        (Some("accept"), Value::Bool(false)) => Some(Approval::Deny { message: None }),
+        _ => None,
     }
 }

@@ -28,16 +28,16 @@ pub fn paint(colour: Colour, text: &str) -> String {
     }
 }
 
-/// Tells of how a cell was opened, and of each gap that is not among `accepted`.
-pub fn warn_about(cell: &Cell, accepted: &[String]) {
-    for warning in cell.warnings() {
-        warn(warning);
-    }
+/// How a cell was opened, and each gap that is not among `accepted`.
+pub fn warnings_about(cell: &Cell, accepted: &[String]) -> Vec<String> {
     let mut gaps = cell.unenforced().to_vec();
     gaps.retain(|gap| !accepted.iter().any(|name| name == gap));
-    if !gaps.is_empty() {
-        warn(&format!("not enforced here: {} (see toolcell doctor)", gaps.join(", ")));
-    }
+    let of_gaps = format!("not enforced here: {} (see toolcell doctor)", gaps.join(", "));
+    cell.warnings().iter().cloned().chain((!gaps.is_empty()).then_some(of_gaps)).collect()
+}
+
+pub fn warn_about(cell: &Cell, accepted: &[String]) {
+    warnings_about(cell, accepted).iter().for_each(|warning| warn(warning));
 }
 
 /// An error of usage repeats an argument, which may be a file's name from a glob.

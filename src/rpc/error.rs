@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use toolcell_executor::Error;
 
 const PARSE_ERROR: i32 = -32700;
 const INVALID_REQUEST: i32 = -32600;
@@ -66,8 +67,8 @@ impl RpcError {
     }
 }
 
-impl From<toolcell_executor::Error> for RpcError {
-    fn from(error: toolcell_executor::Error) -> Self {
+impl From<Error> for RpcError {
+    fn from(error: Error) -> Self {
         let is_the_hosts = matches!(
             error.kind(),
             "setup_failed"
@@ -75,15 +76,22 @@ impl From<toolcell_executor::Error> for RpcError {
                 | "job_input"
                 | "port_unavailable"
                 | "audit_failed"
+                | "refused"
+                | "io_failed"
                 | "history_busy"
                 | "history_unreadable"
                 | "history_failed"
         );
         let code = if is_the_hosts { SERVER_ERROR } else { INVALID_PARAMS };
         let mut rpc = Self::new(code, error.kind(), error.to_string());
-        if let toolcell_executor::Error::Settings(problem) = &error {
-            rpc.data["file"] = json!(problem.file);
-            rpc.data["line"] = json!(problem.line);
+        match &error {
+            Error::Settings(problem) => {
+                rpc.data["file"] = json!(problem.file);
+                rpc.data["line"] = json!(problem.line);
+            }
+            Error::Denied { denials, .. } => rpc.data["denials"] = json!(denials),
+            Error::Io { errno, .. } => rpc.data["errno"] = json!(errno),
+            _ => {}
         }
         if error.kind() == "history_busy" {
             rpc.data["retryable"] = true.into();

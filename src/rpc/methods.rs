@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use toolcell_executor::{Call, Cell, CellOptions, Mode, UndoOptions, tool_definitions};
+use toolcell_executor::{
+    Call, Cell, CellOptions, Mode, ProcessRequest, UndoOptions, tool_definitions,
+};
 
 use super::error::RpcError;
 use super::operator::{Operator, Place};
@@ -120,6 +122,8 @@ impl Methods {
                 let JobParams { cell_id, job_id } = parse(params)?;
                 Ok(json!(self.cell(&cell_id)?.job_stop(&job_id).await?))
             }
+            "process/run" | "file/read" | "file/write" | "file/stat" | "file/list"
+            | "file/mkdir" | "file/remove" => self.call_raw(method, params, context).await,
             "history/list" => {
                 let cell = self.cell(&parse::<CellParams>(params)?.cell_id)?;
                 Ok(json!(Steps { steps: cell.history().await? }))
@@ -198,6 +202,40 @@ impl Methods {
             }
         };
         Ok(json!(tokio::join!(cell.call(call), forward).0?))
+    }
+
+    async fn call_raw(
+        &self,
+        method: &str,
+        mut params: Value,
+        context: RequestContext,
+    ) -> Result<Value, RpcError> {
+        // The rest is the library's own type, which takes no unknown param: a misspelt `append` would lose data.
+        let cell_id = params.as_object_mut().and_then(|params| params.shift_remove("cell_id"));
+        let CellParams { cell_id } = parse(json!({ "cell_id": cell_id }))?;
+        let (cell, _place) = (self.cell(&cell_id)?, self.operator.admit_call()?);
+        Ok(match method {
+            "process/run" => {
+                let mut request: ProcessRequest = parse(params)?;
+                request.cancel = context.cancel;
+                json!(cell.run_process(request).await?)
+            }
+            "file/read" => json!(cell.read_file(parse(params)?).await?),
+            "file/write" => json!(Written { size: cell.write_file(parse(params)?).await? }),
+            "file/stat" => json!(cell.stat(&parse::<PathParams>(params)?.path).await?),
+            "file/list" => {
+                json!(Entries { entries: cell.list_dir(&parse::<PathParams>(params)?.path).await? })
+            }
+            _ => {
+                let TreeParams { path, recursive } = parse(params)?;
+                if method == "file/mkdir" {
+                    cell.make_dir(&path, recursive).await?;
+                } else {
+                    cell.remove(&path, recursive).await?;
+                }
+                json!({})
+            }
+        })
     }
 
     async fn job_output(

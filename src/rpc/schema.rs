@@ -4,8 +4,9 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 use toolcell_executor::{
-    Approval, CellOptions, Decision, JobOutput, JobStatus, ModeChange, OutputChunk,
-    PermissionRequest, ToolResult,
+    Approval, CellOptions, Decision, FileInfo, FilePiece, FileRead, FileWrite, JobOutput,
+    JobStatus, ModeChange, OutputChunk, PermissionRequest, ProcessOutput, ProcessRequest,
+    ToolResult,
 };
 
 use super::shapes::*;
@@ -86,6 +87,13 @@ pub fn document() -> Value {
     all.request::<JobResizeParams, Nothing>("job/resize", "Changes the size of a job's terminal");
     all.request::<JobParams, JobStatus>("job/stop", "Ends a job and all that it started");
     all.request::<CellParams, Jobs>("job/list", "The running jobs and the latest finished ones");
+    all.request::<OfCell<ProcessRequest>, ProcessOutput>("process/run", "Runs a program by argv");
+    all.request::<OfCell<FileRead>, FilePiece>("file/read", "Reads a piece of a file");
+    all.request::<OfCell<FileWrite>, Written>("file/write", "Replaces a file, or adds to it");
+    all.request::<OfCell<PathParams>, FileInfo>("file/stat", "What a path leads to");
+    all.request::<OfCell<PathParams>, Entries>("file/list", "A folder's entries");
+    all.request::<OfCell<TreeParams>, Nothing>("file/mkdir", "Makes a folder");
+    all.request::<OfCell<TreeParams>, Nothing>("file/remove", "Removes a file or a folder");
     all.request::<CellParams, Steps>(
         "history/list", "The steps that changed the working directory",
     );

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolcell_executor::{
-    Isolation, JobStatus, LimitOptions, Mode, Reversal, Step, ToolDefinition, Writes,
+    FileEntry, Isolation, JobStatus, LimitOptions, Mode, Reversal, Step, ToolDefinition, Writes,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -124,6 +124,34 @@ pub struct JobResizeParams {
     pub job_id: String,
     pub rows: NonZeroU16,
     pub cols: NonZeroU16,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct PathParams {
+    /// A relative one starts at the working directory.
+    pub path: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TreeParams {
+    /// A relative one starts at the working directory.
+    pub path: String,
+    /// As `mkdir -p`, or `rm -r`.
+    #[serde(default)]
+    pub recursive: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Written {
+    /// Of the whole file.
+    pub size: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Entries {
+    /// By name.
+    pub entries: Vec<FileEntry>,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -40,7 +40,7 @@ as_both!(
 
         let cell = asking(world, json!({}));
         cell.call_answering("Write", write("file"), json!({"decision": "yes"}))
-            .fails("no valid answer");
+            .fails("the client gave no approval");
         let call = cell.start_call("Write", write("file"));
         cell.question();
         cell.server.disconnect();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use toolcell_guest::lock;
-use toolcell_policy::{Access, Decision, HookEvent, Mode, Policy, Resolved, Verdict};
+use toolcell_policy::{Access, Decision, HookEvent, Mode, Policy, Question, Resolved, Verdict};
 use toolcell_sandbox::Asker;
 
 use self::hooks::HookAnswer;
@@ -17,8 +17,9 @@ pub(crate) use self::hooks::Hooks;
 pub(crate) use self::questions::Approver;
 use self::questions::{Approved, NOBODY_TO_ASK, RunningCall};
 use crate::model::{
-    Action, AuditStatus, Call, Denial, Error, PermissionRequest, ToolResult, dialects,
+    Action, AuditStatus, Call, Denial, Error, PermissionRequest, Settled, ToolResult, dialects,
 };
+use crate::plan::LinkItself;
 use crate::runtime::Runtime;
 
 /// Decides one cell's calls.
@@ -27,6 +28,9 @@ pub(crate) struct Admission {
     approver: Arc<Approver>,
     pub hooks: Hooks,
 }
+
+/// Checks a tool's input. The error is written for the model.
+pub(crate) type Parse<'a, T> = dyn Fn(&str, &Value) -> Result<T, String> + Sync + 'a;
 
 /// A call that may run.
 pub(crate) struct Admitted<'a, T> {
@@ -69,7 +73,7 @@ impl Admission {
     pub async fn admit<'a, T>(
         &self,
         call: &'a Call,
-        parse: fn(&str, &Value) -> Result<T, String>,
+        parse: &Parse<'_, T>,
         notes: &mut Vec<String>,
     ) -> Result<Result<Admitted<'a, T>, ToolResult>, Error> {
         let mut input = Cow::Borrowed(&call.input);
@@ -86,12 +90,16 @@ impl Admission {
                 tool = parse(&call.name, &replacement);
                 input = Cow::Owned(replacement);
             }
-            if let Err(message) = tool {
+            if let Err(message) = &tool
+                && !matches!(call.settled, Some(Settled::Refused(_)))
+            {
                 return Ok(Err(ToolResult::failure(message)));
             }
-            let decision = self.runtime.consult(&call.name, &input, Policy::decide).await?;
+            let decision = self.decide(call, &input).await?;
             let decision = self.with_hooks_verdict(decision, &heard).await;
-            let is_remembered = self.is_remembered(&decision, &call.name, &input);
+            let is_remembered = self.is_remembered(&decision, &call.name, &input)
+                || matches!(&call.settled, Some(Settled::Approved(asked))
+                    if Approved::of(asked, &call.name, &input) == Approved::of(&decision, &call.name, &input));
 
             if decision.verdict == Verdict::Ask
                 && !is_remembered
@@ -130,6 +138,25 @@ impl Admission {
                 }
             });
         }
+    }
+
+    async fn decide(&self, call: &Call, input: &Value) -> Result<Decision, Error> {
+        let follows_link = call.raw.as_ref().is_none_or(|raw| raw.follows_link);
+        let decide = |policy: &Policy, question: &Question<'_>| {
+            let files = if follows_link { question.files } else { &LinkItself(question.files) };
+            policy.decide(&Question { files, ..*question })
+        };
+        let mut decision = self.runtime.consult(&call.name, input, decide).await?;
+        if let Some(Settled::Refused(why)) = &call.settled
+            && decision.verdict != Verdict::Deny
+        {
+            if decision.verdict == Verdict::Allow {
+                (decision.rule, decision.source) =
+                    ("its own rules or hooks".into(), "the agent".into());
+            }
+            (decision.verdict, decision.reason) = (Verdict::Deny, why.clone());
+        }
+        Ok(decision)
     }
 
     /// Answers the questions that a call's processes raise, until `over`.

@@ -114,7 +114,7 @@ impl RunningCall {
     fn has_approval_for(&self, obstacle: &Obstacle) -> bool {
         self.approved.as_ref().is_some_and(|approved| {
             // A file tool's one file, with the folders and the temporary name that writing it takes.
-            approved.file.is_some()
+            approved.file.as_ref().is_some_and(|(_, file)| !file.is_dir)
                 || ((&approved.rule, &approved.source) == (&obstacle.rule, &obstacle.source)
                     && (!obstacle.is_built_in()
                         || Path::new(&obstacle.subject).starts_with(&approved.subject)))
@@ -171,7 +171,7 @@ impl Approver {
                 Err(format!(", and the user refused: {message}"))
             }
             Ok(Some(Approval::Deny { message: None })) => Err(", and the user refused".into()),
-            Ok(None) => Err(", and no valid answer came".into()),
+            Ok(None) => Err(", and the client gave no approval".into()),
             Err(_) => Err(", and nobody answered in time".into()),
         }
     }

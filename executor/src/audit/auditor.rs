@@ -1,12 +1,13 @@
 //! Writes one cell's lines to the audit log, with its secrets taken out.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 use toolcell_guest::lock;
 
+use super::events::SinceLastCall;
 use crate::jobs::Job;
 use crate::lane::Lane;
 use crate::model::{AUDIT_VERSION, AuditDraft, AuditEntry, AuditLog, Call, Error};
@@ -21,35 +22,47 @@ const MAX_TEXT_BYTES: usize = 1 << 20;
 /// Does nothing if the cell has no log.
 #[derive(Clone)]
 pub(crate) struct Auditor {
-    log: Option<Arc<AuditLog>>,
-    plan: Arc<Plan>,
+    pub(super) log: Option<Arc<AuditLog>>,
+    pub(super) plan: Arc<Plan>,
+    pub(super) latest: Arc<Mutex<SinceLastCall>>,
     /// The tasks that write a line when a job ends.
     job_ends: TaskTracker,
 }
 
 impl Auditor {
     pub fn new(log: Option<Arc<AuditLog>>, plan: Arc<Plan>) -> Self {
-        Self { log, plan, job_ends: TaskTracker::new() }
+        Self { log, plan, latest: Arc::default(), job_ends: TaskTracker::new() }
     }
 
     /// An error means that the call must not run.
     pub async fn begin(&self, call: &Call, runtime: &Runtime) -> Result<AuditDraft, Error> {
         let Some(log) = &self.log else { return Ok(AuditDraft::default()) };
-        let mut input = call.input.clone();
+        let (name, input) = match &call.raw {
+            Some(raw) => (raw.name, &raw.params),
+            None => (call.name.as_str(), &call.input),
+        };
+        let mut input = input.clone();
         clean(&mut input, &self.plan.redactor);
         log.reserve(input.to_string().len())?;
+        let mode = runtime.mode().await;
+        *lock(&self.latest) = SinceLastCall { mode, ..SinceLastCall::default() };
+        let draft = self.draft(name, input);
+        draft.note(|entry| entry.tool_use_id.clone_from(&call.tool_use_id));
+        Ok(draft)
+    }
+
+    pub(super) fn draft(&self, name: &str, input: Value) -> AuditDraft {
         let entry = AuditEntry {
             version: AUDIT_VERSION,
             time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
             session_id: self.plan.session_id.clone(),
             workdir: self.plan.workdir().display().to_string(),
-            mode: runtime.mode().await,
-            tool_use_id: call.tool_use_id.clone(),
-            name: call.name.clone(),
+            mode: lock(&self.latest).mode,
+            name: name.into(),
             input,
             ..AuditEntry::default()
         };
-        Ok(AuditDraft(Some(Arc::new((Instant::now(), entry.into())))))
+        AuditDraft(Some(Arc::new((Instant::now(), entry.into()))))
     }
 
     /// Writes the line. A job's entry is written twice: when the call returns, and when the job ends.

@@ -1,6 +1,7 @@
-//! The audit log: one line of JSON for each call.
+//! The audit log: one line of JSON for each call, and for some events.
 
 mod auditor;
+mod events;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -13,6 +14,7 @@ use serde_json::Value;
 use toolcell_guest::lock;
 
 pub(crate) use self::auditor::Auditor;
+pub(crate) use self::events::Progress;
 use crate::model::{AuditLog, Error};
 
 /// For a call's outcome, beside its input.

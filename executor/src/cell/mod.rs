@@ -1,6 +1,7 @@
 //! The public handle. It only joins the layers.
 
 mod program;
+mod raw;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -10,22 +11,23 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use toolcell_guest::lock;
+use toolcell_guest::{RawOp, lock};
 use toolcell_policy::{Decision, Mode};
 use toolcell_sandbox as sandbox;
 use toolcell_sandbox::{CallId, Exit, Launch, Process, Stream, Streams};
 
 pub use self::program::{Finished, Program, Running};
-use crate::admit::{Admission, Approver};
-use crate::audit::Auditor;
+use crate::admit::{Admission, Approver, Parse};
+use crate::audit::{Auditor, Progress};
 use crate::history::{Historian, History, Recorded, Recording};
 use crate::jobs::Jobs;
 use crate::lane::Lane;
 use crate::leftovers::remove_leftovers;
 use crate::model::dialects::Translation;
 use crate::model::{
-    AuditDraft, AuditStatus, Call, CellOptions, Client, Error, Isolation, JobOutput, JobStatus,
-    LimitOptions, ModeChange, Notes, Reversal, Step, ToolResult, UndoOptions, Writes, dialects,
+    AuditDraft, AuditStatus, Call, CellOptions, Client, Error, FileEntry, FileInfo, FilePiece,
+    FileRead, FileWrite, Isolation, JobOutput, JobStatus, LimitOptions, ModeChange, Notes,
+    ProcessOutput, ProcessRequest, Reversal, Step, ToolResult, UndoOptions, Writes, dialects,
 };
 use crate::network::{Gateway, ProxyPlace};
 use crate::plan::{Host, Plan};
@@ -33,7 +35,7 @@ use crate::report::{Clues, Report, Reporter};
 use crate::runtime::{Runtime, host_refuses_namespaces, output_pipe};
 use crate::secrets::Redactor;
 use crate::tools;
-use crate::tools::{Context, ToolDefinition, ToolMemory};
+use crate::tools::{Context, Run, ToolDefinition, ToolMemory};
 
 /// A place where one agent's tool calls run. Calls may run concurrently.
 pub struct Cell {
@@ -43,8 +45,15 @@ pub struct Cell {
     historian: Historian,
     jobs: Jobs,
     memory: ToolMemory,
-    /// The audit entries and the steps of the programs of [`Cell::spawn`] that still run.
-    spawned: Mutex<HashMap<CallId, (AuditDraft, Recording)>>,
+    /// The programs of [`Cell::spawn`] that still run.
+    spawned: Mutex<HashMap<CallId, Spawned>>,
+}
+
+#[derive(Clone, Default)]
+struct Spawned {
+    audit: AuditDraft,
+    recording: Recording,
+    progress: Progress,
 }
 
 impl Cell {
@@ -82,10 +91,12 @@ impl Cell {
         let notes = Notes::default();
         let approver = Arc::new(Approver::new(Arc::clone(&client), &plan, options, notes.clone()));
         let gateway = Arc::new(Gateway::new(&plan, proxy, Arc::clone(&approver), notes.clone())?);
-        let runtime = Arc::new(Runtime::open(launch, plan, options, gateway, notes).await?);
+        let runtime = Arc::new(Runtime::open(launch, plan, options, gateway.clone(), notes).await?);
+        let auditor = Auditor::new(options.audit_log.clone(), Arc::clone(&runtime.plan));
+        gateway.tell_of_connections(auditor.connection_writer());
         Ok(Self {
             admission: Admission::new(Arc::clone(&runtime), approver),
-            auditor: Auditor::new(options.audit_log.clone(), Arc::clone(&runtime.plan)),
+            auditor,
             historian: Historian::new(&runtime)?,
             jobs: Jobs::new(client, runtime.plan.redactor.clone()),
             memory: ToolMemory::default(),
@@ -95,17 +106,27 @@ impl Cell {
     }
 
     /// Runs a tool call. A refusal or a failure of the tool is an `Ok` result with `is_error`.
-    pub async fn call(&self, mut call: Call) -> Result<ToolResult, Error> {
+    pub async fn call(&self, call: Call) -> Result<ToolResult, Error> {
+        self.perform(call, &tools::parse).await
+    }
+
+    /// The way of every call and raw method. `parse` checks an input, and says what to run for it.
+    async fn perform(
+        &self,
+        mut call: Call,
+        parse: &Parse<'_, Box<dyn Run>>,
+    ) -> Result<ToolResult, Error> {
         let Self { runtime, admission, auditor, historian, jobs, memory, .. } = self;
         runtime.step_aside_if_costly(&call.input).await;
         call.audit = auditor.begin(&call, runtime).await?;
         let mut notes = Vec::new();
-        let recording = &historian.begin(&call.name, &call.input).await?;
+        let recording = &historian.begin(&call).await?;
 
         let work = async {
             // Translate: other names and shapes of a tool become Claude Code's.
             call.editor = dialects::editor_of(&call.name);
             match runtime.translate(&call.name, &call.input).await? {
+                None if call.raw.is_some() => {}
                 None => notes.extend(tools::note_on_unknown_inputs(&call.name, &call.input)),
                 Some(Ok(Translation::Tool(name, input))) => {
                     (call.name, call.input) = (name.into(), input);
@@ -115,7 +136,7 @@ impl Cell {
             }
 
             // Admit: hooks, the policy, the user.
-            let admitted = match admission.admit(&call, tools::parse, &mut notes).await? {
+            let admitted = match admission.admit(&call, parse, &mut notes).await? {
                 Ok(admitted) => admitted,
                 Err(refusal) => return Ok(refusal),
             };
@@ -145,7 +166,10 @@ impl Cell {
         let recorded = if job.is_none() { Some(recording.finish().await) } else { None };
         if let Ok(result) = &mut outcome {
             recorded.inspect(|recorded| recorded.add_to(result));
-            notes.iter().chain(&self.take_notes()).for_each(|note| result.add_note(note));
+            // A raw file method has no place for them, so they wait for a result that has.
+            let is_heard = call.raw.is_none() || call.name == "Bash";
+            notes.extend(is_heard.then(|| self.take_notes()).into_iter().flatten());
+            notes.iter().for_each(|note| result.add_note(note));
             if self.redactor().is_active() {
                 self.redactor().clean_result(result);
             }
@@ -206,6 +230,56 @@ impl Cell {
     pub async fn close(&self) {
         self.runtime.close().await;
         self.auditor.close().await;
+    }
+
+    // The raw methods. A refusal is `Error::Denied`, and a failed system call is `Error::Io`.
+
+    /// Runs a program to its end, with its input and output as bytes. It is judged as a Bash call.
+    pub async fn run_process(&self, request: ProcessRequest) -> Result<ProcessOutput, Error> {
+        raw::run_process(self, request).await
+    }
+
+    /// Reads a file, or a piece of it. It is judged as a Read.
+    pub async fn read_file(&self, read: FileRead) -> Result<FilePiece, Error> {
+        raw::read_file(self, read).await
+    }
+
+    /// Writes a file, and returns its size. It is judged as a Write, but needs no Read first.
+    pub async fn write_file(&self, write: FileWrite) -> Result<u64, Error> {
+        raw::write_file(self, write).await
+    }
+
+    /// What a path leads to. It is judged as a Read.
+    pub async fn stat(&self, path: &str) -> Result<FileInfo, Error> {
+        raw::ask(self, ("file/stat", json!({ "path": path })), RawOp::Stat, Vec::new()).await
+    }
+
+    /// A folder's entries, by name. It is judged as a Read.
+    pub async fn list_dir(&self, path: &str) -> Result<Vec<FileEntry>, Error> {
+        raw::ask(self, ("file/list", json!({ "path": path })), RawOp::List, Vec::new()).await
+    }
+
+    /// Makes a folder; with `recursive`, as `mkdir -p` does. It is judged as an Edit.
+    pub async fn make_dir(&self, path: &str, recursive: bool) -> Result<(), Error> {
+        let method = ("file/mkdir", json!({ "path": path, "recursive": recursive }));
+        raw::ask(self, method, RawOp::Mkdir { recursive }, Vec::new()).await
+    }
+
+    /// Removes a file, a link or an empty folder; with `recursive`, any folder. It is judged as an Edit,
+    /// and what is in the folder as a command's writes are.
+    pub async fn remove(&self, path: &str, recursive: bool) -> Result<(), Error> {
+        let method = ("file/remove", json!({ "path": path, "recursive": recursive }));
+        raw::ask(self, method, RawOp::Remove { recursive }, Vec::new()).await
+    }
+
+    /// Runs a hook that an agent has started itself, as the cell would run one of its own: unjudged, and
+    /// out of the reach of what commands have exported. Only `argv`, `env`, `stdin` and `cancel` count.
+    pub async fn run_hook(&self, request: ProcessRequest) -> Result<ProcessOutput, Error> {
+        let call = Call::new("hook", json!({ "command": request.argv.last() }));
+        let recording = self.historian.begin(&call).await?;
+        let output = recording.scope(self.admission.hooks.run_for_agent(request)).await;
+        recording.finish().await;
+        output
     }
 
     // Jobs.
@@ -283,6 +357,11 @@ impl Cell {
         self.historian.is_on()
     }
 
+    /// Names the cell in the audit log.
+    pub fn session_id(&self) -> &str {
+        &self.runtime.plan.session_id
+    }
+
     /// The working directory, with symbolic links resolved.
     pub fn workdir(&self) -> &Path {
         self.runtime.plan.workdir()
@@ -353,13 +432,17 @@ impl Cell {
     ) -> Result<Process, Error> {
         let mut call = program::as_bash_call(&argv);
         call.audit = self.auditor.begin(&call, &self.runtime).await?;
-        let recording = self.historian.begin(&call.name, &call.input).await?;
+        let recording = self.historian.begin(&call).await?;
         let program = Program { argv, streams: *streams, terminal };
+        self.auditor.prepare_to_follow(&self.runtime).await?;
         let starting = program::admit_and_start(program, &call, &self.admission, &self.runtime);
         let started = recording.scope(starting).await;
         match &started {
             Ok(process) => {
-                drop(lock(&self.spawned).insert(process.call(), (call.audit, recording)))
+                let instance = self.runtime.last_instance().await;
+                let progress = self.auditor.follow(&instance, process.call(), &call.audit);
+                let spawned = Spawned { audit: call.audit, recording, progress };
+                lock(&self.spawned).insert(process.call(), spawned);
             }
             Err(_) => self.auditor.write(&call.audit)?,
         }
@@ -369,6 +452,7 @@ impl Cell {
     /// What a command of [`Cell::spawn`] was refused, and what it changed.
     pub async fn report_on(&self, process: &Process) -> Report {
         let instance = self.runtime.last_instance().await;
+        self.spawned(process).progress.finish().await;
         let record = process.take_record().await;
         Reporter::new(&self.runtime.plan, Some(&instance)).report(record)
     }
@@ -384,9 +468,12 @@ impl Cell {
         Reporter::new(&self.runtime.plan, Some(&instance)).add_clues(clues, None, report);
     }
 
+    fn spawned(&self, process: &Process) -> Spawned {
+        lock(&self.spawned).get(&process.call()).cloned().unwrap_or_default()
+    }
+
     async fn finish_step(&self, process: &Process) -> Recorded {
-        let (audit, recording) =
-            lock(&self.spawned).get(&process.call()).cloned().unwrap_or_default();
+        let Spawned { audit, recording, .. } = self.spawned(process);
         let recorded = recording.finish().await;
         audit.note(|entry| entry.step = recorded.step);
         recorded
@@ -394,7 +481,7 @@ impl Cell {
 
     /// Writes the audit log's line for a command of [`Cell::spawn`] that has ended.
     pub fn audit_exit(&self, process: &Process, exit: &Exit, report: &Report) -> Result<(), Error> {
-        let (audit, _) = lock(&self.spawned).remove(&process.call()).unwrap_or_default();
+        let Spawned { audit, .. } = lock(&self.spawned).remove(&process.call()).unwrap_or_default();
         audit.note_exit(exit, exit.limit.map(Into::into));
         audit.note_report(report);
         self.auditor.write(&audit)

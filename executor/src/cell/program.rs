@@ -142,7 +142,7 @@ pub(super) async fn admit_and_start(
 ) -> Result<Process, Error> {
     let plan = &runtime.plan;
     let admitted =
-        admission.admit(call, tools::parse, &mut Vec::new()).await?.map_err(|refusal| {
+        admission.admit(call, &tools::parse, &mut Vec::new()).await?.map_err(|refusal| {
             call.audit.note_result(&refusal, false);
             Error::Refused(plan.redactor.redact(&refusal.text()).into())
         })?;

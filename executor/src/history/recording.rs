@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
 use toolcell_guest::history::{Folder, Label, Outcome, Store};
 use toolcell_guest::lock;
 use toolcell_policy::{path_field_of, redact_tokens};
@@ -14,7 +13,7 @@ use toolcell_sandbox::Work;
 
 use super::journals::Journals;
 use super::{Audience, History, recovery, upkeep};
-use crate::model::{Error, HistoryError, ToolResult};
+use crate::model::{Call, Error, HistoryError, ToolResult};
 use crate::plan::{HistoryPlan, Plan};
 use crate::runtime::{Runtime, quote};
 
@@ -113,13 +112,14 @@ impl Historian {
     }
 
     /// Waits for an undo that is under way.
-    pub async fn begin(&self, name: &str, input: &Value) -> Result<Recording, Error> {
+    pub async fn begin(&self, Call { name, input, raw, .. }: &Call) -> Result<Recording, Error> {
         let Some(shared) = self.0.clone() else { return Ok(Recording(None)) };
         while !shared.admit_call()? {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         let fields = ["command"].into_iter().chain(path_field_of(name)).chain(["path"]);
         let subject = fields.rev().find_map(|field| input[field].as_str()).unwrap_or_default();
+        let name = raw.as_ref().filter(|_| name != "Bash").map_or(name.as_str(), |raw| raw.name);
         let (name, subject) =
             (name.to_owned(), subject[..subject.floor_char_boundary(REDACTED_BYTES)].to_owned());
         let plan = Arc::clone(&shared.plan);

@@ -33,7 +33,7 @@ pub struct AuditEntry {
     pub mode: Mode,
     /// The id of the call.
     pub tool_use_id: String,
-    /// The tool; or `job/input`; or `job/exited`, for the end of a background job.
+    /// The tool or the raw method; or `job/input`; or an event: `job/exited`, `connect` or `run/progress`.
     pub name: String,
     /// The input, as it came.
     pub input: Value,
@@ -53,6 +53,12 @@ pub struct AuditEntry {
     pub changes: Vec<Change>,
     /// Whether there were more changes.
     pub changes_truncated: bool,
+    /// The programs that a `toolcell run` has started since its last line.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub programs: Vec<String>,
+    /// How many more there were.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unlisted_programs: u64,
     /// Its step in the history.
     pub step: Option<u64>,
     /// How it ended.
@@ -71,6 +77,10 @@ pub struct AuditEntry {
     pub cpu_ms: Option<f64>,
     /// The most memory that one of those held.
     pub peak_memory_bytes: Option<u64>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// How a call ended.

@@ -8,8 +8,9 @@ use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::sync::CancellationToken;
 use toolcell_guest::{Editor, random_id};
+use toolcell_policy::Decision;
 
-use super::AuditDraft;
+use super::{AuditDraft, RawMethod};
 
 /// A tool call, and the means to follow and cancel it.
 #[derive(Debug)]
@@ -29,8 +30,21 @@ pub struct Call {
     pub is_unattended: bool,
     /// A share of some budget, which a job that this call starts keeps until it is over.
     pub held_by_job: Option<Arc<OwnedSemaphorePermit>>,
+    /// What an agent's own permission system has made of the call already.
+    pub settled: Option<Settled>,
+    pub(crate) raw: Option<RawMethod>,
     pub(crate) editor: Editor,
     pub(crate) audit: AuditDraft,
+}
+
+/// The outcome of an agent's own question about a call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Settled {
+    /// The question that [`crate::Cell::check`] gave has been answered with yes. Any other is still asked.
+    Approved(Box<Decision>),
+    /// It is not to run, for this reason. It is only logged.
+    Refused(String),
 }
 
 impl Call {
@@ -44,6 +58,8 @@ impl Call {
             output: None,
             is_unattended: false,
             held_by_job: None,
+            settled: None,
+            raw: None,
             editor: Editor::ClaudeCode,
             audit: AuditDraft::default(),
         }

@@ -46,6 +46,22 @@ pub enum Error {
     /// The policy does not let a program start.
     #[error("{0}")]
     Refused(String),
+    /// A rule, a hook or the user has refused a raw method.
+    #[error("{message}")]
+    Denied {
+        /// What a tool's result would say.
+        message: String,
+        /// What was refused.
+        denials: Vec<super::Denial>,
+    },
+    /// A system call of a raw method has failed.
+    #[error("{message}")]
+    Io {
+        /// What the kernel answered.
+        errno: i32,
+        /// What was tried.
+        message: String,
+    },
     /// An option asks for something that toolcell does not offer.
     #[error("{0}")]
     Unsupported(&'static str),
@@ -121,7 +137,8 @@ impl Error {
             Self::InvalidOption { .. } | Self::NoTerminal(_) => "invalid_params",
             Self::Settings(_) => "invalid_settings",
             Self::ModeForbidden { .. } | Self::AutoModeForbidden { .. } => "mode_forbidden",
-            Self::Refused(_) => "refused",
+            Self::Refused(_) | Self::Denied { .. } => "refused",
+            Self::Io { .. } => "io_failed",
             Self::Unsupported(_) => "unsupported",
             Self::Sandbox(toolcell_sandbox::Error::Setup(_)) | Self::NoListener { .. } => {
                 "setup_failed"

@@ -10,13 +10,17 @@ mod job;
 mod limits;
 mod notes;
 mod options;
+mod raw;
 
 use std::pin::Pin;
-pub use toolcell_guest::{Action, Change, ChangeKind, Content, Denial, ImageSource, ToolResult};
+pub use toolcell_guest::{
+    Action, Change, ChangeKind, Content, Denial, FileEntry, FileInfo, FileKind, ImageSource,
+    ToolResult,
+};
 
 pub(crate) use self::audit::AuditDraft;
 pub use self::audit::{AUDIT_VERSION, AuditApproval, AuditEntry, AuditLog, AuditStatus};
-pub use self::call::{Call, OutputChunk};
+pub use self::call::{Call, OutputChunk, Settled};
 pub use self::client::{Approval, Client, NoClient, PendingApproval, PermissionRequest, Remember};
 pub use self::error::Error;
 pub use self::history::{ChangeCounts, HistoryError, Reversal, Step, UndoOptions, UndoProgress};
@@ -27,6 +31,10 @@ pub(crate) use self::limits::{MIB, explain_limit};
 pub(crate) use self::notes::Notes;
 pub(crate) use self::options::{ALL_SOURCES, NEED_NAMESPACES};
 pub use self::options::{Caches, Ceiling, CellOptions, Isolation, Network, Secrets, Writes};
+pub(crate) use self::raw::RawMethod;
+pub use self::raw::{
+    FilePiece, FileRead, FileWrite, MAX_PIECE_BYTES, ProcessOutput, ProcessRequest,
+};
 
 /// A future in a trait object.
 pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;

@@ -67,6 +67,10 @@ pub struct CellOptions {
     /// Runs hooks on the host, unconfined.
     #[serde(default)]
     pub hooks_on_host: bool,
+    /// The client is Claude Code, which runs the settings' hooks itself. So the cell runs none, and
+    /// gives each result's `data` the shape that they expect.
+    #[serde(skip)]
+    pub serves_claude_code: bool,
     /// Resource limits.
     #[serde(default)]
     pub limits: LimitOptions,

@@ -63,6 +63,7 @@ impl Link {
             addresses => addresses.map_err(unreachable)?,
         };
         self.permit_addresses(origin, to, &mut addresses).await.map_err(Failure::Refused)?;
+        self.gateway.note_connection(to);
         let connecting = async {
             match &upstream {
                 Some(upstream) => connect_upstream(upstream.uri()).await,

@@ -11,7 +11,7 @@ mod proxy;
 mod relay;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -39,6 +39,8 @@ pub(crate) struct Gateway {
     room: Arc<Semaphore>,
     approver: Arc<Approver>,
     notes: Notes,
+    /// Hears of each connection that is allowed to leave the cell.
+    witness: OnceLock<Box<dyn Fn(String) + Send + Sync>>,
 }
 
 /// A gateway, with the sandbox that it serves at present.
@@ -86,9 +88,18 @@ impl Gateway {
             room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             approver,
             notes,
+            witness: OnceLock::new(),
         };
         gateway.follow_mode(plan.first_mode);
         Ok(gateway)
+    }
+
+    pub fn tell_of_connections(&self, witness: Box<dyn Fn(String) + Send + Sync>) {
+        self.witness.get_or_init(|| witness);
+    }
+
+    fn note_connection(&self, to: impl ToString) {
+        self.witness.get().inspect(|tell| tell(to.to_string()));
     }
 }
 

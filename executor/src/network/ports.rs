@@ -44,6 +44,7 @@ async fn lead_out(link: Link, listener: TcpListener, port: u16) {
             link.report((peer.port(), port), Obstacle::network_closed(format!("localhost:{port}")))
                 .await;
         } else {
+            link.gateway.note_connection(format_args!("localhost:{port}"));
             link.join(stream, async move {
                 TcpStream::connect(&LOOPBACK.map(|address| (address, port).into())[..]).await
             });

@@ -147,6 +147,7 @@ impl Bounds<'_> {
             // The client's own values, which a command could set too.
             env: _,
             secrets: _,
+            serves_claude_code: _,
         } = options;
         let is_among = |asked: &[u16], given: &[u16]| {
             !self.has_roots() || asked.iter().all(|port| given.contains(port))

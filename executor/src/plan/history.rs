@@ -45,6 +45,12 @@ fn store_root() -> Option<PathBuf> {
     links_and_target(&root.join("history")).pop()
 }
 
+/// Where a program may keep files of its own about `workdir`, which is free of links. It lies in the
+/// history's store, so no cell can reach it, and `toolcell history clear` leaves it alone. It need not exist.
+pub fn state_dir_of(workdir: &Path) -> Result<PathBuf, Error> {
+    Ok(HistoryPlace::of(workdir)?.folder.with_file_name(".sessions").join(folder_name_of(workdir)))
+}
+
 impl HistoryPlace {
     pub fn of(workdir: &Path) -> Result<Self, HistoryError> {
         let root = store_root().ok_or(HistoryError::NoPlace("there is no home folder".into()))?;

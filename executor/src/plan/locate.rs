@@ -64,6 +64,27 @@ impl Files for Locator<'_> {
     }
 }
 
+/// Follows links on the way to a path, and not one at its end.
+pub(crate) struct LinkItself<'a>(pub &'a dyn Files);
+
+impl Files for LinkItself<'_> {
+    fn resolve(&self, path: &Path, access: Access) -> Resolved {
+        let followed = self.0.resolve(path, access);
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return followed };
+        let Resolved { path: parent, place, .. } = self.0.resolve(parent, access);
+        let path = parent.join(name);
+        if path == followed.path { followed } else { Resolved { path, place, is_dir: false } }
+    }
+
+    fn scratch_folder(&self) -> String {
+        self.0.scratch_folder()
+    }
+
+    fn home_folder(&self) -> Option<PathBuf> {
+        self.0.home_folder()
+    }
+}
+
 impl Locator<'_> {
     pub fn exists_in_cell(&self, path: &Path) -> bool {
         self.in_cell(path) != Entry::Missing

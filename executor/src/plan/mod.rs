@@ -31,10 +31,11 @@ use toolcell_sandbox::{Limit, Limits, Spec};
 
 pub(crate) use self::environment::{Commands, Environment};
 use self::git::repository::Repository;
+pub use self::history::state_dir_of;
 pub(crate) use self::history::{HistoryPlace, HistoryPlan};
 use self::layout::{Layout, is_system};
 pub(crate) use self::layout::{SPARE_HOME, host_home, real_workdir, view_of};
-pub(crate) use self::locate::Locator;
+pub(crate) use self::locate::{LinkItself, Locator};
 pub(crate) use self::monorepo::WAY_TO_SEE_REPOSITORY;
 pub(crate) use self::network::{NetworkPlan, PROXY_PORT};
 pub use self::project_tools::check_project_tools;
@@ -66,6 +67,7 @@ pub(crate) struct Plan {
     pub history: Option<HistoryPlan>,
     pub redactor: Redactor,
     pub hooks_on_host: bool,
+    pub serves_claude_code: bool,
     ceiling: Option<Ceiling>,
     /// Where a write leaves a note of its temporary files, for the next start to clear away.
     pub user_dir: Option<PathBuf>,
@@ -119,6 +121,7 @@ impl Plan {
             history: None,
             redactor: Redactor::default(),
             hooks_on_host: options.hooks_on_host,
+            serves_claude_code: options.serves_claude_code,
             ceiling: ceiling.cloned(),
         };
         plan.check_mode(first_mode)?;
@@ -156,7 +159,7 @@ impl Plan {
     }
 
     pub fn has_hooks_for(&self, event: HookEvent) -> bool {
-        self.policy.hooks().iter().any(|hook| hook.event == event)
+        !self.serves_claude_code && self.policy.hooks().iter().any(|hook| hook.event == event)
     }
 
     pub fn explain_limit(&self, limit: Limit) -> String {
@@ -164,7 +167,10 @@ impl Plan {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let of_settings = self.policy.warnings().iter().map(ToString::to_string);
+        let of_settings = self.policy.warnings().iter().filter_map(|problem| {
+            if self.serves_claude_code { problem.apart_from_hooks() } else { Some(problem.clone()) }
+        });
+        let of_settings = of_settings.map(|problem| problem.to_string());
         of_settings.chain(self.layout.warnings.iter().cloned()).collect()
     }
 

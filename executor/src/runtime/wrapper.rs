@@ -62,8 +62,8 @@ fn run_and_report(descriptor: u8, file: &Path) -> String {
     )
 }
 
-/// `word` as bash would need it typed.
-pub(crate) fn quote(word: &str) -> String {
+/// `word`, as a shell must be given it.
+pub fn quote(word: &str) -> String {
     let is_plain = !word.is_empty()
         && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-./=:,+@%".contains(&byte));
     if is_plain { word.into() } else { format!("'{}'", word.replace('\'', "'\\''")) }

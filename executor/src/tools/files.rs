@@ -13,7 +13,7 @@ use toolcell_sandbox::{self as sandbox, Asker, Limit, View, Worker};
 use super::{Context, Run};
 use crate::lane::Lane;
 use crate::leftovers::TempFiles;
-use crate::model::{Error, LimitName, Pending, ToolResult};
+use crate::model::{Error, LimitName, Pending, ProcessOutput, ToolResult};
 use crate::plan::view_of;
 use crate::report::{Report, Reporter};
 
@@ -40,7 +40,7 @@ impl Run for FileToolCall {
 }
 
 impl Context<'_> {
-    async fn call_file_tool(
+    pub(super) async fn call_file_tool(
         &self,
         FileToolCall { name, input }: FileToolCall,
     ) -> Result<ToolResult, Error> {
@@ -73,10 +73,12 @@ impl Context<'_> {
             editor: call.editor,
             walls: is_search(name).then(|| self.runtime.plan.policy.walls_for_search(file.place)),
             read_bytes: runtime.plan.commands.tuning.read_bytes,
-            has_hooks: runtime.plan.has_hooks_for(HookEvent::PostToolUse),
+            has_hooks: runtime.plan.serves_claude_code
+                || runtime.plan.has_hooks_for(HookEvent::PostToolUse),
+            raw: None,
             tool: name.into(),
         };
-        let request = input.encode(&{ request }).map_err(std::io::Error::from)?;
+        let request = input.encode(request).map_err(std::io::Error::from)?;
         // Its copy of the content must be gone before the worker is waited for.
         drop(input);
         let mut report = Report::default();
@@ -102,8 +104,8 @@ impl Context<'_> {
             None => {}
         }
         let mut result = self.finish(reply, file, writes);
-        // The tool has listed its one change itself.
-        report.changes.clear();
+        // A tool has listed its one change itself.
+        report.changes.retain(|_| call.raw.is_some());
         report.add_to(&mut result);
         Ok(result)
     }
@@ -143,6 +145,9 @@ impl Context<'_> {
         }
         let spec = match plan.layout.spec_for_one_path(&file.path, access, view) {
             Ok(spec) => spec,
+            Err(message) if self.call.raw.is_some() && !file.path.exists() => {
+                return Ok(Err(Failure::System { errno: libc::ENOENT, message }));
+            }
             Err(why) => return fail(why),
         };
         let own_cell = match sandbox::Cell::open(&spec).await {
@@ -165,8 +170,9 @@ impl Context<'_> {
             "The tool's process was killed before it answered. Check the file, then try again.";
         Lane::step_aside_for(answer.as_ref().map_or(0, Vec::len)).await;
         Ok(match answer {
-            Ok(bytes) => serde_json::from_slice(&bytes)
-                .unwrap_or_else(|_| Err(Failure::CutShort(ended.into()))),
+            Ok(bytes) => {
+                Outcome::decode(bytes).unwrap_or_else(|| Err(Failure::CutShort(ended.into())))
+            }
             Err(sandbox::Error::Gone) => match worker.limit_hit().await {
                 Some(limit) => Err(Failure::CutShort(self.runtime.plan.explain_limit(limit))),
                 None => Err(Failure::CutShort(ended.into())),
@@ -183,12 +189,25 @@ impl Context<'_> {
             result
         };
         match reply {
-            Ok(Outcome { mut result, seen }) => {
+            Ok(Outcome { mut result, seen, bytes }) => {
+                if let Some(raw) = &self.call.raw {
+                    *lock(&raw.output) =
+                        Some(ProcessOutput { stdout: bytes, ..Default::default() });
+                }
                 if writes && file.place == Place::Private {
                     result.changes.clear();
                     result.add_note("This file is private to the cell, and goes away with it.");
                 }
                 lock(&self.memory.files.seen).extend(seen.map(|seen| (file.path.clone(), seen)));
+                result
+            }
+            Err(Failure::System { errno, message }) => {
+                let mut result = match errno {
+                    libc::EFBIG => limit(Limit::File, &message),
+                    libc::ENOSPC if file.place == Place::Private => limit(Limit::Tmp, &message),
+                    _ => ToolResult::failure(message),
+                };
+                result.data["errno"] = errno.into();
                 result
             }
             Err(Failure::TooLarge(message)) => limit(Limit::File, &message),

@@ -3,6 +3,7 @@
 
 mod bash;
 mod files;
+mod raw;
 mod tasks;
 
 use std::sync::LazyLock;
@@ -15,6 +16,7 @@ use toolcell_policy::Resolved;
 use toolcell_sandbox::Asker;
 
 pub(crate) use self::bash::restart_shell;
+pub(crate) use self::raw::{RawFile, RawProcess};
 use crate::history::Recording;
 use crate::jobs::Jobs;
 use crate::model::{Call, Error, Pending, ToolResult, dialects};

@@ -28,16 +28,17 @@ pub(super) struct Original {
 }
 
 /// Writes `bytes` to `path`, provided that it is still as `original`, or still absent. The mode,
-/// group and extended attributes are kept. Every temporary name starts with `temporary`.
+/// unless one is given, the group and the extended attributes are kept. Every temporary name starts
+/// with `temporary`.
 pub(super) fn write(
     path: &Path,
     temporary: &str,
-    bytes: &[u8],
+    (bytes, mode): (&[u8], Option<u32>),
     original: Option<&Original>,
 ) -> Result<(), WriteError> {
     let (dir_path, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
     let dir = &open_or_create_dir(dir_path)?;
-    let draft = Draft::write(dir, temporary, bytes, original.map(|original| &original.file))?;
+    let draft = Draft::write(dir, temporary, bytes, original.map(|original| &original.file), mode)?;
     let Some(&Original { content: old, .. }) = original else {
         return draft.create(name);
     };
@@ -47,7 +48,7 @@ pub(super) fn write(
     Swap { dir, dir_path, name, staged, old, new }.run()
 }
 
-fn open_or_create_dir(path: &Path) -> io::Result<File> {
+pub(super) fn open_or_create_dir(path: &Path) -> io::Result<File> {
     let open = || open_exactly(path, OFlags::RDONLY | OFlags::DIRECTORY);
     match (open(), path.parent().zip(path.file_name())) {
         (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
@@ -77,9 +78,14 @@ impl<'a> Draft<'a> {
         temporary: &'a str,
         bytes: &[u8],
         original: Option<&File>,
+        final_mode: Option<u32>,
     ) -> io::Result<Self> {
         // A private file must not be readable under its temporary name either.
-        let mode = Mode::from_raw_mode(if original.is_some() { 0o600 } else { 0o666 });
+        let mode = Mode::from_raw_mode(if original.is_some() || final_mode.is_some() {
+            0o600
+        } else {
+            0o666
+        });
         let open = |name, flags| {
             rustix::fs::openat(dir, name, flags | OFlags::RDWR | OFlags::CLOEXEC, mode)
                 .map(File::from)
@@ -92,6 +98,9 @@ impl<'a> Draft<'a> {
         draft.file.write_all(bytes)?;
         if let Some(original) = original {
             copy_metadata(original, &draft.file)?;
+        }
+        if let Some(mode) = final_mode {
+            rustix::fs::fchmod(&draft.file, Mode::from_raw_mode(mode))?;
         }
         draft.file.sync_all()?;
         Ok(draft)
@@ -182,7 +191,7 @@ pub fn update_text_file(
                 (Some(Original { file, content }), Some(text))
             }
         };
-        write(path, temporary, edit(text.as_deref())?.as_bytes(), original.as_ref())
+        write(path, temporary, (edit(text.as_deref())?.as_bytes(), None), original.as_ref())
     };
     let mut attempts = std::iter::repeat_with(attempt).take(MAX_ATTEMPTS);
     let outcome = attempts.find(|outcome| !matches!(outcome, Err(WriteError::Modified)));

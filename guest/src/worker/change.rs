@@ -86,11 +86,11 @@ pub(super) fn store(
     original: Option<&Original>,
     mut result: ToolResult,
 ) -> Reply {
-    atomic::write(path, &request.temporary, bytes, original)
+    atomic::write(path, &request.temporary, (bytes, None), original)
         .map_err(|error| explain(error, path, request))?;
     let path = path_to_text(path);
     result.data["file_path"] = path.as_str().into();
     let kind = if original.is_some() { ChangeKind::Modified } else { ChangeKind::Created };
     result.changes.push(Change { path, kind });
-    Ok(Outcome { result, seen: Some(Fingerprint::of_bytes(bytes)) })
+    Ok(Outcome::new(result, Some(Fingerprint::of_bytes(bytes))))
 }

@@ -7,6 +7,7 @@ mod fingerprint;
 mod for_hooks;
 mod image;
 mod patterns;
+mod raw;
 mod replace;
 mod rewrite;
 mod swap;
@@ -24,6 +25,7 @@ use toolcell_policy::{Walls, path_to_text};
 pub use self::atomic::update_text_file;
 pub use self::fingerprint::Fingerprint;
 pub use self::for_hooks::FileDetails;
+pub use self::raw::{FileEntry, FileInfo, FileKind, RawCall, RawOp};
 pub use self::swap::is_expendable;
 pub use self::tools::{FILE_TOOLS, FileCall, FileToolRow, MAX_READ_BYTES, with_real_search_path};
 use crate::result::ToolResult;
@@ -51,6 +53,8 @@ pub struct Request {
     pub read_bytes: usize,
     /// Whether hooks want [`FileDetails`].
     pub has_hooks: bool,
+    /// Set for a raw method, which `tool` is judged as. Its input is the bytes to write.
+    pub raw: Option<RawOp>,
 }
 
 /// The worker's answer.
@@ -63,6 +67,23 @@ pub struct Outcome {
     pub result: ToolResult,
     /// The file as the model now knows it.
     pub seen: Option<Fingerprint>,
+    /// What a raw method has read. It follows the JSON, on a line of its own.
+    #[serde(skip)]
+    pub bytes: Vec<u8>,
+}
+
+impl Outcome {
+    fn new(result: ToolResult, seen: Option<Fingerprint>) -> Self {
+        Self { result, seen, bytes: Vec::new() }
+    }
+
+    /// Reads the worker's answer.
+    pub fn decode(mut message: Vec<u8>) -> Option<Reply> {
+        let end = memchr::memchr(b'\n', &message)?;
+        let reply: Reply = serde_json::from_slice(&message[..end]).ok()?;
+        message.drain(..=end);
+        Some(reply.map(|outcome| Self { bytes: message, ..outcome }))
+    }
 }
 
 /// Why a tool failed. Each holds a message for the model.
@@ -74,6 +95,13 @@ pub enum Failure {
     Full(String),
     /// The worker did not answer, and may have left temporary files.
     CutShort(String),
+    /// A system call of a raw method has failed.
+    System {
+        /// What the kernel answered.
+        errno: i32,
+        /// What was tried.
+        message: String,
+    },
     /// Anything else.
     Other(String),
 }
@@ -107,7 +135,11 @@ impl Failure {
 
 /// Answers one message of [`FileCall::encode`].
 pub(crate) fn serve(message: &[u8]) -> Vec<u8> {
-    serde_json::to_vec(&run(message)).unwrap_or_default()
+    let reply = run(message);
+    let mut answer = serde_json::to_vec(&reply).unwrap_or_default();
+    answer.push(b'\n');
+    answer.extend(reply.map(|outcome| outcome.bytes).unwrap_or_default());
+    answer
 }
 
 fn run(message: &[u8]) -> Reply {
@@ -117,6 +149,9 @@ fn run(message: &[u8]) -> Reply {
     let row = FILE_TOOLS.iter().find(|row| row.info.name == request.tool);
     let row = row.ok_or_else(|| Failure::Other(format!("{} is no file tool.", request.tool)))?;
     let (path, has_hooks) = (PathBuf::from(OsStr::from_bytes(&request.path)), request.has_hooks);
-    let work = || (row.run)(input, &path, request);
+    let work = || match request.raw {
+        Some(op) => raw::run(op, input.get(1..).unwrap_or_default(), &path, &request),
+        None => (row.run)(input, &path, request),
+    };
     if has_hooks { for_hooks::with_details(&path, row.info.name, work) } else { work() }
 }

@@ -400,6 +400,10 @@ impl Rules {
         self.calls.iter().find(|rule| rule.pattern.matches(tool, input)).map(|rule| &rule.label)
     }
 
+    pub fn has_parameter_rules(&self) -> bool {
+        self.calls.iter().any(|rule| matches!(rule.pattern, CallPattern::Parameter { .. }))
+    }
+
     /// For a restriction, which also holds for the calls that do the same.
     pub fn for_call_or_equivalent(&self, tool: &str, input: &Value) -> Option<&Label> {
         if self.calls.is_empty() {

@@ -10,6 +10,10 @@ use crate::problem::ProblemKind::{BrokenGrant, BrokenRestriction, Misleading, No
 use crate::rule::{self, Label, Rules};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const HOST_PROGRAM_KEYS: [&str; 8] = [
+    "hooks", "statusLine", "subagentStatusLine", "fileSuggestion", "apiKeyHelper",
+    "awsAuthRefresh", "awsCredentialExport", "otelHeadersHelper",
+];
 
 pub(super) fn read(reader: &mut Reader<'_>, root: &Node) -> Vec<Hook> {
     let Some(events) = reader.section(root, "hooks") else { return Vec::new() };
@@ -67,6 +71,30 @@ pub(super) fn read(reader: &mut Reader<'_>, root: &Node) -> Vec<Hook> {
         }
     }
     hooks
+}
+
+/// All that Claude Code starts on the host by these settings: the hooks of every event, and the helpers
+/// such as the status line. Nothing is checked, since toolcell only guards their scripts.
+pub(super) fn programs_of_host(root: &Node) -> Vec<HookProgram> {
+    fn gather(node: &Node, found: &mut Vec<HookProgram>) {
+        let command = node.get("command").and_then(Node::text);
+        found.extend(command.map(|command| match node.get("args") {
+            Some(args) => HookProgram::Exec(
+                [command].into_iter().chain(args.all_texts()).map(Into::into).collect(),
+            ),
+            None => HookProgram::Shell(command.into()),
+        }));
+        node.fields().iter().for_each(|(_, inner)| gather(inner, found));
+        if let Json::List(items) = &node.value {
+            items.iter().for_each(|item| gather(item, found));
+        }
+    }
+    let mut found = Vec::new();
+    for node in HOST_PROGRAM_KEYS.iter().filter_map(|key| root.get(key)) {
+        found.extend(node.text().map(|script| HookProgram::Shell(script.into())));
+        gather(node, &mut found);
+    }
+    found
 }
 
 fn read_handler(

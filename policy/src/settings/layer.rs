@@ -6,7 +6,7 @@ use super::hooks;
 use super::json::{Json, Node};
 use super::keys;
 use super::reader::Reader;
-use crate::hook::Hook;
+use crate::hook::{Hook, HookProgram};
 use crate::locations::Locations;
 use crate::mode::Mode;
 use crate::network::HostPattern;
@@ -105,6 +105,8 @@ pub(crate) struct Layer {
     pub managed_only: ManagedOnly,
     pub problems: Vec<Problem>,
     pub hook_problems: Vec<Problem>,
+    /// Claude Code runs these whether or not toolcell trusts the file.
+    pub programs_of_host: Vec<HookProgram>,
 }
 
 impl Layer {
@@ -127,6 +129,7 @@ impl Layer {
             managed_only: ManagedOnly::default(),
             problems: Vec::new(),
             hook_problems: hook_reader.problems,
+            programs_of_host: hooks::programs_of_host(root),
         };
         layer.read_root(&mut reader, root);
         layer.problems = reader.problems;

@@ -19,8 +19,10 @@ pub(super) fn merge(
     mut layers: Vec<Layer>,
     locations: &Locations,
     trust_project: bool,
-    settings_files: Vec<PathBuf>,
+    mut settings_files: Vec<PathBuf>,
 ) -> Policy {
+    let programs = layers.iter().flat_map(|layer| &layer.programs_of_host);
+    settings_files.extend(programs.flat_map(|program| program.scripts(locations)));
     trust::apply(&mut layers, &locations.workdir, trust_project);
     call_only::apply(&mut layers, &locations.workdir);
     let unreadable = unreadable::rules(&mut layers, locations);
@@ -165,7 +167,7 @@ fn add_link_targets(rules: &mut Vec<Rule<PathPattern>>) {
 
 fn guard_what_is_in_use(policy: &mut Policy, settings_files: Vec<PathBuf>) {
     let scripts: Vec<PathBuf> =
-        policy.hooks.iter().flat_map(|hook| hook.scripts(&policy.locations)).collect();
+        policy.hooks.iter().flat_map(|hook| hook.program.scripts(&policy.locations)).collect();
     let user_hooks = policy.locations.user_dir.join("hooks");
     for script in &scripts {
         // Hooks run in the cell, so it must see them, and the user's may import their neighbours.

@@ -165,6 +165,15 @@ impl Cell {
         self.control.with_blanks(call, self.control.collect(call, false))
     }
 
+    /// What `call` has started since this was last asked. A cell lists programs only once this has been
+    /// called, so call it with `None` first.
+    pub async fn take_programs(&self, call: Option<CallId>) -> crate::Programs {
+        match self.control.ask(Request::TakePrograms(call), None).await {
+            Ok(Reply::Programs(programs)) => programs,
+            _ => crate::Programs::default(),
+        }
+    }
+
     /// Call it after [`Work::end`]. Returns what [`crate::Recorder::finish`] does.
     pub async fn finish_work(&self, work: &Work) -> Result<Vec<u8>, Error> {
         match self.control.ask(work.request_to_finish(), None).await? {

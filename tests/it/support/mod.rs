@@ -1,5 +1,6 @@
 //! A scratch world for one test, and a client for the server.
 
+mod agents;
 mod client;
 mod hosts;
 mod processes;
@@ -12,6 +13,7 @@ mod world;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+pub use agents::Agent;
 pub use client::{Cell, Reply, Server};
 pub use hosts::Host;
 pub use processes::{descendants, is_running, kill, memory_kb, unique_name};

@@ -16,6 +16,8 @@ use super::{Who, World};
 pub enum Need {
     /// User namespaces, with mounts in them.
     Namespaces,
+    /// Claude Code, its SDK and Codex, as `ci/install-agents` installs them.
+    Agents,
     Chromium,
     Curl,
     Debuggers,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use toolcell_guest::FileDetails;
+use toolcell_guest::{FileDetails, lock};
 use toolcell_policy::{
     Access, Hook, HookEvent, Question, Verdict, path_field_of, with_implied_inputs,
 };
@@ -151,6 +151,10 @@ impl Hooks {
         let event =
             if result.is_error { HookEvent::PostToolUseFailure } else { HookEvent::PostToolUse };
         let done = Done { file: FileDetails::take_from(result), result, took };
+        if self.runtime.plan.serves_claude_code {
+            result.data = done.response(&call.name, input);
+            return;
+        }
         let extra = |tool: &str, input: &Value| {
             if done.result.is_error {
                 return json!({ "error": done.result.text(), "is_interrupt": is_interrupt, "duration_ms": duration_ms });
@@ -161,6 +165,7 @@ impl Hooks {
         let heard = self.run_with(event, call, input, extra).await.unwrap_or_default();
         if let Some(output) = &heard.updated_output {
             response::replace_output(result, output);
+            call.raw.as_ref().map(|raw| lock(&raw.output).take());
         }
         for note in &heard.notes {
             result.add_note(note);

@@ -1,10 +1,12 @@
 //! Runs one hook, in the cell or on the host.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use tokio::io::AsyncWriteExt;
@@ -14,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 use toolcell_policy::{Hook, HookEvent, HookProgram};
 use toolcell_sandbox::{Command, Process, Status, Stream};
 
-use crate::model::Error;
+use crate::model::{Error, ProcessOutput, ProcessRequest, code_and_signal};
+use crate::plan::Environment;
 use crate::runtime::{output_pipe, pump};
 use crate::secrets::Redactor;
 
@@ -83,19 +86,43 @@ impl super::Hooks {
                 return Err(format!("is of the type {kind:?}, which toolcell cannot run"));
             }
         };
-        let started = async {
-            let (input_end, input) = io::pipe()?;
-            let (stdout, stdout_end) = output_pipe()?;
-            let (stderr, stderr_end) = output_pipe()?;
-            let child = self.spawn_hook(argv, [input_end.into(), stdout_end, stderr_end]).await?;
-            Ok::<_, Error>((child, Sender::from_owned_fd(input.into())?, stdout, stderr))
-        };
-        let (mut child, mut input, stdout, stderr) =
-            started.await.map_err(|error| format!("could not start: {error}"))?;
         // The hooks after a cancelled call are there to hear of it.
         let outlives_call = hook.is_async || hook.event == HookEvent::PostToolUseFailure;
-        let timeout = hook.timeout;
         let cancel = if outlives_call { &self.runtime.closed } else { cancel }.clone();
+        let started =
+            self.start_program(argv, &BTreeMap::new(), stdin.into(), hook.timeout, cancel).await;
+        started.map_err(|error| format!("could not start: {error}"))
+    }
+
+    pub async fn run_for_agent(&self, request: ProcessRequest) -> Result<ProcessOutput, Error> {
+        let ProcessRequest { argv, env, stdin, cancel, .. } = request;
+        if argv.is_empty() {
+            return Err(Error::InvalidOption { name: "argv", cause: "it names no program".into() });
+        }
+        let argv = argv.into_iter().map(Into::into).collect();
+        let running = self.start_program(argv, &env, stdin.into(), Duration::MAX, cancel).await?;
+        let finished = running.await.map_err(io::Error::other)?;
+        let Finished { status, stdout, stderr } =
+            finished.map_err(|why| io::Error::other(format!("the hook {why}")))?;
+        let (exit_code, signal) = code_and_signal(status);
+        let [stdout, stderr] = [stdout, stderr]
+            .map(|bytes| self.runtime.plan.redactor.redact_piece(bytes, 0..usize::MAX));
+        Ok(ProcessOutput { stdout, stderr, exit_code, signal, ..ProcessOutput::default() })
+    }
+
+    async fn start_program(
+        &self,
+        argv: Vec<OsString>,
+        variables: &BTreeMap<String, String>,
+        stdin: Arc<[u8]>,
+        timeout: Duration,
+        cancel: CancellationToken,
+    ) -> Result<JoinHandle<Outcome>, Error> {
+        let (input_end, input) = io::pipe()?;
+        let ((stdout, stdout_end), (stderr, stderr_end)) = (output_pipe()?, output_pipe()?);
+        let streams = [input_end.into(), stdout_end, stderr_end];
+        let mut child = self.spawn_hook(argv, variables, streams).await?;
+        let mut input = Sender::from_owned_fd(input.into())?;
 
         Ok(tokio::spawn(async move {
             let exited = CancellationToken::new();
@@ -110,8 +137,7 @@ impl super::Hooks {
                 Err(failure)
             };
             // A hook need not read its input.
-            let feed =
-                exited.run_until_cancelled(async move { input.write_all(stdin.as_bytes()).await });
+            let feed = exited.run_until_cancelled(async move { input.write_all(&stdin).await });
             let (status, _, stdout, stderr) =
                 tokio::join!(supervise, feed, collect(&stdout, &exited), collect(&stderr, &exited));
             Ok(Finished { status: status?, stdout: stdout?, stderr: stderr? })
@@ -120,15 +146,22 @@ impl super::Hooks {
 
     /// A hook starts in the working directory with the cell's first variables, so that neither `cd`
     /// nor `export` lets the agent choose which program a hook's command finds.
-    async fn spawn_hook(&self, argv: Vec<OsString>, streams: [OwnedFd; 3]) -> Result<Child, Error> {
-        let project_dir = ("CLAUDE_PROJECT_DIR".into(), self.runtime.plan.workdir().into());
+    async fn spawn_hook(
+        &self,
+        argv: Vec<OsString>,
+        variables: &BTreeMap<String, String>,
+        streams: [OwnedFd; 3],
+    ) -> Result<Child, Error> {
+        let mut added: Environment =
+            variables.iter().map(|(name, value)| (name.into(), value.into())).collect();
+        added.insert("CLAUDE_PROJECT_DIR".into(), self.runtime.plan.workdir().into());
         if self.runtime.plan.hooks_on_host {
             let [stdin, stdout, stderr] = streams;
             let mut command = tokio::process::Command::new(&argv[0]);
             command
                 .args(&argv[1..])
                 .current_dir(self.runtime.plan.workdir())
-                .envs([project_dir])
+                .envs(added)
                 .process_group(0)
                 .kill_on_drop(true);
             return Ok(Child::OnHost(command.stdin(stdin).stdout(stdout).stderr(stderr).spawn()?));
@@ -139,9 +172,10 @@ impl super::Hooks {
                 .filter(|dir| !self.runtime.plan.layout.spec.is_private(dir));
             *path = std::env::join_paths(fixed).unwrap_or_default();
         });
+        env.append(&mut added);
         let command = Command {
             argv,
-            env: env.into_iter().chain([project_dir]).collect(),
+            env: env.into_iter().collect(),
             cwd: self.runtime.plan.workdir().into(),
             ..Command::default()
         };

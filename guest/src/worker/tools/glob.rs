@@ -48,7 +48,7 @@ impl FileTool for GlobInput {
     fn run(self, path: &Path, request: Request) -> Reply {
         let walls = request.walls.unwrap_or_default();
         let result = if self.as_tree { tree(path, walls) } else { find(path, &self, walls) }?;
-        Ok(Outcome { result, seen: None })
+        Ok(Outcome::new(result, None))
     }
 }
 

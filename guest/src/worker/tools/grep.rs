@@ -102,7 +102,7 @@ impl FileTool for GrepInput {
     }
 
     fn run(self, path: &Path, request: Request) -> Reply {
-        Ok(Outcome { result: grep(path, &self, request.walls.unwrap_or_default())?, seen: None })
+        Ok(Outcome::new(grep(path, &self, request.walls.unwrap_or_default())?, None))
     }
 }
 

@@ -47,19 +47,19 @@ trait FileTool: Tool + Serialize {
 /// A call of a file tool, as the server holds it.
 pub trait FileCall: Send + Sync {
     /// What it would put into its file.
-    fn new_texts(&self) -> Vec<&str>;
+    fn new_texts(&self) -> Vec<&[u8]>;
 
     /// The message for the worker: `request` on one line, and then the tool's input.
-    fn encode(&self, request: &Request) -> serde_json::Result<Vec<u8>>;
+    fn encode(&self, request: Request) -> serde_json::Result<Vec<u8>>;
 }
 
 impl<T: FileTool> FileCall for T {
-    fn new_texts(&self) -> Vec<&str> {
-        FileTool::new_texts(self)
+    fn new_texts(&self) -> Vec<&[u8]> {
+        FileTool::new_texts(self).into_iter().map(str::as_bytes).collect()
     }
 
-    fn encode(&self, request: &Request) -> serde_json::Result<Vec<u8>> {
-        let mut message = serde_json::to_vec(request)?;
+    fn encode(&self, request: Request) -> serde_json::Result<Vec<u8>> {
+        let mut message = serde_json::to_vec(&request)?;
         message.push(b'\n');
         serde_json::to_writer(&mut message, self).map(|()| message)
     }

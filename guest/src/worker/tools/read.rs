@@ -91,7 +91,7 @@ fn read(file: &File, path: &Path, input: &ReadInput, room: usize) -> io::Result<
         result
     };
     result.data["file_path"] = name.into();
-    Ok(Outcome { result, seen: Some(seen) })
+    Ok(Outcome::new(result, Some(seen)))
 }
 
 fn page_of_large_file(

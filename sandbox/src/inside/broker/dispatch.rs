@@ -154,13 +154,21 @@ impl Broker<'_> {
         if self.spec.brokers_reads() {
             self.trap(call, notification)?.refuse_hidden_program(at, flags)?;
         }
-        if !self.spec.gates_exec {
+        // A call's first program was judged, and logged, with the call.
+        if self.state.starting.remove(&call) {
+            self.expected.remove(&thread);
             return Err(Halt::PassOn);
         }
-        let mut expected = None;
-        let outcome = self.trap(call, notification)?.first_look(at, argv, flags, &mut expected);
-        self.expected.remove(&thread);
-        self.expected.extend(expected.map(|expected| (thread, expected)));
+        let mut outcome = Err(Halt::PassOn);
+        if self.spec.gates_exec {
+            let mut expected = None;
+            outcome = self.trap(call, notification)?.first_look(at, argv, flags, &mut expected);
+            self.expected.remove(&thread);
+            self.expected.extend(expected.map(|expected| (thread, expected)));
+        }
+        if self.state.lists_programs && matches!(outcome, Err(Halt::PassOn)) {
+            self.trap(call, notification)?.list_program(at, argv, flags);
+        }
         outcome
     }
 

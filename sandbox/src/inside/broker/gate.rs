@@ -42,8 +42,7 @@ impl Trap<'_> {
         flags: i32,
         expected: &mut Option<Expected>,
     ) -> Outcome {
-        // A call's first program was judged with the call.
-        if self.state.starting.remove(&self.call) || self.resolver.caller.is_our_own() {
+        if self.resolver.caller.is_our_own() {
             return Err(Halt::PassOn);
         }
         *expected = Some(Expected {

@@ -6,7 +6,7 @@ use super::changes::Changes;
 use super::locks::Locks;
 use super::recording::Authorship;
 use crate::judge::{Judge, Ruling};
-use crate::message::{MAX_REFUSALS, Record, Refusal};
+use crate::message::{MAX_REFUSALS, Programs, Record, Refusal};
 
 /// For one call. Further ones are refusals.
 const MAX_QUESTIONS: usize = 10_000;
@@ -24,6 +24,7 @@ pub(super) enum Resolution {
 pub(super) struct Ledger {
     refusals: Vec<Refusal>,
     pub changes: Changes,
+    pub programs: Programs,
     pub locks: Locks,
     pub authorship: Authorship,
     is_announced: bool,
@@ -64,6 +65,7 @@ impl Ledger {
         let is_empty = self.refusals.is_empty()
             && self.changes.is_empty()
             && self.answers.is_empty()
+            && self.programs.listed.is_empty()
             && matches!(self.authorship, Authorship::Unknown)
             && !has_staged_write;
         !is_empty && !std::mem::replace(&mut self.is_announced, true)

@@ -11,6 +11,7 @@ mod gate;
 mod landlock_only;
 mod ledger;
 mod locks;
+mod programs;
 mod recording;
 mod resolve;
 mod state;

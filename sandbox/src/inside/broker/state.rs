@@ -19,6 +19,8 @@ pub(super) struct BrokerState {
     pub waiting_readers: HashMap<Pid, OwnedFd>,
     /// The calls whose reaper has said that the next program is its own to start.
     pub starting: HashSet<CallId>,
+    /// Whether the host wants to know which programs start.
+    pub lists_programs: bool,
     pub forks: u64,
     /// The staged writes that have not reached their files yet.
     pub staged: Vec<StagedWrite>,

@@ -66,6 +66,7 @@ impl Init<'_> {
                 return Ok(());
             }
             Request::Collect { call, reset } => Reply::Collected(self.broker.collect(call, reset)),
+            Request::TakePrograms(call) => Reply::Programs(self.broker.take_programs(call)),
             Request::FinishWork { author, has_left_processes } => {
                 Reply::Recorded(self.broker.finish_work(author, has_left_processes))
             }

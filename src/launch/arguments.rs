@@ -1,0 +1,69 @@
+//! Looks into an agent's own arguments, as far as a launcher must.
+
+use std::ffi::OsString;
+
+use toolcell_executor::Error;
+
+pub(super) struct AgentArguments(pub Vec<OsString>);
+
+impl AgentArguments {
+    /// The words before any `--`, after which all is the prompt.
+    fn options(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|word| word.to_str().unwrap_or_default()).take_while(|word| *word != "--")
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.options().any(|word| word.split('=').next() == Some(flag))
+    }
+
+    /// Fails for the first of `flags` that is there. Each comes with the reason.
+    pub fn refuse(&self, flags: &[(&'static str, &str)]) -> Result<(), Error> {
+        match flags.iter().find(|(flag, _)| self.has(flag)) {
+            Some(&(name, why)) => Err(Error::InvalidOption { name, cause: why.into() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Removes each use of a flag that takes a value, under any of its `names`, and returns the values.
+    pub fn take(&mut self, names: &[&str]) -> Vec<String> {
+        let (mut values, mut at) = (Vec::new(), 0);
+        while let Some(word) = self.0.get(at).map(|word| word.to_string_lossy().into_owned()) {
+            let joined = names.iter().find_map(|name| {
+                let rest = word.strip_prefix(name)?;
+                rest.strip_prefix('=').or((name.len() == 2 && !rest.is_empty()).then_some(rest))
+            });
+            if word == "--" {
+                break;
+            } else if let Some(value) = joined {
+                values.push(value.into());
+                self.0.remove(at);
+            } else if names.contains(&word.as_str()) && at + 1 < self.0.len() {
+                values
+                    .extend(self.0.drain(at..at + 2).nth(1).map(|it| it.to_string_lossy().into()));
+            } else {
+                at += 1;
+            }
+        }
+        values
+    }
+}
+
+/// toolcell's own flags of this launch, without `--print`.
+pub(super) fn own_flags() -> Vec<String> {
+    let words = std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned());
+    words.take_while(|word| word != "--").filter(|word| word != "--print").collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flag_is_found_in_each_spelling_and_not_in_the_prompt() {
+        let words = "-c a exec -cb --config=c --configure --config d -c=e -- -c f --bare";
+        let mut arguments = AgentArguments(words.split(' ').map(Into::into).collect());
+        assert!(arguments.has("--config") && !arguments.has("--bare"));
+        assert_eq!(arguments.take(&["-c", "--config"]), ["a", "b", "c", "d", "e"]);
+        assert_eq!(arguments.0, ["exec", "--configure", "--", "-c", "f", "--bare"]);
+    }
+}

@@ -1,0 +1,159 @@
+//! `toolcell claude`: a plugin hands Claude Code's built-in Bash and file tools to a cell.
+//!
+//! Claude Code skips a plugin that fails, and would then run its tools on the host. So there are three
+//! layers: the plugin (`route.js`), a hook that stops each call that the plugin has not announced, and a
+//! shell that leads into the cell too.
+
+mod calls;
+mod desk;
+mod hooks;
+pub(super) mod messages;
+mod plugin;
+mod routes;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use serde_json::json;
+use tokio::process::Command;
+use toolcell_executor::{CellOptions, Error, Given, Mode, Rulebook, locations};
+
+use self::desk::Desk;
+use self::plugin::Plugin;
+use super::arguments::{AgentArguments, own_flags};
+use super::bridge::MARKS;
+use super::socket::{Listener, failure_note};
+use super::{Session, cannot_start, lasting_dir_in, listen, print_command, scratch_in};
+use crate::cli::LaunchArguments;
+use crate::output::warn;
+use crate::sessions::Sessions;
+use crate::stdio::StopSignals;
+
+const PROGRAM: &str = "claude";
+const NO_PLUGINS: &str = "Claude Code would load no plugin, so its tools would run on the host";
+const ELSEWHERE: &str = "the session would run where toolcell cannot confine it";
+const WORKTREE: &str = "make the worktree with git, and start toolcell in it";
+const REFUSED_FLAGS: [(&str, &str); 9] = [
+    ("--bare", NO_PLUGINS),
+    ("--safe-mode", NO_PLUGINS),
+    ("--bg", ELSEWHERE),
+    ("--background", ELSEWHERE),
+    ("--cloud", ELSEWHERE),
+    ("--remote", ELSEWHERE),
+    ("--tmux", ELSEWHERE),
+    ("--worktree", WORKTREE),
+    ("-w", WORKTREE),
+];
+/// The folders of the user's that hooks and skills run scripts from.
+const SHOWN_USER_DIRS: [&str; 4] = ["hooks", "skills", "plugins/cache", "plugins/marketplaces"];
+/// With these and no input, Claude Code loads its plugins and ends, and calls no model.
+const TRIAL: [&str; 10] = [
+    "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",
+    "--setting-sources", "", "--strict-mcp-config", "--no-session-persistence",
+];
+const TRIAL_PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
+    let (mut arguments, mut options) =
+        (AgentArguments(launch.arguments), launch.cell.into_options()?);
+    arguments.refuse(&REFUSED_FLAGS)?;
+    let sessions = Sessions::of(&options.workdir)?;
+    let users_settings = plugin::read_settings(arguments.take(&["--settings"]).pop())?;
+    options
+        .more_settings
+        .extend(users_settings.clone().map(|it| Given::Inline("claude --settings".into(), it)));
+    adapt(&mut options);
+    if let Some(dir) = launch.serve_parent {
+        return serve_parent(&dir, options).await.map(|()| 0);
+    }
+    let has_mode =
+        ["--permission-mode", "--dangerously-skip-permissions"].iter().any(|it| arguments.has(it));
+    if let Some(mode) = options.mode.filter(|_| !has_mode) {
+        let name = if options.mode_is_auto { Mode::AUTO.into() } else { mode.to_string() };
+        arguments.0.insert(0, format!("--permission-mode={name}").into());
+    }
+    let mut plugin =
+        Plugin { users_settings, hooks_on_host: options.hooks_on_host, own_flags: None };
+
+    if launch.print {
+        Rulebook::load(&options)?;
+        plugin.own_flags = Some(own_flags());
+        let ours = plugin.write(&lasting_dir_in(&sessions, PROGRAM)?)?;
+        print_command(&options.workdir, PROGRAM, &[ours.into(), arguments.0].concat());
+        return Ok(0);
+    }
+    let scratch = scratch_in(&sessions)?;
+    let (ours, listener) = (plugin.write(scratch.path())?, Listener::bind(scratch.path(), None)?);
+    let session = Session::open(options).await?;
+    session.warnings.iter().for_each(|warning| warn(warning));
+    let desk = Arc::new(Desk::new(&session));
+    let served = Arc::clone(&desk);
+    let _serving = listen(listener, move |stream| Arc::clone(&served).serve(stream));
+    let agent = check_routing(&desk, &ours[0], scratch.path()).await.map(|()| {
+        let mut agent = command();
+        agent.args(ours).args(arguments.0);
+        agent
+    });
+    session.attend(agent).await
+}
+
+fn adapt(options: &mut CellOptions) {
+    options.serves_claude_code = true;
+    let user_dir = locations(&options.workdir).user_dir;
+    let shown = SHOWN_USER_DIRS.iter().map(|name| user_dir.join(name)).filter(|dir| dir.is_dir());
+    let shown = Vec::from_iter(shown.map(|dir| dir.to_string_lossy().into_owned()));
+    let settings = json!({ "sandbox": { "filesystem": { "allowRead": shown } } });
+    options.more_settings.push(Given::Inline("toolcell claude".into(), settings));
+}
+
+fn command() -> Command {
+    let mut command = Command::new(PROGRAM);
+    // The bridge goes by them, and an outer Claude Code may have set them.
+    for name in MARKS {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// Fails unless this Claude Code runs the plugin.
+async fn check_routing(desk: &Desk, plugin_flag: &OsString, dir: &Path) -> Result<(), Error> {
+    let mut trial = command();
+    trial.arg(plugin_flag).args(TRIAL).current_dir(dir).stdin(Stdio::null()).kill_on_drop(true);
+    let said = match tokio::time::timeout(TRIAL_PATIENCE, trial.output()).await {
+        Ok(Ok(output)) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+        Ok(Err(error)) => return Err(cannot_start(PROGRAM.as_ref(), &error)),
+        Err(_) => "It did not end in time.".into(),
+    };
+    if desk.is_greeted.load(Ordering::Relaxed) {
+        return Ok(());
+    }
+    Err(io::Error::other(format!(
+        "this Claude Code did not load toolcell's plugin, so its tools would run on the host, and it was not started. \
+         Version 2.1.358 is known to work; managed settings can forbid plugins. {said}"
+    ))
+    .into())
+}
+
+/// For an agent that was started as `--print` says, and whose plugin has started this process.
+async fn serve_parent(dir: &Path, options: CellOptions) -> Result<(), Error> {
+    let (agent, mut signals) = (std::os::unix::process::parent_id(), StopSignals::listen()?);
+    rustix::process::set_parent_process_death_signal(Some(Signal::TERM))
+        .map_err(io::Error::from)?;
+    let note = failure_note(dir, agent);
+    let _ = std::fs::remove_file(&note);
+    let session = Session::open(options).await.inspect_err(|error| {
+        // Without it, the bridges only time out.
+        let _ = std::fs::write(&note, error.to_string());
+    })?;
+    let desk = Arc::new(Desk::new(&session));
+    let _serving = listen(Listener::bind(dir, Some(agent))?, move |it| Arc::clone(&desk).serve(it));
+    signals.next().await;
+    session.cell.close().await;
+    Ok(())
+}
