@@ -56,7 +56,9 @@ def measure(work: Path, rounds: int) -> None:
         peaks = f"client {peak_megabytes('self'):.0f} MB, server {peak_megabytes(server):.0f} MB"
     medians = {name: statistics.median(times) for name, times in samples.items()}
     for name, median in medians.items():
-        print(f"{name:<8}{MEGABYTES / median:6.0f} MB/s {medians['base64'] / median:6.2f}x the speed")
+        print(
+            f"{name:<8}{MEGABYTES / median:6.0f} MB/s {medians['base64'] / median:6.2f}x the speed"
+        )
     print(f"Peak memory: {peaks}")
 
 

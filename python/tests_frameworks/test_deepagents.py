@@ -1,3 +1,5 @@
+import importlib.metadata
+
 import pytest
 from deep_agent import work
 from langchain_core.language_models import BaseChatModel
@@ -8,13 +10,37 @@ from langchain_tests.integration_tests import SandboxIntegrationTests
 import toolcell
 from toolcell.deepagents import CellBackend
 
+pytestmark = pytest.mark.anyio
+
+# The suite describes deepagents 0.6. From 0.7 on, the base class of every sandbox overwrites a
+# file, and its glob gives absolute paths and no folders.
+OUTDATED = [
+    "test_glob",
+    "test_glob_basic_pattern",
+    "test_glob_hidden_files_explicitly",
+    "test_glob_with_character_class",
+    "test_glob_with_directories",
+    "test_glob_with_question_mark",
+    "test_write_existing_file_fails",
+]
+
 
 class TestConformance(SandboxIntegrationTests):
     @pytest.fixture(scope="class")
     @classmethod
     def sandbox(cls, tmp_path_factory):
-        with toolcell.Cell(tmp_path_factory.mktemp("work"), mode="acceptEdits") as cell:
+        work = tmp_path_factory.mktemp("work")
+        env = {"PATH": f"{work}:/usr/local/bin:/usr/bin:/bin"}
+        with toolcell.Cell(work, mode="acceptEdits", env=env) as cell:
+            # Two tests call it by this name.
+            cell.run(["sh", "-c", 'ln -s "$(command -v python3)" python'])
             yield CellBackend(cell)
+
+    @pytest.fixture(autouse=True)
+    def outdated(self, request):
+        version = importlib.metadata.version("deepagents")
+        if request.node.originalname in OUTDATED and not version.startswith("0.6."):
+            request.applymarker(pytest.mark.xfail(reason="deepagents itself has changed"))
 
 
 class ScriptedModel(BaseChatModel):

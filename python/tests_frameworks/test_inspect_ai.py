@@ -35,7 +35,9 @@ def test_the_example_runs_in_a_cell(project):
         output.usage = ModelUsage()
         return output
 
-    [log] = evaluate(count_lines(), get_model("mockllm/model", custom_outputs=model), display="none")
+    [log] = evaluate(
+        count_lines(), get_model("mockllm/model", custom_outputs=model), display="none"
+    )
     assert log.status == "success", log.error
     said = log.samples[0].output.completion
     assert "3" in said.split() and "made-up-secret" not in said

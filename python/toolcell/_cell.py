@@ -121,9 +121,7 @@ class Cell:
         while not reading.is_done:
             yield reading.take(self._request("file/read", **reading.params()))
 
-    def read_file(
-        self, path: StrPath, *, offset: int = 0, length: int | None = None
-    ) -> bytes:
+    def read_file(self, path: StrPath, *, offset: int = 0, length: int | None = None) -> bytes:
         """A file's bytes."""
         pieces = self.read_pieces(path, offset=offset, length=length)
         return b"".join(pieces)

@@ -117,11 +117,15 @@ class CellWorkspace:
                     max_output_bytes=_MAX_OUTPUT_BYTES,
                 )
         except OSError as error:
-            return CommandResult(exit_code=status_of(error), stdout="", stderr=f"{error.strerror}\n")
+            return CommandResult(
+                exit_code=status_of(error), stdout="", stderr=f"{error.strerror}\n"
+            )
         await self.cell()  # It may have been closed under the command.
         stdout, stderr = texts_of(result)
         if result.limit == "timeout":
-            raise WorkspaceTimeoutError(f"timed out after {timeout} s", stdout=stdout, stderr=stderr)
+            raise WorkspaceTimeoutError(
+                f"timed out after {timeout} s", stdout=stdout, stderr=stderr
+            )
         if result.truncated:
             raise WorkspaceOutputLimitError(
                 "the output is too long", limit=_MAX_OUTPUT_BYTES, stdout=stdout, stderr=stderr

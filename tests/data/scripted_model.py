@@ -47,9 +47,15 @@ def next_call(prompts, results, tools):
     name, given = plan["scripts"][word][len(results)]
 
     def look_up(match):
-        return (re.findall(json.loads(f'"{match[1]}"'), "\n".join([prompts, *results])) or ["?"])[-1]
+        return (re.findall(json.loads(f'"{match[1]}"'), "\n".join([prompts, *results])) or ["?"])[
+            -1
+        ]
 
-    return f"call_{word}_{len(results)}", name, json.loads(re.sub("<<(.*?)>>", look_up, json.dumps(given)))
+    return (
+        f"call_{word}_{len(results)}",
+        name,
+        json.loads(re.sub("<<(.*?)>>", look_up, json.dumps(given))),
+    )
 
 
 def anthropic_events(request):
@@ -57,13 +63,17 @@ def anthropic_events(request):
         {"type": "text", "text": block} if isinstance(block, str) else block
         for message in request["messages"]
         if message["role"] != "assistant"
-        for block in (message["content"] if isinstance(message["content"], list) else [message["content"]])
+        for block in (
+            message["content"] if isinstance(message["content"], list) else [message["content"]]
+        )
     ]
     answers = [block for block in blocks if block["type"] == "tool_result"]
     results = ["ERROR: " * bool(it.get("is_error")) + text_of(it.get("content")) for it in answers]
     prompts = text_of([block for block in blocks if block["type"] == "text"])
     system = text_of(request.get("system"))
-    call = next_call(f"{system}\n{prompts}", results, [tool["name"] for tool in request.get("tools", [])])
+    call = next_call(
+        f"{system}\n{prompts}", results, [tool["name"] for tool in request.get("tools", [])]
+    )
     block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "All finished."}
     if call:
         block = {"type": "tool_use", "id": call[0], "name": call[1], "input": {}}
@@ -71,19 +81,30 @@ def anthropic_events(request):
     usage = {"input_tokens": 1, "output_tokens": 1}
     message = {"type": "message", "role": "assistant", "model": request["model"], "content": []}
     return [
-        {"type": "message_start", "message": {**message, "id": f"msg_{len(seen['requests'])}", "usage": usage}},
+        {
+            "type": "message_start",
+            "message": {**message, "id": f"msg_{len(seen['requests'])}", "usage": usage},
+        },
         {"type": "content_block_start", "index": 0, "content_block": block},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
-        {"type": "message_delta", "delta": {"stop_reason": "tool_use" if call else "end_turn"}, "usage": usage},
+        {
+            "type": "message_delta",
+            "delta": {"stop_reason": "tool_use" if call else "end_turn"},
+            "usage": usage,
+        },
         {"type": "message_stop"},
     ]
 
 
 def openai_events(request):
     items = request["input"]
-    results = [text_of(item["output"]) for item in items if item.get("type", "").endswith("_output")]
-    prompts = "\n".join(text_of(item["content"]) for item in items if item.get("role") == "user")
+    results = [
+        text_of(item["output"]) for item in items if item.get("type", "").endswith("_output")
+    ]
+    # The first request of a subagent has its task as a message from its parent.
+    tasks = [item for item in items if item.get("role") == "user" or item.get("author") == "/root"]
+    prompts = json.dumps([item["content"] for item in tasks])
     offered = request.get("tools", []) + [tool for item in items for tool in item.get("tools", [])]
     tools = [
         f"{tool['name']}.{inner['name']}" if inner else tool.get("name", tool["type"])
@@ -91,7 +112,11 @@ def openai_events(request):
         for inner in tool.get("tools", [None])
     ]
     call = next_call(prompts, results, tools)
-    item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "All finished."}]}
+    item = {
+        "type": "message",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": "All finished."}],
+    }
     if call:
         namespace, _, name = call[1].rpartition(".")
         item = {"type": "function_call", "arguments": json.dumps(call[2])}
@@ -109,7 +134,9 @@ def openai_events(request):
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        answer = {"/v1/messages": anthropic_events, "/v1/responses": openai_events}.get(self.path.split("?")[0])
+        answer = {"/v1/messages": anthropic_events, "/v1/responses": openai_events}.get(
+            self.path.split("?")[0]
+        )
         if answer is None:
             return self.send_error(404)
         seen["requests"].append(body.decode())
@@ -125,7 +152,9 @@ class Model(BaseHTTPRequestHandler):
 
 
 def run_on_pipes():
-    agent = subprocess.run(plan["argv"], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE)
+    agent = subprocess.run(
+        plan["argv"], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE
+    )
     return {"status": agent.returncode, "stdout": agent.stdout, "stderr": agent.stderr}
 
 
@@ -151,12 +180,24 @@ def run_on_terminal():
             os.write(terminal, typing.pop(0)[1].encode())
     else:
         os.kill(pid, signal.SIGKILL)
-    return {"status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), "stdout": shown(), "stderr": ""}
+    return {
+        "status": os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]),
+        "stdout": shown(),
+        "stderr": "",
+    }
 
 
-assert [name for _, name in socket.if_nameindex()] == ["lo"], "an agent may run only where it cannot call out"
+assert [name for _, name in socket.if_nameindex()] == ["lo"], (
+    "an agent may run only where it cannot call out"
+)
 subprocess.run(["ip", "link", "set", "lo", "up"], check=True, env={"PATH": "/usr/bin:/usr/sbin"})
-threading.Thread(target=ThreadingHTTPServer(("127.0.0.1", PORT), Model).serve_forever, daemon=True).start()
-os.environ.update(ANTHROPIC_BASE_URL=f"http://127.0.0.1:{PORT}", ANTHROPIC_API_KEY="made-up-key", OPENAI_API_KEY="made-up-key")
+threading.Thread(
+    target=ThreadingHTTPServer(("127.0.0.1", PORT), Model).serve_forever, daemon=True
+).start()
+os.environ.update(
+    ANTHROPIC_BASE_URL=f"http://127.0.0.1:{PORT}",
+    ANTHROPIC_API_KEY="made-up-key",
+    OPENAI_API_KEY="made-up-key",
+)
 ended = run_on_terminal() if plan.get("typing") else run_on_pipes()
 json.dump(seen | ended, sys.stdout)

@@ -218,8 +218,7 @@ as_one!(
     },
     #[needs(Agents, Namespaces)]
     fn plan_mode_holds_in_the_kernel_and_each_question_comes_once(world: &World) {
-        let settings =
-            json!({"permissions": {"ask": ["Bash(uname *)"], "allow": ["Bash(python3 *)"]}});
+        let settings = json!({"permissions": {"ask": ["Bash(uname *)"], "allow": ["Bash(python3 *)"], "disableAutoMode": "disable"}});
         world.write(".claude/settings.json", settings.to_string());
         let write = |name| bash(&format!("python3 -c 'open(\"{name}\", \"w\")'"));
         let script = json!([

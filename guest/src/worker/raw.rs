@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -195,9 +195,9 @@ fn append_to(path: &Path, bytes: &[u8], mode: Option<u32>) -> io::Result<u64> {
         return Err(Errno::INVAL.into());
     }
     let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::NONBLOCK;
-    let (flags, first_mode) = (flags | OFlags::CLOEXEC, Mode::from_raw_mode(mode.unwrap_or(0o666)));
-    let mut file =
-        File::from(rustix::fs::openat2(CWD, path, flags, first_mode, ResolveFlags::NO_SYMLINKS)?);
+    let (flags, (parent, name)) = (flags | OFlags::CLOEXEC | OFlags::NOFOLLOW, parent_of(path)?);
+    let first_mode = Mode::from_raw_mode(mode.unwrap_or(0o666));
+    let mut file = File::from(rustix::fs::openat(parent, name, flags, first_mode)?);
     mode.map_or(Ok(()), |mode| file.set_permissions(Permissions::from_mode(mode)))?;
     file.write_all(bytes)?;
     Ok(file.metadata()?.len())

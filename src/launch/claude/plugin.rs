@@ -69,7 +69,8 @@ impl Plugin {
             "bridge": [binary, "bridge", dir_name],
             "server": server.transpose()?,
             "decoys": format!("{dir_name}/decoys"),
-            "tools": Vec::from_iter(IN_CELL.into_iter().chain(ON_HOST)),
+            "inCell": IN_CELL,
+            "onHost": ON_HOST[..],
             "hooksOnHost": self.hooks_on_host,
         });
         let manifest =

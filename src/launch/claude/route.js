@@ -12,6 +12,8 @@ const DECOYS = {
 
 /** The calls that are under way, by id. */
 const calls = new Map();
+/** The file of each call that Claude Code may run on one of its own files. */
+const ownFiles = new Map();
 let mentions = 0;
 
 /** Claude Code edits no notebook that it has not read. */
@@ -72,7 +74,12 @@ async function onCall($, e, next) {
   }
   const { route, deny } = await send($, { begin: call });
   if (route === "host") {
-    return next(e);
+    ownFiles.set(id, input.file_path);
+    try {
+      return await next(e);
+    } finally {
+      ownFiles.delete(id);
+    }
   } else if (route === "job") {
     const { result, deny } = await send($, { run: call });
     return result ? { result } : { deny };
@@ -132,7 +139,9 @@ async function onCheck($, e, next) {
 async function onRun($, e, next) {
   const state = calls.get(e.tool_use_id);
   if (!state) {
-    return next(e);
+    // A hook, which is within a command's reach, may have named another file since.
+    const isOwn = e.file_path && (e.file_path === ownFiles.get(e.tool_use_id) || (e.tool === "Read" && isPriming(e)));
+    return isOwn || !LAUNCH.inCell.includes(e.tool) ? next(e) : { deny: "toolcell runs no such call on the host" };
   }
   const { tool, tool_use_id, agentId, requestMeta, ...input } = e;
   state.hasRun = true;
@@ -234,7 +243,7 @@ export function register(on) {
   on("classic.PostToolUseFailure", afterTool);
   on("tool.list", async ($, e, next) => {
     const { value } = await next(e);
-    return { value: value.filter((tool) => tool.mcp || LAUNCH.tools.includes(tool.name)) };
+    return { value: value.filter((tool) => tool.mcp || [...LAUNCH.inCell, ...LAUNCH.onHost].includes(tool.name)) };
   });
   on("prompt.mention", onMention).catch(() => ({ deny: BROKEN }));
   on("prompt.context", onContext).catch(() => ({ blocks: [] }));
