@@ -6,6 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use crate::kind::Kind;
+
 /// The embedding program's parts of a cell. See [`crate::become_cell_if_asked`].
 #[derive(Clone, Copy)]
 pub struct Plugins {
@@ -15,17 +17,6 @@ pub struct Plugins {
     pub judge: fn(&crate::Spec) -> Option<Box<dyn Judge>>,
     /// Makes the stand-ins from [`crate::Spec::covers`].
     pub covers: fn(&[u8]) -> Option<Box<dyn Covers>>,
-}
-
-/// The sort of a folder's entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// A folder.
-    Dir,
-    /// A symbolic link.
-    Link,
-    /// Anything else.
-    File,
 }
 
 /// A change to the file system. Paths are absolute, with every link before the last name resolved.

@@ -22,6 +22,7 @@ mod error;
 mod host;
 mod inside;
 mod judge;
+mod kind;
 mod long_path;
 mod message;
 mod recorder;
@@ -38,9 +39,10 @@ pub use host::{
 };
 pub use inside::{become_cell_if_asked, check_private, remove_tree, sweep_abandoned};
 pub use judge::{
-    Actor, Blank, Cover, Covers, Detail, Judge, Kind, Look, Plugins, Reading, Ruling, Stage,
-    Staged, Substitute, Write,
+    Actor, Blank, Cover, Covers, Detail, Judge, Look, Plugins, Reading, Ruling, Stage, Staged,
+    Substitute, Write,
 };
+pub use kind::Kind;
 pub use long_path::{open_long_path, open_long_path_at};
 pub use message::{
     CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Programs, Record, Refusal, Status,

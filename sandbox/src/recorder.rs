@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::judge::Kind;
+use crate::kind::Kind;
 
 /// What a [`Recorder`] is made from. The two folders are opened on the host, since a file cannot be
 /// linked from a cell's mount to another. Only init holds them.

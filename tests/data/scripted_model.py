@@ -153,7 +153,12 @@ class Model(BaseHTTPRequestHandler):
 
 def run_on_pipes():
     agent = subprocess.run(
-        plan["argv"], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE
+        plan["argv"],
+        check=False,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
     )
     return {"status": agent.returncode, "stdout": agent.stdout, "stderr": agent.stderr}
 

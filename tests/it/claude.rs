@@ -79,7 +79,7 @@ as_one!(
         world.write("CLAUDE.md", "Be brief.\n@.env\n");
         world.write(
             ".claude/skills/peek/SKILL.md",
-            format!("---\ndescription: Peeks\n---\nSeen: !`sh peek.sh`\n"),
+            "---\ndescription: Peeks\n---\nSeen: !`sh peek.sh`\n",
         );
         world.write("peek.sh", format!("{sneak}; echo peeked"));
         let scripts = json!({

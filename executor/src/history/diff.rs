@@ -16,6 +16,8 @@ use super::patch::{self, Blob, quoted};
 use super::timeline::{self, Event, Timeline};
 use crate::model::HistoryError;
 
+type Paths = BTreeSet<PathBuf>;
+
 const MAX_FILE_BYTES: u64 = 8 << 20;
 /// A reply is held in memory whole.
 const MAX_BYTES_FOR_CLIENT: u64 = 16 << 20;
@@ -104,7 +106,7 @@ fn both_ends(
     journals: &Journals,
     mut later: Vec<Sealed>,
     step: &Sealed,
-) -> Result<([Past; 2], BTreeSet<PathBuf>, BTreeSet<PathBuf>), HistoryError> {
+) -> Result<([Past; 2], Paths, Paths), HistoryError> {
     // A later step and its undo cancel out.
     later.retain(|it| {
         it.trailer.ended > step.trailer.ended

@@ -17,6 +17,9 @@ use toolcell_policy::path_to_text;
 use crate::model::{Change, ChangeCounts, ChangeKind, HistoryError, Step};
 use crate::plan::HistoryPlace;
 
+/// Its number, and what is wrong with it.
+type DamagedStep = (u64, HistoryError);
+
 /// A store that exists, and its tree.
 pub(super) struct Journals {
     pub place: HistoryPlace,
@@ -124,7 +127,7 @@ impl Journals {
     }
 
     /// All steps in order, without their lists of changes, and the error about the newest that is damaged.
-    pub fn all_sealed(&self) -> io::Result<(Vec<Sealed>, Option<(u64, HistoryError)>)> {
+    pub fn all_sealed(&self) -> io::Result<(Vec<Sealed>, Option<DamagedStep>)> {
         let (mut all, mut damage) = (Vec::new(), None);
         for step in self.numbers_in(Folder::Steps)? {
             match self.sealed(step) {

@@ -46,7 +46,7 @@ pub(super) fn write(
         (None, Some(mode)) => writeln!(output, "new file mode {mode:o}")?,
         (Some(mode), None) => writeln!(output, "deleted file mode {mode:o}")?,
         (Some(old), Some(new)) if old != new => {
-            writeln!(output, "old mode {old:o}\nnew mode {new:o}")?
+            writeln!(output, "old mode {old:o}\nnew mode {new:o}")?;
         }
         _ => {}
     }

@@ -81,7 +81,7 @@ pub(super) fn recover(journals: &Journals) -> io::Result<()> {
         match journal {
             Abandoned { header: Header { reverses: Some(_), .. }, .. } => reversals.push(journal),
             Abandoned { is_sealed: true, .. } => {
-                journals.store.commit(&name, journal.header.step)?
+                journals.store.commit(&name, journal.header.step)?;
             }
             _ => seal_step(journals, journal)?,
         }

@@ -161,7 +161,7 @@ impl Reverser<'_> {
         match (old.kind(), content) {
             (FileType::Directory, _) => rustix::fs::mkdirat(dir, name, Mode::RWXU)?,
             (FileType::Symlink, Content::Inline(target)) => {
-                rustix::fs::symlinkat(&target[..], dir, name)?
+                rustix::fs::symlinkat(&target[..], dir, name)?;
             }
             (FileType::RegularFile, _) if self.link_back(&entry, content) => {}
             (FileType::RegularFile, _) => {
@@ -169,7 +169,7 @@ impl Reverser<'_> {
                 self.fill(&rustix::fs::openat(dir, name, flags, private)?.into(), 0, content)?;
             }
             (kind @ (FileType::Fifo | FileType::Socket), _) => {
-                rustix::fs::mknodat(dir, name, kind, private, 0)?
+                rustix::fs::mknodat(dir, name, kind, private, 0)?;
             }
             // Only root could make a device again, and the journal does not say which it was.
             _ => return Ok(()),

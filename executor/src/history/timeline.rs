@@ -6,6 +6,7 @@ use super::journals::{Journals, Sealed};
 use crate::model::HistoryError;
 
 /// Each with the step's place in the list.
+#[expect(clippy::large_enum_variant, reason = "nearly all events are ops")]
 pub(super) enum Event {
     /// The step ended here. This is its first event.
     End(usize),

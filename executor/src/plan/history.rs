@@ -169,7 +169,7 @@ impl HistoryPlan {
             match place.exists() {
                 Ok(true) => {}
                 Ok(false) => {
-                    place.create().map(|()| place.sweep_others_now_and_then()).map_err(no_place)?
+                    place.create().map(|()| place.sweep_others_now_and_then()).map_err(no_place)?;
                 }
                 Err(HistoryError::Io(cause)) => return Err(no_place(cause)),
                 Err(error) => return Err(error),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, overload
 
 import ray
 
@@ -67,7 +67,18 @@ class Cell(LocalCell):
         super().__init__("/nonexistent", approve=approve, server=_NodeServer(self._link), **options)
         self.node_id: str = self._link.node_id
 
-    def diff(self, *, max_bytes: int = 256 << 20) -> Diff:
-        """All that has changed since the seed. `max_bytes` bounds the changed files' total size."""
+    @overload
+    def diff(self, step: int) -> str: ...
+
+    @overload
+    def diff(self, *, max_bytes: int = ...) -> Diff: ...
+
+    def diff(self, step: int | None = None, *, max_bytes: int = 256 << 20) -> Diff | str:
+        """All that has changed since the seed. `max_bytes` bounds the changed files' total size.
+
+        With `step`, it is that step of the history as a patch, as for a local cell.
+        """
+        if step is not None:
+            return super().diff(step)
         diff: Diff = self._link.on_cell("diff", max_bytes)
         return diff

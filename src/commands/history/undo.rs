@@ -88,7 +88,7 @@ fn show_plan(history: &History, words: &Words, plan: &Reversal, is_dry_run: bool
             .for_each(|gap| say(format_args!("  {}", paint(Colour::Yellow, gap))));
     }
     let line = |colour, verb: &str, path: &str| {
-        say(format_args!("  {} {}", paint(colour, &format!("{verb:<8}")), shown(history, path)))
+        say(format_args!("  {} {}", paint(colour, &format!("{verb:<8}")), shown(history, path)));
     };
     let count = if is_dry_run { plan.changes.len() } else { plan.changes.len().min(SHOWN_FILES) };
     for change in &plan.changes[..count] {

@@ -85,7 +85,7 @@ impl Desk {
             while !has_hung_up(&stream) {
                 match tokio::time::timeout(HANG_UP_PAUSE, queue.recv()).await {
                     Ok(Some(reply)) => {
-                        drop(stream.write_all(format!("{reply}\n").as_bytes()).await)
+                        drop(stream.write_all(format!("{reply}\n").as_bytes()).await);
                     }
                     Ok(None) => break,
                     Err(_) => {}

@@ -149,12 +149,12 @@ impl Step {
                 Lesson::Made(mut entry) => match entry.look_again().ok().and(entry.meta) {
                     Some(meta) if meta.kind().is_dir() => self.new_dirs.insert(meta.inode, ()),
                     Some(meta) => {
-                        self.files.insert((entry.path.as_os_str(), meta.inode), State::New)
+                        self.files.insert((entry.path.as_os_str(), meta.inode), State::New);
                     }
                     None => {}
                 },
                 Lesson::Knows(path, inode, state) => {
-                    self.files.insert((path.as_os_str(), inode), state)
+                    self.files.insert((path.as_os_str(), inode), state);
                 }
                 Lesson::FolderGone(path) => self.cover.forget(&path),
                 Lesson::FolderMoved(path) => self.cover.forget_all_below(&path),
@@ -463,7 +463,7 @@ impl Step {
                 store.remove(&Store::path(Folder::Running, step))?;
                 journal.roll_back(Extent::default())?;
                 store.count(|counters| {
-                    counters.last_step -= u64::from(counters.last_step == step)
+                    counters.last_step -= u64::from(counters.last_step == step);
                 })?;
                 Ok(None)
             }

@@ -13,7 +13,8 @@ use super::ledger::Ledger;
 use super::resolve::kind_of;
 use super::{Halt, Outcome, Trap};
 use crate::inside::arguments::At;
-use crate::judge::{Judge, Kind, Ruling};
+use crate::judge::{Judge, Ruling};
+use crate::kind::Kind;
 use crate::message::{CallId, Refusal};
 
 /// What the first look let through.

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::resolve::kind_of;
 use super::{Broker, Trap};
 use crate::inside::arguments::At;
-use crate::judge::Kind;
+use crate::kind::Kind;
 use crate::message::{CallId, Programs};
 
 /// Between two requests of the host.

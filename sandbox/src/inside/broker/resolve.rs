@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use super::caller::Caller;
-use crate::judge::Kind;
+use crate::kind::Kind;
 use crate::long_path;
 
 const MAX_LINKS: u32 = 40;

@@ -16,7 +16,8 @@ use crate::inside::arguments::At;
 use crate::inside::broker::resolve::{Found, kind_of};
 use crate::inside::broker::substitutes::in_memory;
 use crate::inside::broker::{Halt, Outcome, Trap, Wait};
-use crate::judge::{Blank, Kind};
+use crate::judge::Blank;
+use crate::kind::Kind;
 use crate::message::Refusal;
 
 impl Trap<'_> {

@@ -9,7 +9,8 @@ use rustix::net::SocketAddrUnix;
 use crate::inside::arguments::At;
 use crate::inside::broker::resolve::{Entry, kind_of, own_link};
 use crate::inside::broker::{Halt, Outcome, Trap};
-use crate::judge::{Detail, Kind, Ruling, Write};
+use crate::judge::{Detail, Ruling, Write};
+use crate::kind::Kind;
 use crate::message::Change;
 use crate::recorder::Intent;
 

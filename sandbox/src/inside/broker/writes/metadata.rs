@@ -6,7 +6,8 @@ use rustix::io::Errno;
 use crate::inside::arguments::{At, Subject};
 use crate::inside::broker::resolve::{Object, kind_of, own_link};
 use crate::inside::broker::{Outcome, Trap};
-use crate::judge::{Detail, Kind, Write};
+use crate::judge::{Detail, Write};
+use crate::kind::Kind;
 use crate::message::Change;
 use crate::recorder::Intent;
 

@@ -23,7 +23,8 @@ use super::resolve::{Entry, as_written};
 use super::traps::may_write;
 use super::{Answer, Halt, Outcome, Trap};
 use crate::inside::arguments::{At, Syscall};
-use crate::judge::{Detail, Kind, Write};
+use crate::judge::{Detail, Write};
+use crate::kind::Kind;
 use crate::message::{Change, Refusal};
 use crate::spec::{OWN_DIR, View};
 

@@ -10,7 +10,8 @@ use crate::inside::arguments::At;
 use crate::inside::broker::resolve::{Found, kind_of, own_link};
 use crate::inside::broker::traps::may_write;
 use crate::inside::broker::{Answer, Halt, Outcome, Trap, Wait};
-use crate::judge::{Detail, Kind, Stage, Write};
+use crate::judge::{Detail, Stage, Write};
+use crate::kind::Kind;
 use crate::message::Change;
 use crate::recorder::Intent;
 

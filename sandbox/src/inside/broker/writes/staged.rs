@@ -12,7 +12,8 @@ use super::rename::write_new;
 use crate::inside::broker::Broker;
 use crate::inside::broker::ledger::Resolution;
 use crate::inside::broker::resolve::{Entry, own_link};
-use crate::judge::{Judge, Kind, Ruling, Stage, Staged, Write};
+use crate::judge::{Judge, Ruling, Stage, Staged, Write};
+use crate::kind::Kind;
 use crate::message::{CallId, Change, Refusal};
 use crate::{long_path, sys};
 
