@@ -32,16 +32,20 @@ impl Server {
         self.child.id()
     }
 
-    fn send(&self, id: usize, method: &str, params: Value) {
+    pub fn send(&self, id: usize, method: &str, params: Value) {
         let request = format!(
             "{}\n",
             json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
         );
-        self.child.stdin.as_ref().unwrap().write_all(request.as_bytes()).unwrap();
+        self.send_line(&request);
+    }
+
+    pub fn send_line(&self, line: &str) {
+        self.child.stdin.as_ref().unwrap().write_all(line.as_bytes()).unwrap();
     }
 
     /// The next answer, past any notification.
-    fn receive(&mut self) -> Value {
+    pub fn receive(&mut self) -> Value {
         let mut messages = self
             .answers
             .by_ref()

@@ -12,6 +12,7 @@ mod measure;
 mod neighbours;
 mod network;
 mod rules;
+mod transfer;
 
 use std::fs;
 use std::path::Path;
@@ -50,6 +51,7 @@ fn main() {
         ("grep", grep),
         ("memory", memory),
         ("neighbours", neighbours::run),
+        ("transfer", transfer::run),
         ("history", history::on_two_sizes_of_tree),
         ("history-bounds", history::at_its_largest),
     ];

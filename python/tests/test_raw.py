@@ -11,7 +11,7 @@ LARGE = random.Random(1).randbytes(9 << 20)
 def test_a_large_file_passes_in_pieces_and_ends_with_its_mode(cell, workdir):
     assert cell.write_file("a/b", io.BytesIO(LARGE), parents=True, mode=0o400) == len(LARGE)
     assert (workdir / "a/b").read_bytes() == LARGE == cell.read_file(workdir / "a/b")
-    assert [len(piece) >> 20 for piece in cell.read_pieces("a/b")] == [4, 4, 1]
+    assert max(map(len, cell.read_pieces("a/b"))) < 1 << 20
     assert cell.read_file("a/b", offset=5, length=5 << 20) == LARGE[5 : 5 + (5 << 20)]
     assert [(it.name, it.mode, it.size) for it in cell.list_dir("a")] == [("b", 0o400, len(LARGE))]
     cell.remove("a", recursive=True)

@@ -116,7 +116,7 @@ class Cell:
     def read_pieces(
         self, path: StrPath, *, offset: int = 0, length: int | None = None
     ) -> Iterator[bytes]:
-        """A file's bytes, a few MiB at a time."""
+        """A file's bytes, less than a MiB at a time."""
         reading = _raw.Reading(path, offset, length)
         while not reading.is_done:
             yield reading.take(self._request("file/read", **reading.params()))

@@ -24,7 +24,7 @@ from ._options import Json
 from ._results import Output, parse
 from ._transport import OutputHandler
 
-_READ_BYTES = 1 << 16
+_READ_BYTES = 120 << 10
 _IDLE_READ_INTERVAL_S = 0.05
 
 
@@ -51,6 +51,8 @@ class Connection:
         self._reads_when_idle = False
         # Only the thread whose turn it is touches these two.
         self._received = bytearray()
+        # How much of that is known to hold no newline.
+        self._searched = 0
         self._readable = select.poll()
         self._readable.register(endpoint.socket, select.POLLIN)
 
@@ -140,11 +142,13 @@ class Connection:
     def _read(self, timeout: float | None) -> None:
         try:
             # Whole lines are left over only if the last turn was interrupted.
-            if b"\n" not in self._received and not self._receive(timeout):
+            if self._received.find(b"\n", self._searched) < 0 and not self._receive(timeout):
                 return
-            while (end := self._received.find(b"\n")) >= 0:
+            while (end := self._received.find(b"\n", self._searched)) >= 0:
+                self._searched = 0
                 self._deliver(json.loads(self._received[:end]))
                 del self._received[: end + 1]
+            self._searched = len(self._received)
         except (EOFError, ConnectionError):
             self._lose(self._lost or self._endpoint.explain_loss())
         except (json.JSONDecodeError, UnicodeDecodeError):

@@ -1,15 +1,16 @@
 """What both clients need for the raw methods, whose bytes travel as Base64."""
 
 import io
-from binascii import a2b_base64, b2a_base64
+from binascii import a2b_base64
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO
 
 from ._options import Json, StrPath
 from ._results import ProcessResult, parse
+from ._wire import Binary
 
-# Larger pieces are no faster, and each is copied several times on its way.
-PIECE_BYTES = 4 << 20
+# From 1 MiB on, the server starts a new process for each piece.
+PIECE_BYTES = 768 << 10
 _OWNER_WRITES = 0o200
 
 
@@ -27,7 +28,7 @@ def run_params(
         "argv": argv,
         "cwd": cwd,
         "env": env or {},
-        "stdin": b2a_base64(stdin, newline=False).decode(),
+        "stdin": Binary(stdin),
         "timeout_ms": timeout_ms,
         "max_output_bytes": max_output_bytes,
     }
@@ -48,7 +49,7 @@ def write_params(
         following = source.read(PIECE_BYTES)
         yield {
             "path": path,
-            "data": b2a_base64(piece, newline=False).decode(),
+            "data": Binary(piece),
             "append": append,
             "mode": mode | _OWNER_WRITES if following and mode is not None else mode,
             "parents": parents,

@@ -3,7 +3,9 @@
 import json
 import os
 import sys
+from binascii import b2a_base64
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from ._errors import RequestError, SetupError, UnsendableError
 from ._options import Json
@@ -18,16 +20,30 @@ _MAX_BYTES = 64 << 20
 _MAX_DEPTH = 120
 
 
+@dataclass(frozen=True)
+class Binary:
+    """A param that is sent as Base64."""
+
+    data: bytes
+
+
 def encode(**message: object) -> bytes:
+    # Base64 needs no escapes, and the JSON encoder would take longer over it than all else.
+    binary: list[bytes] = []
+    if isinstance(params := message.pop("params", None), Mapping):
+        message["params"] = {name: it for name, it in params.items() if not isinstance(it, Binary)}
+        for name, value in params.items():
+            if isinstance(value, Binary):
+                binary += [f',"{name}":"'.encode(), b2a_base64(value.data, newline=False), b'"']
     try:
         plain = _plain({"jsonrpc": "2.0", **message}, depth=0)
         line = json.dumps(plain, ensure_ascii=False, allow_nan=False).encode()
     except (TypeError, ValueError) as error:
         raise UnsendableError("invalid_params", f"cannot be sent as JSON: {error}") from None
-    if len(line) >= _MAX_BYTES:
+    if len(line) + sum(map(len, binary)) >= _MAX_BYTES:
         raise UnsendableError("message_too_large", "a request must be smaller than 64 MiB")
     # The first newline ends whatever an interrupted write has left unfinished.
-    return b"\n" + line + b"\n"
+    return b"".join([b"\n", line[:-2], *binary, line[-2:], b"\n"])
 
 
 def _plain(value: object, depth: int) -> object:

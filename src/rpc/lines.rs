@@ -78,16 +78,23 @@ impl Line {
 
 /// Counts what starts a value in a list or an object: a bracket or a comma outside a string.
 fn values_in(json: &[u8]) -> usize {
-    let (mut count, mut is_quoted, mut bytes) = (0, false, json.iter());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => drop(bytes.next()),
-            b'"' => is_quoted = !is_quoted,
-            b',' | b'[' | b'{' if !is_quoted => count += 1,
-            _ => {}
-        }
+    let (mut count, mut rest) = (0, json);
+    while let Some((byte, after)) = rest.split_first() {
+        rest = if *byte == b'"' { after_string(after) } else { after };
+        count += usize::from(matches!(byte, b',' | b'[' | b'{'));
     }
     count
+}
+
+/// What follows the string that `rest` is the inside of.
+fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+        if rest[at] == b'"' {
+            return &rest[at + 1..];
+        }
+        rest = rest.get(at + 2..).unwrap_or_default();
+    }
+    &[]
 }
 
 #[cfg(test)]

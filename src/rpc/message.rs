@@ -56,9 +56,30 @@ impl From<Value> for Incoming {
 
 pub fn response(id: &Value, outcome: Result<Value, RpcError>) -> String {
     match outcome {
-        Ok(result) => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{}}}"#, to_json(&result)),
+        Ok(result) => match piece_of_file(&result) {
+            Some((data, size)) => {
+                let start =
+                    format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"size":{size},"data":""#);
+                // With room for the newline.
+                let mut line = String::with_capacity(start.len() + data.len() + 4);
+                line.extend([&start, data, r#""}}"#]);
+                line
+            }
+            None => format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{}}}"#, to_json(&result)),
+        },
         Err(error) => format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, to_json(&error)),
     }
+}
+
+/// The `data` and `size` of a `file/read`. Looking for what to escape, byte by byte, would take longer than
+/// all the rest of that method.
+fn piece_of_file(result: &Value) -> Option<(&str, u64)> {
+    let fields = result.as_object().filter(|fields| fields.len() == 2)?;
+    let (data, size) = (fields.get("data")?.as_str()?, fields.get("size")?.as_u64()?);
+    // With no early exit, so that it is vectorised.
+    let needs_escapes =
+        data.bytes().fold(false, |any, it| any | (it < b' ') | (it == b'"') | (it == b'\\'));
+    (!needs_escapes).then_some((data, size))
 }
 
 pub fn request(id: &str, method: &str, params: &Value) -> String {

@@ -344,6 +344,13 @@ in_both_isolations!(
             cell.call("TaskOutput", json!({"task_id": job})).text(),
             "9 files and git's history, as step 5.",
         );
+
+        world.sh("rm -rf .git");
+        world.git_init();
+        world.sh("git add -A && git commit -qm first && echo mine >>src/2");
+        assert_eq!(cell.bash("git checkout -qb other; sed -i s/i/I/ src/2").text(), "(no output)");
+        assert_has(cell.bash("git checkout -- .").text(), "any uncommitted edits in 1 file,");
+        assert_has(cell.bash("rm -r .git/refs").text(), "This removed git's history");
     }
 );
 

@@ -205,8 +205,8 @@ pub(super) fn store_and_room(
                     continue;
                 }
                 None if force => continue,
-                Some(_) => "has been changed; with force, undo takes it as it is",
-                None => "is missing; with force, undo does without it",
+                Some(_) => "has been changed; when forced, undo takes it as it is",
+                None => "is missing; when forced, undo does without it",
             };
             return Err(HistoryError::Damaged {
                 path: place.folder.join(Store::path_of_saved(step.number(), saved)),

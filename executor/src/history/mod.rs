@@ -4,6 +4,7 @@ mod check;
 mod choice;
 mod diff;
 mod journals;
+mod notice;
 mod past;
 mod patch;
 mod recording;

@@ -12,16 +12,15 @@ use toolcell_policy::{path_field_of, redact_tokens};
 use toolcell_sandbox::Work;
 
 use super::journals::Journals;
+use super::notice::{discards_edits, notes_on};
 use super::{Audience, History, recovery, upkeep};
 use crate::model::{Call, Error, HistoryError, ToolResult};
 use crate::plan::{HistoryPlan, Plan};
-use crate::runtime::{Runtime, quote};
+use crate::runtime::Runtime;
 
 const SUMMARY_BYTES: usize = 300;
 /// Enough that a secret which starts in the summary is seen whole.
 const REDACTED_BYTES: usize = 8 << 10;
-/// From this many removed files on, a result says how to get them back.
-const MANY_FILES: u64 = 5;
 const DYING_FOR: Duration = Duration::from_secs(3);
 
 /// Does nothing if the cell keeps no history.
@@ -45,6 +44,7 @@ pub(crate) struct Recording(Option<Arc<Running>>);
 struct Running {
     shared: Arc<Shared>,
     work: Arc<Work>,
+    discards_edits: bool,
     has_ended: AtomicBool,
 }
 
@@ -122,7 +122,7 @@ impl Historian {
         let name = raw.as_ref().filter(|_| name != "Bash").map_or(name.as_str(), |raw| raw.name);
         let (name, subject) =
             (name.to_owned(), subject[..subject.floor_char_boundary(REDACTED_BYTES)].to_owned());
-        let plan = Arc::clone(&shared.plan);
+        let (plan, discards_edits) = (Arc::clone(&shared.plan), discards_edits(&subject));
         let work = Work::new(move || {
             let inside =
                 Path::new(&subject).strip_prefix(plan.workdir()).ok().and_then(Path::to_str);
@@ -131,7 +131,12 @@ impl Historian {
             summary.truncate(summary.floor_char_boundary(SUMMARY_BYTES));
             serde_json::to_vec(&Label { name: name.clone(), summary }).unwrap_or_default()
         });
-        Ok(Recording(Some(Arc::new(Running { shared, work, has_ended: false.into() }))))
+        Ok(Recording(Some(Arc::new(Running {
+            shared,
+            work,
+            discards_edits,
+            has_ended: false.into(),
+        }))))
     }
 }
 
@@ -155,7 +160,7 @@ impl Shared {
     }
 
     /// Call it once for each call that was admitted.
-    async fn finish(self: Arc<Self>, work: Arc<Work>) -> Recorded {
+    async fn finish(self: Arc<Self>, work: Arc<Work>, discards_edits: bool) -> Recorded {
         struct Release(Arc<Shared>);
         impl Drop for Release {
             fn drop(&mut self) {
@@ -182,7 +187,10 @@ impl Shared {
                 tidy.await.ok().flatten().unwrap_or_default()
             }
         };
-        Recorded { step: outcome.step, notes: notes_on(&outcome, self.history.workdir()) }
+        Recorded {
+            step: outcome.step,
+            notes: notes_on(&outcome, discards_edits, self.history.workdir()),
+        }
     }
 
     /// Without an `outcome` the sandbox has gone, and the store tells what became of step `number`.
@@ -212,30 +220,6 @@ impl Shared {
     }
 }
 
-fn notes_on(Outcome { step, tally, leaves_nothing }: &Outcome, workdir: &Path) -> Vec<String> {
-    let files = match tally.destroyed {
-        1 => Some("1 file".into()),
-        count => (count > 0).then(|| format!("{count} files")),
-    };
-    let losses =
-        Vec::from_iter(files.into_iter().chain(tally.destroys_git.then(|| "git's history".into())));
-    let is_much = tally.destroyed >= MANY_FILES || tally.destroys_git || *leaves_nothing;
-    let on_losses = step.filter(|_| is_much).map(|step| {
-        format!(
-            "This removed {}, as step {step}. If that was not meant, the user can take it back with `toolcell undo {step}` in {}.",
-            losses.join(" and "),
-            quote(&workdir.to_string_lossy())
-        )
-    });
-    let on_problem = tally.problem.as_ref().map(|why| match step {
-        Some(step) => {
-            format!("Step {step} is not complete, so some of its changes cannot be undone: {why}.")
-        }
-        None => format!("These changes cannot be undone: {why}."),
-    });
-    on_losses.into_iter().chain(on_problem).collect()
-}
-
 impl Recording {
     /// All that `future` starts in the cell belongs to this call's step.
     pub async fn scope<F: Future>(&self, future: F) -> F::Output {
@@ -262,7 +246,8 @@ impl Recording {
 impl Running {
     fn end(&self) -> Option<impl Future<Output = Recorded> + use<>> {
         let is_first = !self.has_ended.swap(true, Ordering::Relaxed);
-        is_first.then(|| Arc::clone(&self.shared).finish(Arc::clone(&self.work)))
+        is_first
+            .then(|| Arc::clone(&self.shared).finish(Arc::clone(&self.work), self.discards_edits))
     }
 }
 

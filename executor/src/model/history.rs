@@ -109,7 +109,7 @@ pub enum UndoProgress<'a> {
 #[non_exhaustive]
 pub enum HistoryError {
     /// The cell was opened without it.
-    #[error("this cell keeps no history; open it with history")]
+    #[error("this cell keeps no history; open it with the option `history`")]
     Off,
     /// There is nowhere to keep it.
     #[error("cannot keep a history: {0}; set TOOLCELL_STATE_DIR to another folder")]

@@ -288,7 +288,8 @@ impl Sealing<'_> {
         if is_in_git_dir(path) {
             tally.changes_git = true;
             let is_gone = net == Net::Deleted && before.is_destroyed;
-            tally.destroys_git |= is_gone && objects_dir_of(path) == Some(path);
+            tally.destroys_git |=
+                is_gone && (objects_dir_of(path) == Some(path) || path.ends_with(".git/refs"));
             self.has_lost_objects |= is_gone && is_git_object(path);
             self.has_new_pack |=
                 net != Net::Deleted && path.extension().is_some_and(|it| it == "pack");

@@ -16,6 +16,16 @@ use crate::output::{complain, printable, say};
 pub fn history(arguments: HistoryArguments) -> u8 {
     with_history(&arguments.project, |history| match arguments.action {
         None => list::show(history, arguments.json),
+        Some(HistoryAction::Clear)
+            if arguments.project.workdir.is_none()
+                && std::env::current_dir()? != history.workdir() =>
+        {
+            let workdir = history.workdir().display();
+            complain(format_args!(
+                "the nearest history is that of {workdir}; to drop it, run this there"
+            ));
+            Ok(1)
+        }
         Some(HistoryAction::Clear) => {
             let steps = counted(history.clear()? as u64, "step");
             say(printable(&format!("Dropped {steps} of {}", history.workdir().display())));

@@ -71,7 +71,9 @@ pub fn run(
         let oldest =
             reversal.reversed().into_iter().min().filter(|_| !is_undo && reversal.steps.len() > 1);
         let back = oldest.map_or(words.opposite.into(), |step| format!("undo {step}"));
-        say(format_args!("Done. `toolcell {back}` reverses this."));
+        let is_whole = reversal.steps.iter().all(|step| gaps(history, step).is_empty());
+        let but = if is_whole { "" } else { ", but for what is not covered or not complete" };
+        say(format_args!("Done{but}. `toolcell {back}` reverses this."));
     }
     Ok(reversal.reversed().is_empty().into())
 }
@@ -103,16 +105,20 @@ fn show_plan(history: &History, words: &Words, plan: &Reversal, is_dry_run: bool
         (more, false) => say(format_args!("  and {more} more")),
         (_, true) => say("  and more"),
     }
+    if plan.steps.iter().any(|step| step.counts.git) {
+        line(Colour::Cyan, words.modifies, ".git (its branches, index and config)");
+    }
+    let is = if is_dry_run { "would be" } else { "is" };
     for path in &plan.overwritten {
         say(format_args!(
-            "  Your later change to {} is saved, and `toolcell {}` brings it back.",
+            "  Your later change to {} {is} saved, and `toolcell {}` brings it back.",
             shown(history, path),
             words.opposite
         ));
     }
     for path in &plan.not_restored {
         say(format_args!(
-            "  {} stays as it is, since it could not be saved.",
+            "  {} cannot be restored, since it could not be saved.",
             shown(history, path)
         ));
     }
