@@ -70,7 +70,7 @@ pub use runtime::quote;
 pub use secrets::{RedactingStream, Redactor};
 pub use toolcell_guest::{ToolEffect, generated_dir_of};
 pub use toolcell_policy::{
-    Access, Binding, Decision, Exemption, Given, Mode, Problem, SettingSource, Verdict, check_file,
+    Binding, Decision, Exemption, Given, Mode, Problem, SettingSource, Verdict, check_file,
     path_field_of,
 };
 pub use toolcell_sandbox::{

@@ -50,13 +50,16 @@ pub enum ProblemKind {
 }
 
 impl Problem {
-    /// What is left of it for a client that runs the settings' hooks itself.
-    pub fn apart_from_hooks(&self) -> Option<Self> {
+    /// What is left of it under Claude Code, which applies the settings' hooks, allow rules and mode itself.
+    pub fn under_claude_code(&self) -> Option<Self> {
         let listed = self.message.strip_prefix("ignored ").and_then(|rest| rest.split_once(": "));
         match (self.kind, listed) {
             (ProblemKind::NotEnforced, _) if self.message.contains(" hook") => None,
             (ProblemKind::Ignored, Some((names, why))) => {
-                let others = Vec::from_iter(names.split(", ").filter(|name| *name != "hooks"));
+                let others =
+                    Vec::from_iter(names.split(", ").filter(|name| {
+                        !["hooks", "permissions.allow", "defaultMode"].contains(name)
+                    }));
                 let message = format!("ignored {}: {why}", others.join(", "));
                 (!others.is_empty()).then(|| Self { message, ..self.clone() })
             }

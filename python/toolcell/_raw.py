@@ -43,6 +43,8 @@ def write_params(
     path: StrPath, data: bytes | IO[bytes], append: bool, mode: int | None, parents: bool
 ) -> Iterator[Json]:
     """One request for each piece. The file stays writable until the last."""
+    if isinstance(data, str):
+        raise TypeError("data is bytes or an open file; encode a text first")
     source = io.BytesIO(data) if isinstance(data, bytes | bytearray | memoryview) else data
     piece = source.read(PIECE_BYTES)
     while True:

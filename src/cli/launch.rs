@@ -17,8 +17,8 @@ pub struct LaunchArguments {
     pub serve_parent: Option<PathBuf>,
     #[command(flatten)]
     pub cell: CellArguments,
-    /// The agent's own arguments
-    #[arg(last = true, value_name = "ARGUMENT")]
+    /// The agent's own arguments; put -- before them if the first is a flag
+    #[arg(trailing_var_arg = true, value_name = "ARGUMENT")]
     pub arguments: Vec<OsString>,
 }
 

@@ -24,6 +24,22 @@ impl AgentArguments {
         }
     }
 
+    /// The values of a flag that takes all the words up to the next one.
+    pub fn lists(&self, names: &[&str]) -> Vec<&str> {
+        let (mut values, mut is_listing) = (Vec::new(), false);
+        for word in self.options() {
+            if word.starts_with('-') {
+                let (name, value) =
+                    word.split_once('=').map_or((word, None), |(name, it)| (name, Some(it)));
+                is_listing = names.contains(&name) && value.is_none();
+                values.extend(value.filter(|_| names.contains(&name)));
+            } else if is_listing {
+                values.push(word);
+            }
+        }
+        values
+    }
+
     /// Removes each use of a flag that takes a value, under any of its `names`, and returns the values.
     pub fn take(&mut self, names: &[&str]) -> Vec<String> {
         let (mut values, mut at) = (Vec::new(), 0);
@@ -48,10 +64,11 @@ impl AgentArguments {
     }
 }
 
-/// toolcell's own flags of this launch, without `--print`.
-pub(super) fn own_flags() -> Vec<String> {
-    let words = std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned());
-    words.take_while(|word| word != "--").filter(|word| word != "--print").collect()
+/// toolcell's own flags of this launch, without `--print`. The last `of_agent` words are the agent's.
+pub(super) fn own_flags(of_agent: usize) -> Vec<String> {
+    let words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let own = words.take(std::env::args_os().len() - of_agent).skip(2);
+    own.filter(|word| word != "--print" && word != "--").collect()
 }
 
 #[cfg(test)]
@@ -63,6 +80,7 @@ mod tests {
         let words = "-c a exec -cb --config=c --configure --config d -c=e -- -c f --bare";
         let mut arguments = AgentArguments(words.split(' ').map(Into::into).collect());
         assert!(arguments.has("--config") && !arguments.has("--bare"));
+        assert_eq!(arguments.lists(&["-c"]), ["a", "exec", "e"]);
         assert_eq!(arguments.take(&["-c", "--config"]), ["a", "b", "c", "d", "e"]);
         assert_eq!(arguments.0, ["exec", "--configure", "--", "-c", "f", "--bare"]);
     }

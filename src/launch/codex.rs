@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tokio::process::Command;
-use toolcell_executor::{CellOptions, Error, Given, Verdict};
+use toolcell_executor::{CellOptions, Error, Given, Mode, Verdict};
 
 use super::arguments::{AgentArguments, own_flags};
 use super::socket::Listener;
@@ -27,7 +27,8 @@ const FEATURES_OFF: [&str; 9] = [
     "computer_use", "shell_snapshot", "skill_mcp_dependency_install", "daemon_auto_start",
 ];
 const ELSEWHERE: &str = "the session would run where toolcell cannot confine it";
-const REFUSED_FLAGS: [(&str, &str); 5] = [
+const REFUSED_FLAGS: [(&str, &str); 6] = [
+    ("--add-dir", "give toolcell --allow-write instead"),
     ("--remote", ELSEWHERE),
     ("--cloud", ELSEWHERE),
     ("--worktree", "make the worktree with git, and start toolcell in it"),
@@ -42,6 +43,7 @@ const SERVER_VARIABLES: [&str; 4] =
     ["TOOLCELL_STATE_DIR", "XDG_STATE_HOME", "XDG_CACHE_HOME", "CLAUDE_CONFIG_DIR"];
 
 pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
+    let own_flags = own_flags(launch.arguments.len());
     let (mut arguments, mut options) =
         (AgentArguments(launch.arguments), launch.cell.into_options()?);
     arguments.refuse(&REFUSED_FLAGS)?;
@@ -51,6 +53,9 @@ pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
     let (sessions, workdir) = (Sessions::of(&options.workdir)?, options.workdir.clone());
     let hooks = if options.hooks_on_host { Vec::new() } else { adopt_hooks(&mut options)? };
     let has_own_hooks = options.hooks_on_host;
+    if arguments.lists(&["-s", "--sandbox"]).first() == Some(&"read-only") {
+        options.mode = Some(Mode::Plan);
+    }
     mcp::adapt(&mut options)?;
 
     if launch.print {
@@ -59,7 +64,7 @@ pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
         let variables = json!(Vec::from_iter(names.chain(SERVER_VARIABLES)));
         let more =
             format!(",cwd={},env_vars={variables}", json!(text_of(&std::env::current_dir()?)?));
-        let mut server = [vec!["mcp".into()], own_flags()].concat();
+        let mut server = [vec!["mcp".into()], own_flags].concat();
         server.extend(hooks.iter().map(|hooks| format!("--settings={hooks}")));
         if options.audit_log.is_none() {
             server.push(format!("--audit-log={}", text_of(&sessions.new_log())?));

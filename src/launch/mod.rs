@@ -28,6 +28,8 @@ use crate::output::{complain, say, warn, warnings_about};
 use crate::sessions::Sessions;
 use crate::switchboard::Switchboard;
 
+const LATEST_LOG: &str = "toolcell log";
+
 /// An open cell, and its audit log.
 struct Session {
     cell: Arc<Cell>,
@@ -47,17 +49,14 @@ impl Session {
             }
             None => {
                 let log = AuditLog::open(&Sessions::of(&options.workdir)?.new_log())?;
-                (Arc::new(log), "toolcell log".into())
+                (Arc::new(log), LATEST_LOG.into())
             }
         };
         (options.audit_log, options.approvals) = (Some(Arc::clone(&log)), true);
         let (switchboard, accepted) = (Switchboard::new(), options.accept_unenforced.clone());
-        let cell = Cell::open(options, switchboard.clone()).await.inspect_err(|_| {
-            // It would pass for the latest session's.
-            if log_command == "toolcell log" {
-                let _ = std::fs::remove_file(log.path());
-            }
-        })?;
+        let cell = Cell::open(options, switchboard.clone())
+            .await
+            .inspect_err(|_| remove_if_unused(log.path(), &log_command))?;
         let warnings = warnings_about(&cell, &accepted);
         Ok(Self {
             cell: Arc::new(cell),
@@ -72,14 +71,22 @@ impl Session {
     async fn attend(&self, agent: Result<Command, Error>) -> Result<u8, Error> {
         let status = async { run_agent(agent?.current_dir(self.cell.workdir())).await }.await;
         self.cell.close().await;
-        if status.is_ok() {
-            match closing_lines(&self.log, self.cell.session_id()) {
-                Ok(lines) => lines.iter().for_each(complain),
-                Err(error) => warn(&error.to_string()),
+        match closing_lines(&self.log, self.cell.session_id()) {
+            Ok(lines) if lines.is_empty() => remove_if_unused(&self.log, &self.log_command),
+            Ok(lines) => {
+                lines.iter().for_each(complain);
+                complain(format_args!("`{}` shows each call", self.log_command));
             }
-            complain(format_args!("`{}` shows each call", self.log_command));
+            Err(error) => warn(&error.to_string()),
         }
         status
+    }
+}
+
+/// An empty log of our own would pass for the latest session's.
+fn remove_if_unused(log: &Path, log_command: &str) {
+    if log_command == LATEST_LOG && log.metadata().is_ok_and(|it| it.len() == 0) {
+        let _ = std::fs::remove_file(log);
     }
 }
 
@@ -134,8 +141,12 @@ async fn run_agent(command: &mut Command) -> Result<u8, Error> {
     }
 }
 
-/// A folder for one launch, which is removed afterwards.
+/// A folder for one launch, which is removed afterwards, or after a kill by the next launch.
 fn scratch_in(sessions: &Sessions) -> io::Result<tempfile::TempDir> {
+    for entry in sessions.0.read_dir()?.flatten().filter(|it| socket::is_abandoned(&it.path())) {
+        // One that stays does no harm.
+        let _ = std::fs::remove_dir_all(entry.path());
+    }
     tempfile::Builder::new().prefix("launch-").tempdir_in(&sessions.0)
 }
 

@@ -53,6 +53,13 @@ impl Drop for Listener {
     }
 }
 
+/// Whether the launcher of this folder was killed.
+pub(super) fn is_abandoned(dir: &Path) -> bool {
+    let connected =
+        File::open(dir).and_then(|handle| UnixStream::connect(address(&handle, OF_LAUNCHER)));
+    connected.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
 fn parent_of(process: &u32) -> Option<u32> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()

@@ -5,7 +5,8 @@ Standard input is a JSON object:
 - `argv`: the agent. It finds the model by ANTHROPIC_BASE_URL, or at http://127.0.0.1:8080/v1.
 - `scripts`: for a word in a conversation's first prompts, the calls that the model makes there, one in each
   turn, as [tool, input]. In an input, <<pattern>> stands for its group's last match in the results so far.
-- `typing`: runs the agent on a terminal. For each [awaited text, keys], it waits and then types.
+- `typing`: runs the agent on a terminal. For each [awaited text, keys], it waits until the text
+  has been shown and all is still, and then types. With `./NAME` for the text, it waits for that file.
 """
 
 import fcntl
@@ -175,7 +176,9 @@ def run_on_terminal():
         return re.sub(r"\x1b\[[0-9;?<>=]*[ -/]*[@-~]|\s", "", raw.decode(errors="replace"))
 
     while time.monotonic() < deadline:
-        if select.select([terminal], [], [], 0.5)[0]:
+        if typing and typing[0][0].startswith("./") and os.path.exists(typing[0][0]):
+            os.write(terminal, typing.pop(0)[1].encode())
+        elif select.select([terminal], [], [], 0.5)[0]:
             try:
                 raw += os.read(terminal, 1 << 16)
             except OSError:

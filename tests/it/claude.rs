@@ -218,7 +218,7 @@ as_one!(
     },
     #[needs(Agents, Namespaces)]
     fn plan_mode_holds_in_the_kernel_and_each_question_comes_once(world: &World) {
-        let settings = json!({"permissions": {"ask": ["Bash(uname *)"], "allow": ["Bash(python3 *)"], "disableAutoMode": "disable"}});
+        let settings = json!({"sandbox": {"network": {"allowedDomains": ["example.com"]}}, "permissions": {"ask": ["Bash(uname *)"], "allow": ["Bash(python3 *)"], "disableAutoMode": "disable"}});
         world.write(".claude/settings.json", settings.to_string());
         let write = |name| bash(&format!("python3 -c 'open(\"{name}\", \"w\")'"));
         let script = json!([
@@ -258,6 +258,7 @@ as_one!(
             assert!(said.status() == 125 && said.requests().is_empty());
         };
         never_starts(&format!("--deny 'Read(' -- {BYPASS}"), "Read(");
+        never_starts(&format!("--mode plan -- {BYPASS}"), "give either");
         never_starts(&format!("-- --bare {BYPASS}"), "would load no plugin");
 
         // As a version without such plugins would be.
@@ -288,8 +289,56 @@ as_one!(
             .for_each(|result| assert_has(result, "cannot reach its cell"));
         assert!(!world.exists("../outside/escaped"));
 
+        let launch_dirs = || world.sh("find ~ -name 'launch-*' | wc -l");
+        assert_eq!(launch_dirs(), "1\n");
+        agent.run("toolcell claude -- --version", json!({}));
+        assert_eq!(launch_dirs(), "0\n");
+
         agent.run(&format!("claude {BYPASS}"), scripts.clone());
         assert!(world.exists("../outside/escaped"));
+    },
+    #[needs(Agents, Namespaces)]
+    fn claude_codes_own_flags_and_servers_count_in_the_cell(world: &World) {
+        world.write(".env", SECRET);
+        world.write("server.py", "");
+        world.write(
+            ".mcp.json",
+            r#"{"mcpServers": {"own": {"command": "python3", "args": ["server.py"]}}}"#,
+        );
+        let script = json!([
+            bash("f=.e; cat ${f}nv; touch ../outside/made; f=server.py; echo >$f"),
+            bash("seq 100000")
+        ]);
+        let launch = format!(
+            "toolcell claude -- {BYPASS} --disallowedTools 'WebFetch,Read(.env)' --add-dir ../outside"
+        );
+        let said = Agent::new(world).run(&launch, json!({"START": script}));
+
+        let [confined, long] = said.results("START");
+        assert!(
+            confined.contains("because of the rule Read(.env)")
+                && confined.contains("server.py is guarded"),
+            "{confined}"
+        );
+        assert!(world.exists("../outside/made"));
+        assert_has(long, "\n99999\n100000\n");
+    },
+    #[needs(Agents, Namespaces)]
+    fn an_escape_refuses_or_ends_a_call_and_is_logged(world: &World) {
+        for (call, awaited, logged) in [
+            (
+                json!(["Write", {"file_path": at(world, "new"), "content": ""}]),
+                "Do you want to create",
+                "refused   Write new",
+            ),
+            (bash("touch started; sleep 60"), "./started", "cancelled Bash touch"),
+        ] {
+            let mut agent = Agent::new(world);
+            agent.typing = vec![(awaited, "\x1b"), ("", ""), ("", "/exit"), ("/exit", "\r")];
+            let said = agent.run("toolcell claude --mode default START", json!({"START": [call]}));
+            assert!(!said.output().contains("threw") && said.status() == 0, "{}", said.output());
+            assert_has(world.sh(&format!("{} log", world.installed_binary())), logged);
+        }
     },
     #[needs(Agents, Namespaces)]
     fn the_printed_command_opens_its_own_cell(world: &World) {

@@ -95,11 +95,7 @@ as_both!(
         assert_eq!(server.request("tools/call", call)["_meta"]["toolcell"]["step"], 1);
         world.does(&["run", "--audit-log", "../audit", "--", "touch", "more"]);
         assert_eq!(
-            world
-                .does(&["log", "../audit"])
-                .lines()
-                .filter(|line| line.trim().starts_with("step "))
-                .count(),
+            world.does(&["log", "../audit"]).lines().filter(|line| line.contains("step ")).count(),
             2
         );
         world.does(&["undo", "1"]);

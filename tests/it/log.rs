@@ -58,7 +58,7 @@ as_both!(
         let site = Site::start(world);
         let place = format!("localhost:{}", site.port);
         let script = format!(
-            "uname -s; touch first; curl -s --noproxy '' http://{place}/; until test -e go; do sleep 0.2; done; touch last"
+            "uname -s; touch first; curl -s --noproxy '' http://{place}/; until test -e go; do sleep 0.2; done; touch last; rm first"
         );
         world.write("../outside/audit", "");
         let mut follower = world
@@ -86,6 +86,6 @@ as_both!(
         drop(lines);
         follower.wait().unwrap();
         assert_eq!(log(world, "").matches("+first").count(), 1);
-        assert_has(log(world, "--markdown"), "Calls: 1.");
+        assert_has(log(world, "--markdown"), "Calls: 1. Refused: 0. Failed: 0. Files changed: 1.");
     }
 );

@@ -152,7 +152,7 @@ impl Admission {
         {
             if decision.verdict == Verdict::Allow {
                 (decision.rule, decision.source) =
-                    ("its own rules or hooks".into(), "the agent".into());
+                    ("the agent's own rules or hooks".into(), "the agent".into());
             }
             (decision.verdict, decision.reason) = (Verdict::Deny, why.clone());
         }

@@ -168,7 +168,11 @@ impl Plan {
 
     pub fn warnings(&self) -> Vec<String> {
         let of_settings = self.policy.warnings().iter().filter_map(|problem| {
-            if self.serves_claude_code { problem.apart_from_hooks() } else { Some(problem.clone()) }
+            if self.serves_claude_code {
+                problem.under_claude_code()
+            } else {
+                Some(problem.clone())
+            }
         });
         let of_settings = of_settings.map(|problem| problem.to_string());
         of_settings.chain(self.layout.warnings.iter().cloned()).collect()

@@ -33,6 +33,9 @@ pub(super) fn load_policy(options: &CellOptions, workdir: &Path) -> Result<Polic
         trust_project: options.trust_project,
     };
     let mut policy = Policy::load(&locations(workdir), &sources)?;
+    if options.serves_claude_code {
+        policy.guard_mcp_servers();
+    }
     let audit_log = options.audit_log.as_deref().map(AuditLog::path);
     for path in options.hidden_paths.iter().map(AsRef::as_ref).chain(audit_log) {
         policy.hide(path)?;

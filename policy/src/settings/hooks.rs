@@ -76,25 +76,27 @@ pub(super) fn read(reader: &mut Reader<'_>, root: &Node) -> Vec<Hook> {
 /// All that Claude Code starts on the host by these settings: the hooks of every event, and the helpers
 /// such as the status line. Nothing is checked, since toolcell only guards their scripts.
 pub(super) fn programs_of_host(root: &Node) -> Vec<HookProgram> {
-    fn gather(node: &Node, found: &mut Vec<HookProgram>) {
-        let command = node.get("command").and_then(Node::text);
-        found.extend(command.map(|command| match node.get("args") {
-            Some(args) => HookProgram::Exec(
-                [command].into_iter().chain(args.all_texts()).map(Into::into).collect(),
-            ),
-            None => HookProgram::Shell(command.into()),
-        }));
-        node.fields().iter().for_each(|(_, inner)| gather(inner, found));
-        if let Json::List(items) = &node.value {
-            items.iter().for_each(|item| gather(item, found));
-        }
-    }
     let mut found = Vec::new();
     for node in HOST_PROGRAM_KEYS.iter().filter_map(|key| root.get(key)) {
         found.extend(node.text().map(|script| HookProgram::Shell(script.into())));
-        gather(node, &mut found);
+        gather_programs(node, &mut found);
     }
     found
+}
+
+/// The programs that any object in `node` names as its `command`.
+pub(crate) fn gather_programs(node: &Node, found: &mut Vec<HookProgram>) {
+    let command = node.get("command").and_then(Node::text);
+    found.extend(command.map(|command| match node.get("args") {
+        Some(args) => HookProgram::Exec(
+            [command].into_iter().chain(args.all_texts()).map(Into::into).collect(),
+        ),
+        None => HookProgram::Shell(command.into()),
+    }));
+    node.fields().iter().for_each(|(_, inner)| gather_programs(inner, found));
+    if let Json::List(items) = &node.value {
+        items.iter().for_each(|item| gather_programs(item, found));
+    }
 }
 
 fn read_handler(

@@ -108,6 +108,16 @@ impl Locations {
     }
 }
 
+/// The files that the servers of the project's `.mcp.json` run, as far as its text tells.
+pub(crate) fn scripts_of_mcp_servers(locations: &Locations) -> Vec<PathBuf> {
+    let mut programs = Vec::new();
+    // Claude Code starts no server from a file that cannot be read.
+    if let Ok(Some(root)) = json::read(&locations.workdir.join(".mcp.json")) {
+        hooks::gather_programs(&root, &mut programs);
+    }
+    programs.iter().flat_map(|program| program.scripts(locations)).collect()
+}
+
 pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
     load_with(locations, sources, None)
 }

@@ -52,7 +52,7 @@ pub(super) fn render(totals: &Totals) -> String {
     format!(
         "## toolcell\n\nCalls: {}. Refused: {}. Failed: {}. Files changed: {}{}.\n{}",
         totals.calls.total(),
-        totals.refused,
+        totals.denials.total(),
         totals.failed,
         if totals.has_more_changes { "at least " } else { "" },
         totals.changed_files(),

@@ -1,13 +1,15 @@
 //! Reads a log's entries, and can wait for more.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use toolcell_executor::{AUDIT_VERSION, AuditEntry};
+use toolcell_executor::{AUDIT_VERSION, AuditEntry, Change, ChangeKind};
 
+use super::entry::PROGRESS;
 use crate::output::warn;
 
 const FOLLOW_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -17,6 +19,8 @@ pub(super) struct Reader {
     file: BufReader<File>,
     follows: bool,
     line_number: u64,
+    /// The files that each program which still runs has created, by its id.
+    created: HashMap<String, BTreeSet<String>>,
     pub is_damaged: bool,
 }
 
@@ -27,7 +31,14 @@ fn unreadable(path: &Path, error: &io::Error) -> io::Error {
 impl Reader {
     pub fn open(path: &Path, follows: bool) -> io::Result<Self> {
         let file = BufReader::new(File::open(path).map_err(|error| unreadable(path, &error))?);
-        Ok(Self { path: path.into(), file, follows, line_number: 0, is_damaged: false })
+        Ok(Self {
+            path: path.into(),
+            file,
+            follows,
+            line_number: 0,
+            created: HashMap::new(),
+            is_damaged: false,
+        })
     }
 
     /// Warns of each line that it skips.
@@ -37,7 +48,9 @@ impl Reader {
             let place = format!("{}:{}", self.path.display(), self.line_number);
             let is_last = self.line_number > 1 && self.file.fill_buf()?.is_empty();
             let why = match serde_json::from_slice::<AuditEntry>(&line) {
-                Ok(entry) if entry.version == AUDIT_VERSION => return Ok(Some(entry)),
+                Ok(entry) if entry.version == AUDIT_VERSION => {
+                    return Ok(Some(self.settled(entry)));
+                }
                 Ok(AuditEntry { version, .. }) => {
                     format!("its version is {version}, and this toolcell reads {AUDIT_VERSION}")
                 }
@@ -51,6 +64,22 @@ impl Reader {
             self.is_damaged = true;
         }
         Ok(None)
+    }
+
+    /// A program's last line has its net changes, which leave out a file that came and went. Lines of
+    /// progress have shown it come, so here it goes.
+    fn settled(&mut self, mut entry: AuditEntry) -> AuditEntry {
+        let created = entry.changes.iter().filter(|change| change.kind == ChangeKind::Created);
+        let created = BTreeSet::from_iter(created.map(|change| change.path.clone()));
+        if entry.name == PROGRESS {
+            self.created.entry(entry.tool_use_id.clone()).or_default().extend(created);
+        } else if let Some(earlier) = self.created.remove(&entry.tool_use_id) {
+            let gone = earlier.difference(&created).filter(|_| !entry.changes_truncated);
+            entry
+                .changes
+                .extend(gone.map(|path| Change { path: path.clone(), kind: ChangeKind::Deleted }));
+        }
+        entry
     }
 
     /// Without its newline.

@@ -27,6 +27,8 @@ pub(super) struct Timeline {
     heading: String,
     /// What lines of progress have shown of the programs that still run.
     shown: HashSet<String>,
+    /// So that a file that passes in pieces gets one line.
+    last_call: Option<(String, String, AuditStatus)>,
 }
 
 impl Timeline {
@@ -35,7 +37,7 @@ impl Timeline {
             rustix::termios::tcgetwinsize(std::io::stdout()).map(|size| size.ws_col.into());
         let width: usize = columns.ok().filter(|&width| width >= 60).unwrap_or(USUAL_WIDTH);
         let room = if is_full { usize::MAX } else { width - INDENT - 1 };
-        Self { is_full, room, heading: String::new(), shown: HashSet::new() }
+        Self { is_full, room, heading: String::new(), shown: HashSet::new(), last_call: None }
     }
 
     pub fn show(&mut self, mut entry: AuditEntry) {
@@ -44,6 +46,13 @@ impl Timeline {
         if self.heading != heading {
             say(paint(Colour::Bold, &printable(&heading)));
             self.heading = heading;
+        }
+        let is_later_piece =
+            entry.input["append"] == true || entry.input["offset"].as_u64() > Some(0);
+        let call = (entry.name.clone(), subject(&entry), entry.status);
+        let is_same_file = self.last_call.replace(call.clone()) == Some(call);
+        if is_same_file && is_later_piece && entry.name.starts_with("file/") && !self.is_full {
+            return;
         }
         self.drop_what_was_shown(&mut entry);
         let mut details = self.details(&entry).into_iter();

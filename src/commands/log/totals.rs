@@ -45,7 +45,6 @@ pub(super) struct Totals {
     pub denials: Rows,
     pub connections: Rows,
     pub programs: Rows,
-    pub refused: usize,
     pub failed: usize,
     pub has_more_changes: bool,
     changes: BTreeMap<String, ChangeKind>,
@@ -65,7 +64,6 @@ impl Totals {
             JOB_END => self.failed += usize::from(entry.exit_code.is_some_and(|code| code != 0)),
             _ => {
                 self.unfinished.remove(id);
-                self.refused += usize::from(entry.status == AuditStatus::Refused);
                 self.failed += usize::from(entry.status == AuditStatus::Error);
                 self.calls.add(&[&entry.name, &subject, &outcome(entry)]);
             }
@@ -102,13 +100,16 @@ impl Totals {
     }
 }
 
-/// What a launcher says at the end about its own cell's part of `log`.
+/// What a launcher says at the end about its own cell's part of `log`, if that has any call.
 pub fn closing_lines(log: &Path, session_id: &str) -> io::Result<Vec<String>> {
     let (mut reader, mut totals) = (Reader::open(log, false)?, Totals::default());
     while let Some(entry) = reader.next_entry()? {
         if entry.session_id == session_id {
             totals.add(&entry);
         }
+    }
+    if totals.calls.list.is_empty() {
+        return Ok(Vec::new());
     }
     let mut lines = vec![format!(
         "{}, {}{} changed, {}",

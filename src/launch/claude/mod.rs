@@ -10,6 +10,7 @@ mod hooks;
 pub(super) mod messages;
 mod plugin;
 mod routes;
+mod rule_flags;
 
 use std::ffi::OsString;
 use std::io;
@@ -39,6 +40,8 @@ const PROGRAM: &str = "claude";
 const NO_PLUGINS: &str = "Claude Code would load no plugin, so its tools would run on the host";
 const ELSEWHERE: &str = "the session would run where toolcell cannot confine it";
 const WORKTREE: &str = "make the worktree with git, and start toolcell in it";
+const TWO_MODES: &str =
+    "the cell takes Claude Code's mode, so give either this or toolcell's --mode";
 const REFUSED_FLAGS: [(&str, &str); 9] = [
     ("--bare", NO_PLUGINS),
     ("--safe-mode", NO_PLUGINS),
@@ -52,6 +55,8 @@ const REFUSED_FLAGS: [(&str, &str); 9] = [
 ];
 /// The folders of the user's that hooks and skills run scripts from.
 const SHOWN_USER_DIRS: [&str; 4] = ["hooks", "skills", "plugins/cache", "plugins/marketplaces"];
+/// From 30,000 on, notes included, Claude Code would show the model only the start of a result.
+const BASH_OUTPUT_BYTES: &str = "24000";
 /// With these and no input, Claude Code loads its plugins and ends, and calls no model.
 const TRIAL: [&str; 10] = [
     "-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose",
@@ -60,6 +65,7 @@ const TRIAL: [&str; 10] = [
 const TRIAL_PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
+    let own_flags = own_flags(launch.arguments.len());
     let (mut arguments, mut options) =
         (AgentArguments(launch.arguments), launch.cell.into_options()?);
     arguments.refuse(&REFUSED_FLAGS)?;
@@ -68,13 +74,19 @@ pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
     options
         .more_settings
         .extend(users_settings.clone().map(|it| Given::Inline("claude --settings".into(), it)));
+    let rule_flags = rule_flags::of(&arguments, &options.workdir);
+    options
+        .more_settings
+        .extend(rule_flags.clone().map(|it| Given::Inline("claude's flags".into(), it)));
     adapt(&mut options);
     if let Some(dir) = launch.serve_parent {
         return serve_parent(&dir, options).await.map(|()| 0);
     }
-    let has_mode =
-        ["--permission-mode", "--dangerously-skip-permissions"].iter().any(|it| arguments.has(it));
-    if let Some(mode) = options.mode.filter(|_| !has_mode) {
+    if let Some(mode) = options.mode {
+        arguments.refuse(&[
+            ("--permission-mode", TWO_MODES),
+            ("--dangerously-skip-permissions", TWO_MODES),
+        ])?;
         let name = if options.mode_is_auto { Mode::AUTO.into() } else { mode.to_string() };
         arguments.0.insert(0, format!("--permission-mode={name}").into());
     }
@@ -83,7 +95,9 @@ pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
 
     if launch.print {
         Rulebook::load(&options)?;
-        plugin.own_flags = Some(own_flags());
+        plugin.own_flags = Some(
+            own_flags.into_iter().chain(rule_flags.map(|it| format!("--settings={it}"))).collect(),
+        );
         let ours = plugin.write(&lasting_dir_in(&sessions, PROGRAM)?)?;
         print_command(&options.workdir, PROGRAM, &[ours.into(), arguments.0].concat());
         return Ok(0);
@@ -108,7 +122,8 @@ fn adapt(options: &mut CellOptions) {
     let user_dir = locations(&options.workdir).user_dir;
     let shown = SHOWN_USER_DIRS.iter().map(|name| user_dir.join(name)).filter(|dir| dir.is_dir());
     let shown = Vec::from_iter(shown.map(|dir| dir.to_string_lossy().into_owned()));
-    let settings = json!({ "sandbox": { "filesystem": { "allowRead": shown } } });
+    let mut settings = json!({ "sandbox": { "filesystem": { "allowRead": shown } } });
+    settings["env"]["BASH_MAX_OUTPUT_LENGTH"] = BASH_OUTPUT_BYTES.into();
     options.more_settings.push(Given::Inline("toolcell claude".into(), settings));
 }
 

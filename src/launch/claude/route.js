@@ -15,6 +15,8 @@ const calls = new Map();
 /** The file of each call that Claude Code may run on one of its own files. */
 const ownFiles = new Map();
 let mentions = 0;
+/** A call that the user has interrupted can send nothing itself, so it leaves its last request here. */
+const leftOver = { requests: [], wake: () => {} };
 
 /** Claude Code edits no notebook that it has not read. */
 const isPriming = (input) => input?.file_path === DECOYS.NotebookEdit.notebook_path;
@@ -96,7 +98,12 @@ async function onCall($, e, next) {
     if (state.hasRun) {
       return outcome;
     }
-    const logged = await send($, { refused: { call, why: outcome.deny ?? outcome.text ?? "" } });
+    const why = next.signal.aborted ? "the user interrupted it" : (outcome.deny ?? outcome.text ?? "");
+    const logged = await send($, { refused: { call, why } }).catch(() => {
+      leftOver.requests.push({ refused: { call, why } });
+      leftOver.wake();
+      return {};
+    });
     return logged.is_ours ? { deny: logged.deny } : outcome;
   } finally {
     calls.delete(id);
@@ -122,7 +129,7 @@ async function onCheck($, e, next) {
   if (!["allow", "ask", "theirs"].includes(ours.decision)) {
     verdict = { decision: "deny", reason: ours.reason ?? ours.deny };
   } else if (ours.decision === "ask" && theirs.decision !== "deny") {
-    verdict = { decision: "ask", reason: `toolcell: ${ours.reason}` };
+    verdict = { decision: "ask", reason: ours.reason };
   } else if (ours.decision === "allow" && isUnlisted) {
     verdict = { decision: "allow" };
   }
@@ -145,7 +152,11 @@ async function onRun($, e, next) {
   }
   const { tool, tool_use_id, agentId, requestMeta, ...input } = e;
   state.hasRun = true;
-  return send($, { run: state.hasDecoy ? state.call : { ...state.call, input } });
+  try {
+    return await send($, { run: state.hasDecoy ? state.call : { ...state.call, input } });
+  } catch {
+    return { deny: next.signal.aborted ? "The user has interrupted it." : BROKEN };
+  }
 }
 
 /** The settings' hooks are shown the real input, and never the decoy. */
@@ -224,6 +235,15 @@ async function openOwnCell($) {
   }
 }
 
+async function sendLeftOvers($) {
+  for (;;) {
+    await new Promise((wake) => (leftOver.wake = wake));
+    while (leftOver.requests.length > 0) {
+      await send($, leftOver.requests.shift());
+    }
+  }
+}
+
 async function onStart($, e, next) {
   if (LAUNCH.server) {
     openOwnCell($).catch(() => {});
@@ -231,6 +251,7 @@ async function onStart($, e, next) {
   const { warnings = [] } = await send($, { hello: {} });
   warnings.forEach((warning) => $.ui.log(`warning: ${warning}`));
   send($, { watch: {} }).catch(() => {});
+  sendLeftOvers($).catch(() => {});
   return next(e);
 }
 
