@@ -135,6 +135,10 @@ in_both_isolations!(
             "{ran}"
         );
 
+        world.sh("ln -s /usr/bin/uname alias");
+        let disguised = cell.request("process/run", json!({"argv": ["./alias", "-s"]}));
+        assert_eq!(disguised["denials"][0]["rule"], deny[2]);
+
         cell.request("file/write", put("new", "first"));
         cell.request("file/write", put("new", "second"));
         cell.request("history/undo", json!({}));

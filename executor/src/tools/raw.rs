@@ -107,7 +107,17 @@ impl RawProcess {
             None => {
                 env.extend(added.iter().map(|(name, value)| (name.into(), value.into())));
                 let cwd = plan.workdir().join(path_from_text(cwd.as_deref().unwrap_or_default()));
-                (argv.iter().map(Into::into).collect(), cwd.components().collect())
+                // The gate lets a call's first program through, and this one may be a link to a denied one.
+                let starter = [
+                    plan.commands.bash.as_os_str(),
+                    "-pc".as_ref(),
+                    "exec -- \"$0\" \"$@\"".as_ref(),
+                ];
+                let starter = starter.into_iter().filter(|_| plan.layout.spec.gates_exec);
+                (
+                    starter.chain(argv.iter().map(AsRef::as_ref)).map(Into::into).collect(),
+                    cwd.components().collect(),
+                )
             }
         };
         env.insert("PWD".into(), cwd.clone().into());
