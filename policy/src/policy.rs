@@ -157,11 +157,6 @@ impl Policy {
         self.walls.guard.in_use.extend(paths);
     }
 
-    /// As [`Policy::guard`], for the scripts that the project's MCP servers run on the host.
-    pub fn guard_mcp_servers(&mut self) {
-        self.guard(crate::settings::scripts_of_mcp_servers(&self.locations));
-    }
-
     /// As [`Policy::guard`], for the folders in which git looks for hooks.
     pub fn guard_hook_dirs(&mut self, dirs: impl IntoIterator<Item = PathBuf> + Clone) {
         self.walls.guard.hook_dirs.extend(dirs.clone());

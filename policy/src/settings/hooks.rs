@@ -85,7 +85,7 @@ pub(super) fn programs_of_host(root: &Node) -> Vec<HookProgram> {
 }
 
 /// The programs that any object in `node` names as its `command`.
-pub(crate) fn gather_programs(node: &Node, found: &mut Vec<HookProgram>) {
+pub(super) fn gather_programs(node: &Node, found: &mut Vec<HookProgram>) {
     let command = node.get("command").and_then(Node::text);
     found.extend(command.map(|command| match node.get("args") {
         Some(args) => HookProgram::Exec(

@@ -108,14 +108,16 @@ impl Locations {
     }
 }
 
-/// The files that the servers of the project's `.mcp.json` run, as far as its text tells.
-pub(crate) fn scripts_of_mcp_servers(locations: &Locations) -> Vec<PathBuf> {
-    let mut programs = Vec::new();
-    // Claude Code starts no server from a file that cannot be read.
-    if let Ok(Some(root)) = json::read(&locations.workdir.join(".mcp.json")) {
-        hooks::gather_programs(&root, &mut programs);
+impl Policy {
+    /// As [`Policy::guard`], for the scripts that the servers of `.mcp.json` run on the host.
+    pub fn guard_mcp_servers(&mut self) {
+        let mut programs = Vec::new();
+        // Claude Code starts no server from a file that cannot be read.
+        if let Ok(Some(root)) = json::read(&self.locations.workdir.join(".mcp.json")) {
+            hooks::gather_programs(&root, &mut programs);
+        }
+        self.guard(Vec::from_iter(programs.iter().flat_map(|it| it.scripts(&self.locations))));
     }
-    programs.iter().flat_map(|program| program.scripts(locations)).collect()
 }
 
 pub(crate) fn load(locations: &Locations, sources: &Sources) -> Policy {
