@@ -202,5 +202,10 @@ impl Runtime {
         self.closed.cancel();
         self.dismiss_spare().await;
         self.instance.lock().await.close().await;
+        // Its keeper removes it, unless that was killed.
+        let own_dir = self.plan.layout.spec.shared.as_ref().map(|own| &own.dir);
+        if let Some(user_dir) = own_dir.filter(|dir| dir.exists()).and_then(|dir| dir.parent()) {
+            sandbox::sweep_abandoned(user_dir);
+        }
     }
 }
