@@ -38,8 +38,8 @@ def test_the_persons_change_is_a_conflict_and_survives_force(project):
         assert cell.call("Edit", FIX).step == 1
         stats.write_text(FIXED + "# mine\n")
         refused = cell.undo()
-        assert (refused.undone, refused.conflicts) == ([], ["stats.py"])
-        assert cell.undo(force=True).overwritten == ["stats.py"]
+        assert (refused.undone, refused.conflicts) == ([], [str(stats)])
+        assert cell.undo(force=True).overwritten == [str(stats)]
         assert stats.read_text() == broken
         cell.redo()
         assert stats.read_text() == FIXED + "# mine\n"

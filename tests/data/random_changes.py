@@ -82,7 +82,7 @@ def by_mapping():
 
 
 def replace():
-    with open("draft", "wb") as out:
+    with opened("draft", os.O_WRONLY | os.O_CREAT | os.O_TRUNC) as out:
         out.write(content())
     os.rename("draft", some())
 

@@ -83,6 +83,24 @@ in_both_isolations!(
         }
     }
 
+    fn a_folder_that_moves_under_another_step_is_no_conflict(world: &World, host: Host) {
+        let (cell, _store) = prepare(world, host, 0, "");
+        let before = world.picture();
+        let after = |sign: &str| format!("until test -e {sign}; do sleep 0.01; done");
+        let mover = format!("mkdir new; {}; mv new moved; {}", after("new/file"), after("over"));
+        let mover = cell.start_call("Bash", json!({"command": mover}));
+        cell.sh(&format!("{}; touch other new/file; {}", after("new"), after("moved")));
+        cell.sh("touch over");
+        cell.finish_call(mover).ok();
+
+        world.write("moved/mine", "");
+        let refused = cell.request("history/undo", json!({"to": 1}));
+        assert_eq!(refused["conflicts"], json!([world.work.join("moved/mine")]));
+        world.sh("rm moved/mine");
+        cell.reverses("undo", json!({"to": 1}));
+        world.assert_looks_like(&before, "undo");
+    }
+
     fn steps_at_once_are_undone_and_redone_exactly(world: &World, host: Host) {
         for seed in seeds(2) {
             let (cell, _store) = prepare(world, host, seed, "");

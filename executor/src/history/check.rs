@@ -13,7 +13,7 @@ use toolcell_guest::history::{
     free_bytes, index_digest, is_git_object,
 };
 
-use super::choice::{Exceptions, PathSet, touched_by};
+use super::choice::{Exceptions, PathSet, paths_of, touched_by};
 use super::journals::{Journals, Sealed};
 use super::past::{Past, Source, Version};
 use super::timeline::{Event, Timeline};
@@ -106,26 +106,28 @@ pub(super) fn conflicts(
         // A step that was still running may have written on, with no new op. Its own endings tell.
         let beside: Vec<usize> = timeline.running().filter(|&other| other != index).collect();
         touched.retain(|other, _| beside.contains(other));
-        for other in beside {
+        for &other in &beside {
             if let Vacant(place) = touched.entry(other) {
                 place.insert(touched_by(journals, &steps[other])?);
             }
         }
+        let overlapping = Vec::from_iter(steps.iter().filter(|it| it.overlaps(&steps[index])));
+        let mut made_by_any = MovedNames::new(journals, &overlapping, overlapping.clone());
+        let beside = beside.iter().map(|&other| &steps[other]).collect();
+        let mut still_written = MovedNames::new(journals, &overlapping, beside);
         let mut own_entries = None;
         for ending in journals.endings_of(&steps[index])? {
             let (path, ending) = ending?;
             if let Ending::NewFolder = ending {
                 let own = match own_entries.take() {
                     Some(own) => own,
-                    None => entries_left_by(
-                        journals,
-                        steps.iter().filter(|it| it.overlaps(&steps[index])),
-                    )?,
+                    None => entries_left_by(journals, overlapping.iter().copied())?,
                 };
                 for name in past.names_in(&path).into_iter().flatten() {
                     let inside = path.join(name?);
                     if !own.contains(&inside)
                         && !comparison.holds_nothing(&past, &inside).unwrap_or(false)
+                        && !made_by_any.contains(&inside)?
                     {
                         conflicts.insert(inside);
                     }
@@ -133,6 +135,7 @@ pub(super) fn conflicts(
                 own_entries = Some(own);
             } else if !touched.values().any(|paths| paths.contains(&path))
                 && !comparison.is_as_left(&past, &path, &ending).unwrap_or(false)
+                && !still_written.contains(&path)?
             {
                 conflicts.insert(path);
             }
@@ -142,6 +145,55 @@ pub(super) fn conflicts(
         }
     }
     Ok(conflicts)
+}
+
+/// Where one of several overlapping steps has moved a folder, the others know what is in it by its old
+/// path. Their files can then be told only by their last names.
+struct MovedNames<'a> {
+    journals: &'a Journals,
+    overlapping: &'a [&'a Sealed],
+    authors: Vec<&'a Sealed>,
+    /// Read only when a path would otherwise be a conflict.
+    names: Option<PathSet>,
+}
+
+impl<'a> MovedNames<'a> {
+    fn new(
+        journals: &'a Journals,
+        overlapping: &'a [&'a Sealed],
+        authors: Vec<&'a Sealed>,
+    ) -> Self {
+        Self { journals, overlapping, authors, names: None }
+    }
+
+    /// Whether one of the authors has touched a file of that name, and a folder has moved meanwhile.
+    fn contains(&mut self, path: &Path) -> Result<bool, HistoryError> {
+        let last_name = |path: &Path| PathBuf::from(path.file_name().unwrap_or_default());
+        if self.names.is_none() && self.overlapping.len() > 1 {
+            let mut names = PathSet::default();
+            let has_moved = self.has_a_folder_moved()?;
+            for step in self.authors.iter().filter(|_| has_moved) {
+                for op in self.journals.ops_of(step)? {
+                    paths_of(&op?).for_each(|path| names.insert(&last_name(path)));
+                }
+            }
+            self.names = Some(names);
+        }
+        Ok(self.names.as_ref().is_some_and(|names| names.contains(&last_name(path))))
+    }
+
+    fn has_a_folder_moved(&self) -> Result<bool, HistoryError> {
+        for step in self.overlapping {
+            for op in self.journals.ops_of(step)? {
+                if let What::Renamed { meta, other, .. } = op?.what
+                    && [Some(meta), other].iter().flatten().any(|it| it.kind().is_dir())
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
 }
 
 fn entries_left_by<'a>(
