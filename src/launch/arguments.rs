@@ -4,6 +4,10 @@ use std::ffi::OsString;
 
 use toolcell_executor::Error;
 
+// Why both launchers refuse some flags.
+pub(super) const ELSEWHERE: &str = "the session would run where toolcell cannot confine it";
+pub(super) const WORKTREE: &str = "make the worktree with git, and start toolcell in it";
+
 pub(super) struct AgentArguments(pub Vec<OsString>);
 
 impl AgentArguments {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use toolcell_executor::{CellOptions, Error, Given, Mode, Verdict};
 
-use super::arguments::{AgentArguments, own_flags};
+use super::arguments::{AgentArguments, ELSEWHERE, WORKTREE, own_flags};
 use super::socket::Listener;
 use super::{
     Session, cannot_start, lasting_dir_in, listen, own_binary, print_command, scratch_in, text_of,
@@ -26,12 +26,11 @@ const FEATURES_OFF: [&str; 9] = [
     "shell_tool", "view_image", "image_generation", "browser_use", "browser_use_external",
     "computer_use", "shell_snapshot", "skill_mcp_dependency_install", "daemon_auto_start",
 ];
-const ELSEWHERE: &str = "the session would run where toolcell cannot confine it";
 const REFUSED_FLAGS: [(&str, &str); 6] = [
     ("--add-dir", "give toolcell --allow-write instead"),
     ("--remote", ELSEWHERE),
     ("--cloud", ELSEWHERE),
-    ("--worktree", "make the worktree with git, and start toolcell in it"),
+    ("--worktree", WORKTREE),
     ("--cd", "give toolcell --workdir instead"),
     ("-C", "give toolcell --workdir instead"),
 ];

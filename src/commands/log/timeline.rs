@@ -134,8 +134,8 @@ impl Timeline {
 
     fn programs(&self, entry: &AuditEntry) -> Vec<String> {
         let unlisted = entry.unlisted_programs as usize;
+        let more = (unlisted > 0).then(|| counted(unlisted, "more program"));
         if self.is_full || entry.programs.len() <= 1 {
-            let more = (unlisted > 0).then(|| counted(unlisted, "more program"));
             return entry.programs.iter().chain(&more).map(|it| format!("started {it}")).collect();
         }
         let mut names: Vec<(&str, usize)> = Vec::new();
@@ -151,7 +151,6 @@ impl Timeline {
             1 => name.into(),
             _ => format!("{name} ({count} times)"),
         });
-        let more = (unlisted > 0).then(|| counted(unlisted, "more program"));
         vec![format!("started {}", Vec::from_iter(names.chain(more)).join(", "))]
     }
 }

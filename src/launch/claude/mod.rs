@@ -27,7 +27,7 @@ use toolcell_executor::{CellOptions, Error, Given, Mode, Rulebook, locations};
 
 use self::desk::Desk;
 use self::plugin::Plugin;
-use super::arguments::{AgentArguments, own_flags};
+use super::arguments::{AgentArguments, ELSEWHERE, WORKTREE, own_flags};
 use super::bridge::MARKS;
 use super::socket::{Listener, failure_note};
 use super::{Session, cannot_start, lasting_dir_in, listen, print_command, scratch_in};
@@ -38,8 +38,6 @@ use crate::stdio::StopSignals;
 
 const PROGRAM: &str = "claude";
 const NO_PLUGINS: &str = "Claude Code would load no plugin, so its tools would run on the host";
-const ELSEWHERE: &str = "the session would run where toolcell cannot confine it";
-const WORKTREE: &str = "make the worktree with git, and start toolcell in it";
 const TWO_MODES: &str =
     "the cell takes Claude Code's mode, so give either this or toolcell's --mode";
 const REFUSED_FLAGS: [(&str, &str); 9] = [
