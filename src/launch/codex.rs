@@ -42,7 +42,7 @@ const SERVER_VARIABLES: [&str; 4] =
     ["TOOLCELL_STATE_DIR", "XDG_STATE_HOME", "XDG_CACHE_HOME", "CLAUDE_CONFIG_DIR"];
 
 pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
-    let own_flags = own_flags(launch.arguments.len());
+    let mut own_flags = own_flags(launch.arguments.len());
     let (mut arguments, mut options) =
         (AgentArguments(launch.arguments), launch.cell.into_options()?);
     arguments.refuse(&REFUSED_FLAGS)?;
@@ -52,8 +52,11 @@ pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
     let (sessions, workdir) = (Sessions::of(&options.workdir)?, options.workdir.clone());
     let hooks = if options.hooks_on_host { Vec::new() } else { adopt_hooks(&mut options)? };
     let has_own_hooks = options.hooks_on_host;
-    if arguments.lists(&["-s", "--sandbox"]).first() == Some(&"read-only") {
+    let is_read_only = arguments.lists(&["-s", "--sandbox"]).first() == Some(&"read-only");
+    if is_read_only && options.mode != Some(Mode::Plan) {
         options.mode = Some(Mode::Plan);
+        // The server of `--print` sees none of Codex's flags.
+        own_flags.push("--mode=plan".into());
     }
     mcp::adapt(&mut options)?;
 

@@ -112,6 +112,15 @@ as_one!(
         );
         assert_has(said.results::<1>("START")[0], "because of the rule Read(.env)");
 
+        for (flags, may_write) in [("-s read-only", false), ("", true)] {
+            let said = agent.run(
+                &format!("eval \"$(toolcell codex --print -- {flags} {EXEC})\""),
+                json!({"START": [bash("touch made")]}),
+            );
+            let [result] = said.results::<1>("START");
+            assert_eq!(world.exists("made"), may_write, "{result}");
+        }
+
         let said = agent.run(&format!("toolcell codex --deny 'Read(' -- {EXEC}"), scripts.clone());
         assert!(
             said.status() == 125 && said.requests().is_empty() && said.output().contains("Read(")
