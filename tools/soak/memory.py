@@ -14,8 +14,12 @@ def thirds(samples_kb: list[int]) -> tuple[float, float, float]:
     return median(samples_kb[:third]), median(samples_kb[third:-third]), median(samples_kb[-third:])
 
 
-def check_flat(samples_kb: list[int]) -> None:
-    """A single step up is a new high-water mark; a rise in both halves is a leak."""
+def is_rising(samples_kb: list[int]) -> bool:
+    """A single step up is a new high-water mark; a rise in both halves may be a leak."""
     early, middle, late = thirds(samples_kb)
-    if min(middle - early, late - middle) > TOLERATED_KB / 8 and late - early > TOLERATED_KB:
+    return min(middle - early, late - middle) > TOLERATED_KB / 8 and late - early > TOLERATED_KB
+
+
+def check_flat(samples_kb: list[int]) -> None:
+    if is_rising(samples_kb):
         raise Failure("memory keeps growing", f"RSS in kB after each round: {samples_kb}")

@@ -69,7 +69,12 @@ class Soak:
         before = self.tally.calls.total()
         rounds = max(FEWEST_ROUNDS, calls // CALLS_PER_ROUND)
         each = -(-calls // rounds)
-        for number in range(rounds):
+        for number in range(2 * rounds):
+            # A few rounds can all set a new high-water mark. A leak goes on in as many more.
+            if number == rounds:
+                if not memory.is_rising(self.resident_kb):
+                    break
+                self.resident_kb.clear()
             # The warm-up has every kind of kill, so that what those set up once is no leak.
             kills = max(each // CALLS_PER_KILL, len(KINDS) if number == 0 else 1)
             await self._round(server, each, kills, kill_server=False)

@@ -18,7 +18,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -61,6 +61,7 @@ const TRIAL: [&str; 10] = [
     "--setting-sources", "", "--strict-mcp-config", "--no-session-persistence",
 ];
 const TRIAL_PATIENCE: Duration = Duration::from_secs(60);
+const TRIAL_MARGIN: Duration = Duration::from_secs(2);
 
 pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
     let own_flags = own_flags(launch.arguments.len());
@@ -136,21 +137,41 @@ fn command() -> Command {
 
 /// Fails unless this Claude Code runs the plugin.
 async fn check_routing(desk: &Desk, plugin_flag: &OsString, dir: &Path) -> Result<(), Error> {
-    let mut trial = command();
-    trial.arg(plugin_flag).args(TRIAL).current_dir(dir).stdin(Stdio::null()).kill_on_drop(true);
-    let said = match tokio::time::timeout(TRIAL_PATIENCE, trial.output()).await {
-        Ok(Ok(output)) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
-        Ok(Err(error)) => return Err(cannot_start(PROGRAM.as_ref(), &error)),
-        Err(_) => "It did not end in time.".into(),
-    };
-    if desk.is_greeted.load(Ordering::Relaxed) {
-        return Ok(());
+    let (mut pause, mut said) = (Duration::ZERO, String::new());
+    // At the end of its input it waits only a moment for a plugin. On a busy machine that may not be
+    // enough, so a second trial keeps the input open for longer than the first took.
+    for _ in 0..2 {
+        let started = Instant::now();
+        said = run_trial(plugin_flag, dir, pause).await?;
+        if desk.is_greeted.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        pause = started.elapsed() * 2 + TRIAL_MARGIN;
     }
     Err(io::Error::other(format!(
         "this Claude Code did not load toolcell's plugin, so its tools would run on the host, and it was not started. \
          Version 2.1.358 is known to work; managed settings can forbid plugins. {said}"
     ))
     .into())
+}
+
+/// Ends the trial's input after `pause`, and returns what it has complained of.
+async fn run_trial(plugin_flag: &OsString, dir: &Path, pause: Duration) -> Result<String, Error> {
+    let mut trial = command();
+    trial.arg(plugin_flag).args(TRIAL).current_dir(dir).kill_on_drop(true);
+    trial.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let run = async {
+        let mut trial = trial.spawn()?;
+        let input = trial.stdin.take();
+        let _ = tokio::time::timeout(pause, trial.wait()).await;
+        drop(input);
+        trial.wait_with_output().await
+    };
+    match tokio::time::timeout(TRIAL_PATIENCE, run).await {
+        Ok(Ok(output)) => Ok(String::from_utf8_lossy(&output.stderr).trim().to_owned()),
+        Ok(Err(error)) => Err(cannot_start(PROGRAM.as_ref(), &error)),
+        Err(_) => Ok("It did not end in time.".into()),
+    }
 }
 
 /// For an agent that was started as `--print` says, and whose plugin has started this process.
