@@ -31,6 +31,9 @@ inputs:
   secrets:
     description: Names of variables to pass in and redact from the output, one a line
     default: ""
+  credentials:
+    description: Variables to mask, as NAME=HOST,HOST, one a line. Only those hosts get the real value
+    default: ""
 runs:
   using: composite
   steps:
@@ -51,4 +54,5 @@ runs:
         TOOLCELL_INPUT_STRICT_RULES: ${{ inputs.strict-rules }}
         TOOLCELL_INPUT_ENV: ${{ inputs.env }}
         TOOLCELL_INPUT_SECRETS: ${{ inputs.secrets }}
+        TOOLCELL_INPUT_CREDENTIALS: ${{ inputs.credentials }}
       run: '"$GITHUB_ACTION_PATH/ci/action/step" "$RUNNER_TEMP/toolcell/bin/toolcell"'

@@ -40,7 +40,7 @@ fn main() {
         ("throughput", fleet::throughput),
         ("mcp", mcp),
         ("landlock", rules::without_namespaces),
-        ("network", network::run),
+        ("network", network::run_all),
         ("tree", rules::on_a_large_tree),
         ("search", rules::under_many_rules),
         ("git", git::beside_hidden_files),

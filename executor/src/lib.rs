@@ -64,7 +64,10 @@ pub use model::{
 /// Only for the fuzz target.
 #[doc(hidden)]
 pub use network::head as proxy_head;
-pub use plan::{Rulebook, Store, StoredProject, check_project_tools, locations, state_dir_of};
+pub use plan::{
+    Rulebook, Store, StoredProject, check_project_tools, locations, settings_for_credentials,
+    state_dir_of,
+};
 pub use report::Report;
 pub use runtime::quote;
 pub use secrets::{RedactingStream, Redactor};

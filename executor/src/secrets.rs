@@ -4,11 +4,11 @@
 //! get a secret out can encode it in a way that is not looked for.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, BuildError, MatchKind};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::Value;
@@ -43,6 +43,7 @@ pub struct RedactingStream {
     held: Vec<u8>,
 }
 
+/// The ways in which `value` may be written, in a fixed order. Those that are too short to count are empty.
 fn forms_of(value: &str) -> Vec<String> {
     let in_json = Value::from(value).to_string();
     let in_url = |plain: &[u8]| -> String {
@@ -66,10 +67,9 @@ fn forms_of(value: &str) -> Vec<String> {
     let whole = [value.into(), in_json[1..in_json.len() - 1].into()].into_iter().chain(in_urls);
     // In lower case is how it would show in a host's name.
     let lines = value.lines().map(|line| line.trim().to_owned());
-    let parts = lines.chain([0, 1, 2].map(in_base64)).chain([value.to_lowercase()]);
-    let forms: BTreeSet<String> =
-        whole.chain(parts.filter(|part| part.len() >= MIN_LINE_BYTES)).collect();
-    forms.into_iter().collect()
+    let parts = [0, 1, 2].map(in_base64).into_iter().chain([value.to_lowercase()]).chain(lines);
+    let parts = parts.map(|part| if part.len() >= MIN_LINE_BYTES { part } else { String::new() });
+    whole.chain(parts).collect()
 }
 
 impl Redactor {
@@ -86,13 +86,29 @@ impl Redactor {
                 forms_of(value).into_iter().map(|form| (form, format!("[redacted:{name}]"))),
             );
         }
+        Self::replacing(forms).map_err(|error| invalid(error.to_string()))
+    }
+
+    /// Each form of `real`, with the same form of `placeholder`, which is as long. So no length changes.
+    pub(crate) fn swaps(placeholder: &str, real: &str) -> impl Iterator<Item = (String, String)> {
+        let ours = forms_of(placeholder).into_iter().chain(std::iter::repeat(String::new()));
+        forms_of(real).into_iter().zip(ours).map(|(form, ours)| {
+            let padded = ours.chars().chain(std::iter::repeat('x')).take(form.len()).collect();
+            (form, padded)
+        })
+    }
+
+    /// Replaces the first text of each pair with the second.
+    pub(crate) fn replacing(mut forms: Vec<(String, String)>) -> Result<Self, BuildError> {
+        forms.retain(|(form, _)| !form.is_empty());
+        forms.sort_by(|(one, _), (other, _)| one.cmp(other));
+        forms.dedup_by(|(one, _), (other, _)| one == other);
         if forms.is_empty() {
             return Ok(Self(None));
         }
         let finder = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
-            .build(forms.iter().map(|(form, _)| form));
-        let finder = finder.map_err(|error| invalid(error.to_string()))?;
+            .build(forms.iter().map(|(form, _)| form))?;
         Ok(Self(Some(Arc::new(Patterns { finder, forms }))))
     }
 
@@ -190,9 +206,9 @@ impl Patterns {
     fn undecided_from(&self, bytes: &[u8]) -> usize {
         let could_start = |&start: &usize| {
             let rest = &bytes[start..];
-            self.forms
-                .iter()
-                .any(|(form, _)| form.len() > rest.len() && form.as_bytes().starts_with(rest))
+            let mut forms = self.forms.iter().map(|(form, _)| form.as_bytes());
+            forms
+                .any(|form| form[0] == rest[0] && form.len() > rest.len() && form.starts_with(rest))
         };
         (bytes.len().saturating_sub(self.finder.max_pattern_len())..bytes.len())
             .find(could_start)
@@ -203,11 +219,22 @@ impl Patterns {
 impl RedactingStream {
     /// What can be passed on so far.
     pub fn push<'a>(&mut self, bytes: impl Into<Cow<'a, [u8]>>) -> Cow<'a, [u8]> {
-        let Some(patterns) = &self.redactor.0 else { return bytes.into() };
-        self.held.extend(bytes.into().iter());
+        let bytes = bytes.into();
+        let is_affected = |patterns: &&Arc<Patterns>| {
+            !self.held.is_empty()
+                || patterns.undecided_from(&bytes) < bytes.len()
+                || patterns.finder.is_match(&*bytes)
+        };
+        let Some(patterns) = self.redactor.0.as_ref().filter(is_affected) else { return bytes };
+        self.held.extend_from_slice(&bytes);
         let (redacted, taken) = patterns.replace(&self.held, patterns.undecided_from(&self.held));
         self.held.drain(..taken);
         redacted.into()
+    }
+
+    /// What is held back, since it could be the start of a secret.
+    pub(crate) fn held(&self) -> &[u8] {
+        &self.held
     }
 
     /// What was held back, once the stream has ended.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Debug;
 use std::hash::Hash;
 
+use crate::credentials::{CredentialSource, Credentials, TlsSettings};
 use crate::guard::Guard;
 use crate::hook::Hook;
 use crate::network::NetworkRules;
@@ -18,6 +19,8 @@ pub struct Excess {
     pub kind: ExcessKind,
     /// The thing, as in "the host port 5432".
     pub what: String,
+    /// For a credential in a variable, its name.
+    pub variable: Option<String>,
 }
 
 /// The sorts of [`Excess`].
@@ -32,6 +35,8 @@ pub enum ExcessKind {
     Device,
     /// A variable of the host.
     Variable,
+    /// A credential of the host, which the cell could use at the hosts that it names.
+    Credential,
     /// A Unix socket of the host.
     Socket,
     /// A restriction, a guard or a hook of the other policy does not hold in full.
@@ -52,7 +57,8 @@ struct Excesses(Vec<Excess>);
 
 impl Excesses {
     fn add(&mut self, kind: ExcessKind, what: &str, items: impl Iterator<Item: Debug>) {
-        self.0.extend(items.map(|item| Excess { kind, what: format!("{what} {item:?}") }));
+        let excess = |item| Excess { kind, what: format!("{what} {item:?}"), variable: None };
+        self.0.extend(items.map(excess));
     }
 
     fn of_walls(&mut self, policy: &Policy, base: &Policy) {
@@ -62,6 +68,8 @@ impl Excesses {
             ask,
             guard: Guard { lifted, roots: _, in_use: _, hook_dirs: _ },
             is_strict: _,
+            // Filled in later, from the credentials.
+            masked: _,
         } = &policy.walls;
         let read_denies = deny.reads.iter().chain(policy.unseen_stores.iter());
         let holding: HashSet<_> = read_denies.map(|rule| &rule.pattern).collect();
@@ -95,9 +103,45 @@ impl Excesses {
         self.add(kind, "the domain rule", extra(network.allow_rules(), base.allow_rules()));
     }
 
+    fn of_credentials(&mut self, credentials: &Credentials, base: &Credentials) {
+        let Credentials { masks, allows_plaintext, tls } = credentials;
+        for mask in masks.iter().filter(|mask| !base.masks.contains(mask)) {
+            let (kind, what) = if base.masks.iter().any(|own| own.source == mask.source) {
+                (ExcessKind::Weakening, "other hosts for the credential")
+            } else {
+                (ExcessKind::Credential, "the server's credential")
+            };
+            let variable = match &mask.source {
+                CredentialSource::Variable(name) => Some(name.clone()),
+                CredentialSource::File(_) => None,
+            };
+            self.0.push(Excess { kind, what: format!("{what} {}", mask.source), variable });
+        }
+        // These say who else can get at a credential on its way.
+        let kind =
+            if base.masks.is_empty() { ExcessKind::Credential } else { ExcessKind::Weakening };
+        let is_plainer = *allows_plaintext && !base.allows_plaintext && !base.masks.is_empty();
+        self.add(kind, "the setting", is_plainer.then_some("allowPlaintextInject").into_iter());
+        fn files(tls: &TlsSettings) -> impl Iterator<Item = &std::path::PathBuf> {
+            let TlsSettings { authority, extra_roots, only_where_needed: _, excluded: _ } = tls;
+            authority.iter().flatten().chain(extra_roots)
+        }
+        let more = extra(tls.iter().flat_map(files), base.tls.iter().flat_map(files));
+        self.add(kind, "tlsTerminate with the file", more);
+    }
+
     fn of_openings(&mut self, openings: &Openings, base: &Openings) {
-        let Openings { host_ports, publish_ports, sockets, devices, passed_env, secret_env } =
-            openings;
+        let Openings {
+            host_ports,
+            publish_ports,
+            sockets,
+            devices,
+            passed_env,
+            secret_env,
+            ssh_agent,
+        } = openings;
+        let agent = (*ssh_agent && !base.ssh_agent).then_some("SSH_AUTH_SOCK");
+        self.add(ExcessKind::Socket, "the server's ssh agent at", agent.into_iter());
         self.add(ExcessKind::Socket, "the socket", extra(sockets, &base.sockets));
         self.add(ExcessKind::Port, "the host port", extra(host_ports, &base.host_ports));
         self.add(ExcessKind::Port, "the published port", extra(publish_ports, &base.publish_ports));
@@ -120,6 +164,7 @@ impl Policy {
             unseen_stores: _,
             hooks,
             network,
+            credentials,
             openings,
             grants: _,
             // These spare only questions, or hold only inside the cell.
@@ -135,6 +180,7 @@ impl Policy {
         found.of_walls(self, base);
         found.of_hooks(hooks, &base.hooks);
         found.of_network(network, &base.network);
+        found.of_credentials(credentials, &base.credentials);
         found.of_openings(openings, &base.openings);
         found.0
     }

@@ -40,6 +40,16 @@ impl Walls {
         walls
     }
 
+    /// The masked credential files, each with what a process reads in its place.
+    pub fn masked_files(&self) -> impl Iterator<Item = (&Path, &str)> {
+        self.masked.iter().map(|(path, text)| (path.as_path(), text.as_str()))
+    }
+
+    /// What a process reads in place of `path`, if that is one of them.
+    pub fn masked_copy(&self, path: &Path) -> Option<&str> {
+        self.masked_files().find(|(masked, _)| *masked == path).map(|(_, text)| text)
+    }
+
     /// What a process reads in place of a hidden dotenv file, which programs load unasked and crash
     /// without. With it comes the remark for the call's result.
     pub fn blank_for(&self, path: &Path) -> Option<(String, Obstacle)> {

@@ -21,6 +21,7 @@
 mod binding;
 mod broken_tools;
 mod check;
+mod credentials;
 mod decide;
 mod equivalent;
 mod excess;
@@ -50,6 +51,9 @@ mod walls;
 pub use binding::{Binding, Exemption};
 pub use broken_tools::{ToolAction, ToolStep};
 pub use check::{check_file, check_tools};
+pub use credentials::{
+    CredentialSource, Credentials, Mask, MaskError, Masked, OnNoMatch, TlsSettings,
+};
 pub use decide::{Decision, Question};
 pub use equivalent::{Equivalent, with_implied_inputs};
 pub use excess::{Excess, ExcessKind};
@@ -66,7 +70,7 @@ pub use git::{
 pub use hook::{Hook, HookEvent, HookProgram};
 pub use locations::Locations;
 pub use mode::{Mode, UnknownMode};
-pub use network::{Destination, NetworkRules, Reach};
+pub use network::{Destination, NetworkRules, Reach, Request};
 pub use obstacle::Obstacle;
 pub use path_text::{path_from_text, path_to_text};
 pub use policy::{Openings, PathGrant, Policy};

@@ -26,6 +26,8 @@ pub struct Obstacle {
 }
 
 pub(crate) const BUILT_IN: &str = "built in";
+/// Starts the text of the rule that hides a masked file's real content.
+pub(crate) const MASK_RULE: &str = "masked credential";
 pub(crate) const GUARDED_PATH: &str = "guarded path";
 
 impl Obstacle {
@@ -34,6 +36,10 @@ impl Obstacle {
             Verdict::Deny if is_store(label) => (
                 "a deny",
                 "It holds credentials. Only the user can open it, by naming it in sandbox.filesystem.allowRead.",
+            ),
+            Verdict::Deny if label.text.starts_with(MASK_RULE) => (
+                "a deny",
+                "It holds a credential. Commands can read a copy with placeholders, and nothing can change it.",
             ),
             Verdict::Deny => {
                 ("a deny", "Do not work around it; only the user can remove or narrow that rule.")
@@ -115,6 +121,14 @@ impl Obstacle {
         let hint = "Do without it for now; only the user can leave plan mode.";
         Self::built_in(Verdict::Deny, "plan mode", "the network is closed in plan mode", hint)
             .with_subject(target)
+    }
+
+    /// A request or a TLS handshake that names `other`, on a connection that was allowed for `host`.
+    pub fn other_host(host: impl std::fmt::Display, other: &str) -> Self {
+        let other = &other[..other.floor_char_boundary(300)];
+        let reason = format!("a connection to {host} may not ask for {other:?}");
+        let hint = "Connect to the host that the request is for.";
+        Self::built_in(Verdict::Deny, "one host for a connection", reason, hint).with_subject(host)
     }
 
     /// A connection that does not go through the proxy, to an address that is not the cell's own.

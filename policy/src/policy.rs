@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::credentials::Credentials;
 use crate::hook::Hook;
 use crate::locations::Locations;
 use crate::mode::Mode;
 use crate::network::NetworkRules;
-use crate::obstacle::BUILT_IN;
+use crate::obstacle::{BUILT_IN, MASK_RULE, is_store};
 use crate::problem::{Problem, ProblemKind};
 use crate::rule::{Anchors, Label, PathPattern, PathRules, Rule, Rules, escape};
 use crate::walls::Walls;
@@ -23,6 +24,7 @@ pub struct Policy {
     pub(crate) switches: Switches,
     pub(crate) grants: Vec<PathGrant>,
     pub(crate) network: NetworkRules,
+    pub(crate) credentials: Credentials,
     pub(crate) openings: Openings,
     pub(crate) hooks: Vec<Hook>,
     pub(crate) env: BTreeMap<String, String>,
@@ -142,6 +144,29 @@ impl Policy {
         &self.network
     }
 
+    /// The credentials to mask, and how TLS is ended.
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
+    /// Lets processes read `text` in place of a masked file, whose real path is `real`. The error is
+    /// another rule that denies the file.
+    pub fn show_masked(&mut self, path: &Path, real: &Path, text: String) -> Result<(), String> {
+        let denies = self.denies_besides_mask(path).chain(self.denies_besides_mask(real));
+        if let Some(label) = denies.into_iter().find(|label| label.binds_processes()) {
+            return Err(label.text.clone());
+        }
+        self.walls.masked.extend([path, real].map(|path| (path.into(), text.clone())));
+        self.walls.masked.dedup();
+        Ok(())
+    }
+
+    pub(crate) fn denies_besides_mask(&self, path: &Path) -> impl Iterator<Item = &Label> {
+        let reads = &self.walls.deny.reads;
+        let labels = reads.positions_matching(path, false).into_iter().map(|at| &reads[at].label);
+        labels.filter(|label| !label.text.starts_with(MASK_RULE) && !is_store(label))
+    }
+
     /// The ports, sockets, devices and variables that the settings grant.
     pub fn openings(&self) -> &Openings {
         &self.openings
@@ -219,4 +244,6 @@ pub struct Openings {
     pub passed_env: Vec<String>,
     /// The same, for variables whose values are redacted.
     pub secret_env: Vec<String>,
+    /// Whether commands may use the user's ssh agent.
+    pub ssh_agent: bool,
 }

@@ -25,6 +25,13 @@ const TOKEN_PREFIXES: [(&str, usize); 17] = [
 const SECRET_WORDS: [&str; 8] =
     ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "APIKEY", "KEY", "AUTHORIZATION", "PAT"];
 
+/// The start of a token that says what kind it is, and that its programs may check.
+pub(crate) fn public_start_of(token: &str) -> &'static str {
+    let longer = ["sk-ant-api03-", "sk-ant-oat01-", "sk-proj-", "pypi-"];
+    let mut starts = longer.into_iter().chain(TOKEN_PREFIXES.map(|(start, _)| start));
+    starts.find(|start| token.starts_with(start)).unwrap_or_default()
+}
+
 /// Whether a variable, key or flag of this name holds a secret, as `GITHUB_TOKEN` and `apiKey` do.
 pub(crate) fn is_secret_name(name: &str) -> bool {
     let camel_hump = name.rfind(char::is_uppercase).filter(|_| name.ends_with(char::is_lowercase));

@@ -19,6 +19,9 @@ pub struct Walls {
     pub(crate) ask: Rules,
     pub(crate) guard: Guard,
     pub(crate) is_strict: bool,
+    /// Denied files of which processes read a copy with placeholders.
+    #[serde(default)]
+    pub(crate) masked: Vec<(PathBuf, String)>,
 }
 
 impl Walls {

@@ -148,7 +148,7 @@ fn a_restriction_that_cannot_be_read_stops_the_load() {
 }
 
 #[test]
-fn network_entries_restrict_whole_hosts() {
+fn any_network_entry_restricts_a_connection_that_is_not_read() {
     let host = "a.x.example";
     for (list, entry, verdict, warning) in [
         ("deny", json!(host), Deny, ""),
@@ -160,12 +160,14 @@ fn network_entries_restrict_whole_hosts() {
             Deny,
             "",
         ),
-        ("deny", json!({"domain": host, "access": "write"}), Deny, "holds for all of"),
-        ("deny", json!({"domain": host, "unless": ["/a"]}), Deny, "holds for all of"),
+        ("deny", json!({"domain": host, "access": "write"}), Deny, ""),
+        ("deny", json!({"domain": host, "unless": ["/a"]}), Deny, ""),
+        ("deny", json!({"domain": host, "unless": [{"when": "true"}]}), Deny, "part of its unless"),
+        ("deny", json!({"domain": host, "path": "admin"}), Deny, "must start with /"),
         ("deny", json!("api-*.x.example"), Deny, "*.x.example"),
         ("deny", json!("https://a.x.example/admin"), Deny, "holds for all of"),
         ("ask", json!({"domain": host, "yesLasts": "session"}), Ask, ""),
-        ("ask", json!({"domain": host, "path": "/a"}), Ask, "holds for all of"),
+        ("ask", json!({"domain": host, "path": "/a"}), Ask, ""),
         ("ask", json!({"domain": host, "when": "true"}), Ask, "holds for all of"),
         ("ask", json!({"domain": host, "access": "read"}), Deny, "access is not valid"),
     ] {
@@ -180,11 +182,12 @@ fn network_entries_restrict_whole_hosts() {
 }
 
 #[test]
-fn a_network_allow_counts_only_for_a_whole_host() {
+fn only_an_allow_for_a_whole_host_admits_a_connection_that_is_not_read() {
     for (entry, verdict, warning) in [
         (json!({"domain": ["a.example"], "path": "/"}), Allow, ""),
-        (json!({"domain": "a.example", "access": "read"}), Ask, "only some requests"),
-        (json!({"domain": "a.example", "path": "/a"}), Ask, "only some requests"),
+        (json!({"domain": "a.example", "access": "read"}), Ask, ""),
+        (json!({"domain": "a.example", "path": "/a"}), Ask, ""),
+        (json!({"domain": "a.example", "when": "true"}), Ask, "does not evaluate when"),
         (json!({"domain": "a.example", "unless": []}), Ask, "unknown field"),
     ] {
         assert_eq!(
@@ -308,13 +311,13 @@ fn what_toolcell_cannot_hold_is_named() {
         (json!({"sandbox": {"newWall": []}}), "sandbox.newWall"),
         (network(json!({"newList": ["a"]})), "sandbox.network.newList"),
         (network(json!({"covers": "everything"})), "does not act on covers"),
-        (network(json!({"tlsTerminate": {}})), "does not act on tlsTerminate"),
+        (network(json!({"tlsTerminate": {"caPath": "a"}})), "tlsTerminate.caPath"),
         (json!({"sandbox": {"denyRead": ["a"]}}), "sandbox.filesystem.denyRead"),
         (json!({"defaultMode": "plan"}), "permissions.defaultMode"),
         (json!({"PreToolUse": []}), "hooks.PreToolUse"),
         (json!({"ignorePatterns": [".env"]}), "permissions.deny"),
         (json!({"permissions": {"workingDirectoriesExclude": ["/a"]}}), "does nothing without"),
-        (credential("files", json!({"path": "a", "mode": "mask"})), "cannot mask"),
+        (credential("files", json!({"path": "*.key", "mode": "mask"})), "cannot mask"),
         (credential("envVars", json!({"name": "AWS_*", "mode": "deny"})), "no variable is named"),
         (hook(json!({"command": "true", "onFailur": "block"})), "did you mean \"onFailure\""),
         (hook(json!({"command": "true", "shell": "powershell"})), "are blocked"),

@@ -33,6 +33,8 @@ class CellOptions(TypedDict, total=False):
     limits: Limits
     env: Mapping[str, str]
     secrets: Mapping[str, str]
+    credentials: Mapping[str, Sequence[str]]
+    ssh_agent: bool
     network: Literal["filtered", "open"]
     host_ports: Sequence[int]
     publish_ports: Sequence[int]

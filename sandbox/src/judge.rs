@@ -101,7 +101,7 @@ pub struct Staged<'a> {
 pub struct Blank {
     /// The content.
     pub text: Vec<u8>,
-    /// The note for the record of a call that reads it.
+    /// The note for the record of a call that reads it. An empty one is not recorded.
     pub note: Vec<u8>,
 }
 

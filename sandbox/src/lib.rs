@@ -34,7 +34,7 @@ mod wire;
 pub use cgroup::Delegation;
 pub use error::{Error, SetupError, SpawnError, Step};
 pub use host::{
-    Asker, Cell, Launch, Process, Stream, Streams, Work, Worker, descriptor_limit,
+    Asker, Cell, Launch, Process, Router, Stream, Streams, Work, Worker, descriptor_limit,
     raise_descriptor_limit,
 };
 pub use inside::{become_cell_if_asked, check_private, remove_tree, sweep_abandoned};
@@ -45,14 +45,14 @@ pub use judge::{
 pub use kind::Kind;
 pub use long_path::{open_long_path, open_long_path_at};
 pub use message::{
-    CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Programs, Record, Refusal, Status,
-    StoppedCall, Unenforced, Usage,
+    CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Outgoing, Programs, Record,
+    Refusal, Status, StoppedCall, Unenforced, Usage,
 };
 pub use recorder::{Archive, Author, Intent, Recorder};
 /// An earlier name.
 pub use spec::LandlockOnly as Shared;
 pub use spec::{
-    Cache, Grant, HIDDEN_LIST, Home, Isolation, LandlockOnly, Limits, OUTPUT_DIR, OUTPUT_DIR_BYTES,
-    OWN_DIR, REPORT_DIR, SHARE_DIR, SYSTEM_DIRS, Spec, View,
+    Cache, Grant, HIDDEN_LIST, Home, Isolation, LandlockOnly, Limits, NAME_ADDRESSES, OUTPUT_DIR,
+    OUTPUT_DIR_BYTES, OWN_DIR, REPORT_DIR, SHARE_DIR, SYSTEM_DIRS, Spec, View,
 };
 pub use sys::lease::is_open_for_writing;

@@ -169,6 +169,18 @@ pub enum Change {
     Deleted,
 }
 
+/// A TCP connection that a process wants to make to another machine.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outgoing {
+    /// The call that the process belongs to.
+    pub call: CallId,
+    /// The address that it has asked for.
+    pub to: SocketAddr,
+    /// Whether it expects to wait for the outcome. It waits for the router in either case.
+    pub is_blocking: bool,
+}
+
 /// What a helper process is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Role {
@@ -214,6 +226,7 @@ pub(crate) struct Order<S> {
     pub cgroup_name: Option<PathBuf>,
     /// The store's path and the settings of a [`crate::Archive`].
     pub archive: Option<(OsString, Vec<u8>)>,
+    pub has_router: bool,
 }
 
 /// Where a cell falls short of its description.
@@ -223,6 +236,7 @@ pub(crate) struct Shortfalls {
     pub warnings: Vec<String>,
     pub lacks_second_look: bool,
     pub lacks_substitutes: bool,
+    pub has_router: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -239,6 +253,8 @@ pub(crate) enum ToInit {
     },
     /// The answer to [`FromInit::WhoseWork`].
     Author(CallId, Author),
+    /// The answer to [`FromInit::Connecting`]: go on, or fail with this errno.
+    Verdict(u64, Result<(), i32>),
     /// Send a signal to a process group.
     Signal {
         group: i32,
@@ -274,14 +290,15 @@ pub(crate) enum Request {
         author: u64,
         has_left_processes: bool,
     },
-    /// Answered with a TCP socket of the cell's network.
+    /// Answered with a socket of the cell's network.
     Socket {
         is_ipv6: bool,
+        protocol: Protocol,
     },
     /// Asks whether a server at this address would be the cell's own.
     IsOwnAddress(SocketAddr),
     /// Asks which call has the connection with these local and remote ports.
-    CallAt((u16, u16)),
+    CallAt(Protocol, (u16, u16)),
     /// Adds the host's own refusal to a call's record.
     Refuse {
         call: CallId,
@@ -291,6 +308,12 @@ pub(crate) enum Request {
     Thaw,
     /// Answered after every event that came before it.
     Sync,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Protocol {
+    Tcp,
+    Udp,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -309,9 +332,20 @@ pub(crate) enum Reply {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum FromInit {
-    Reply { id: u64, reply: Reply },
-    LimitHit { call: CallId, limit: Limit },
-    Question { call: CallId, note: Vec<u8> },
+    Reply {
+        id: u64,
+        reply: Reply,
+    },
+    LimitHit {
+        call: CallId,
+        limit: Limit,
+    },
+    Question {
+        call: CallId,
+        note: Vec<u8>,
+    },
+    /// With a ticket, and sent with the listener at which the connection will arrive.
+    Connecting(u64, Outgoing),
     WhoseWork(CallId),
     Numbered(CallId, u64),
 }

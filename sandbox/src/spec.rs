@@ -1,6 +1,7 @@
 //! The description of a cell: what it sees and how much it may use.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,15 @@ pub const HIDDEN_LIST: &str = "/run/toolcell/hidden/list";
 /// Pairs of a [`crate::Covers::record_of`] and a path that it is for, each ended by a NUL.
 pub(crate) const RECORD_LIST: &str = "/run/toolcell/hidden/records";
 
+/// 198.18.0.0/15, which is set aside for tests, so that no real host has it. A cell with a
+/// [router](crate::Launch::with_router) has these on its loopback, for the host to name hosts with.
+pub const NAME_ADDRESSES: RangeInclusive<Ipv4Addr> =
+    Ipv4Addr::new(198, 18, 0, 1)..=Ipv4Addr::new(198, 19, 255, 254);
+
+pub(crate) fn is_name_address(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V4(address) if NAME_ADDRESSES.contains(&address))
+}
+
 /// Everything needed to build a cell.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
@@ -49,7 +59,8 @@ pub struct Spec {
     pub home: PathBuf,
     /// What lasts of that folder.
     pub home_contents: Home,
-    /// Files to create in the home folder or in [`SHARE_DIR`], unless they exist.
+    /// Files to create in the home folder or in [`SHARE_DIR`], unless they exist. One that starts
+    /// with `#!` can be run.
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// Files of the host that the cell sees with this content instead, as its user's own.
     pub replaced: Vec<(PathBuf, Vec<u8>)>,

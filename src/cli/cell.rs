@@ -7,7 +7,9 @@ use std::sync::Arc;
 use clap::Args;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use toolcell_executor::{AuditLog, CellOptions, Error, Given, LimitOptions, Mode};
+use toolcell_executor::{
+    AuditLog, CellOptions, Error, Given, LimitOptions, Mode, settings_for_credentials,
+};
 
 use crate::output::warn;
 
@@ -44,6 +46,12 @@ pub struct RuleArguments {
     /// Refuse a host, whatever allows it
     #[arg(long, value_name = "HOST", value_delimiter = ',', help_heading = "Grants")]
     deny_domain: Vec<String>,
+    /// Allow these hosts, and put the variable's value into requests to them; commands get a placeholder
+    #[arg(long, value_name = "NAME=HOST,...", help_heading = "Grants")]
+    credential: Vec<String>,
+    /// Let commands use your ssh agent, and so log in and sign as you
+    #[arg(long, help_heading = "Grants")]
+    ssh_agent: bool,
     /// Show a file or folder, read-only
     #[arg(long, value_name = "PATH", help_heading = "Grants")]
     allow_read: Vec<PathBuf>,
@@ -179,6 +187,7 @@ impl RuleArguments {
         };
         let mut own = self.binding.into_section();
         own["devices"] = absolute(self.device)?.into();
+        own["sshAgent"] = self.ssh_agent.into();
         let flags = json!({
             "permissions": { "allow": allow, "ask": ask, "deny": deny },
             "sandbox": {
@@ -187,7 +196,9 @@ impl RuleArguments {
             },
             "toolcell": own,
         });
-        let mut given = vec![Given::Inline("command line".into(), flags)];
+        let masks = settings_for_credentials(&hosts_by_variable(&self.credential))?;
+        let inline = [flags].into_iter().chain(masks);
+        let mut given = Vec::from_iter(inline.map(|it| Given::Inline("command line".into(), it)));
         // The last one named ranks highest.
         for text in settings.into_iter().rev() {
             given.push(if text.trim_start().starts_with('{') {
@@ -199,6 +210,16 @@ impl RuleArguments {
         }
         Ok(given)
     }
+}
+
+fn hosts_by_variable(entries: &[String]) -> BTreeMap<String, Vec<String>> {
+    let mut credentials = BTreeMap::<_, Vec<_>>::new();
+    for entry in entries {
+        let (name, hosts) = entry.split_once('=').unwrap_or((entry, ""));
+        let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
+        credentials.entry(name.trim().into()).or_default().extend(hosts.map(Into::into));
+    }
+    credentials
 }
 
 fn invalid(name: &'static str) -> impl Fn(serde_json::Error) -> Error {

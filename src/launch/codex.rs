@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tokio::process::Command;
-use toolcell_executor::{CellOptions, Error, Given, Mode, Verdict};
+use toolcell_executor::{CellOptions, Error, Given, Mode, Rulebook, Verdict};
 
 use super::arguments::{AgentArguments, ELSEWHERE, WORKTREE, own_flags};
 use super::socket::Listener;
@@ -62,7 +62,9 @@ pub async fn run(launch: LaunchArguments) -> Result<u8, Error> {
 
     if launch.print {
         let dir = lasting_dir_in(&sessions, PROGRAM)?;
-        let names = options.env.keys().chain(options.secrets.0.keys()).map(String::as_str);
+        let wanted = Rulebook::load(&options)?.host_variables();
+        let names =
+            options.env.keys().chain(options.secrets.0.keys()).chain(&wanted).map(String::as_str);
         let variables = json!(Vec::from_iter(names.chain(SERVER_VARIABLES)));
         let more =
             format!(",cwd={},env_vars={variables}", json!(text_of(&std::env::current_dir()?)?));

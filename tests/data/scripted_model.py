@@ -5,6 +5,7 @@ Standard input is a JSON object:
 - `argv`: the agent. It finds the model by ANTHROPIC_BASE_URL, or at http://127.0.0.1:8080/v1.
 - `scripts`: for a word in a conversation's first prompts, the calls that the model makes there, one in each
   turn, as [tool, input]. In an input, <<pattern>> stands for its group's last match in the results so far.
+- `certificate`: a file with a certificate and its key. The model then also answers at https://localhost:8443.
 - `typing`: runs the agent on a terminal. For each [awaited text, keys], it waits until the text
   has been shown and all is still, and then types. With `./NAME` for the text, it waits for that file.
 """
@@ -17,6 +18,7 @@ import re
 import select
 import signal
 import socket
+import ssl
 import struct
 import subprocess
 import sys
@@ -202,6 +204,11 @@ subprocess.run(["ip", "link", "set", "lo", "up"], check=True, env={"PATH": "/usr
 threading.Thread(
     target=ThreadingHTTPServer(("127.0.0.1", PORT), Model).serve_forever, daemon=True
 ).start()
+if plan.get("certificate"):
+    secure, tls = ThreadingHTTPServer(("127.0.0.1", 8443), Model), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(plan["certificate"])
+    secure.socket = tls.wrap_socket(secure.socket, server_side=True)
+    threading.Thread(target=secure.serve_forever, daemon=True).start()
 os.environ.update(
     ANTHROPIC_BASE_URL=f"http://127.0.0.1:{PORT}",
     ANTHROPIC_API_KEY="made-up-key",

@@ -1,8 +1,9 @@
 """A loopback stand-in for package registries, a model's API and an upstream proxy.
 
-Usage: stand_in.py DIR. Serves HTTP, and HTTPS with DIR/cert.pem and DIR/key.pem, on two ports that it
+Usage: stand_in.py DIR [PORT]. Serves HTTP, and HTTPS with DIR/cert.pem and DIR/key.pem, on two ports that it
 prints. As a proxy it answers for every host itself. Each request is logged to DIR/log. It ends when
-its standard input does.
+its standard input does. With PORT it serves HTTPS there, on every address. If there is a DIR/token,
+each request must hold that.
 """
 
 import base64
@@ -19,6 +20,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 ROOT = Path(sys.argv[1])
+TOKEN = (ROOT / "token").read_text() if (ROOT / "token").exists() else None
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 TLS.load_cert_chain(ROOT / "cert.pem", ROOT / "key.pem")
 
@@ -64,7 +66,7 @@ def pages(base):
     module = {"name": "answer", "version": "1.0.0", "dist": dist}
     return {
         "/hello": "hello",
-        "/cargo/config.json": json.dumps({"dl": f"{base}/crates"}),
+        "/cargo/config.json": json.dumps({"dl": f"{base}/crates", "auth-required": bool(TOKEN)}),
         "/cargo/an/sw/answer": json.dumps({**crate, "cksum": hashlib.sha256(CRATE).hexdigest()}),
         "/crates/answer/1.0.0/download": CRATE,
         "/simple/answer/": '<a href="/answer-1.0-py3-none-any.whl">answer-1.0-py3-none-any.whl</a>',
@@ -86,6 +88,20 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+    def parse_request(self):
+        if not super().parse_request():
+            return False
+        scheme, _, login = self.headers.get("Authorization", "").rpartition(" ")
+        if scheme == "Basic":
+            login = base64.b64decode(login).decode().partition(":")[2]
+        if TOKEN in (None, login):
+            return True
+        self.send_response(401)
+        self.send_header("WWW-Authenticate", 'Basic realm="test"')
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+        return False
 
     def reply(self, body):
         body = body.encode() if isinstance(body, str) else body
@@ -111,6 +127,8 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.reply(f"{self.headers['x-api-key']} sent {len(body)} bytes")
 
+    do_PUT = do_POST
+
     def do_CONNECT(self):
         self.send_response(200)
         self.end_headers()
@@ -126,7 +144,8 @@ class Server(ThreadingHTTPServer):
         """Clients hang up as they like."""
 
 
-plain, secure = (Server(("127.0.0.1", 0), Handler) for _ in range(2))
+plain = Server(("127.0.0.1", 0), Handler)
+secure = Server(("", int(sys.argv[2])) if sys.argv[2:] else ("127.0.0.1", 0), Handler)
 secure.socket = TLS.wrap_socket(secure.socket, server_side=True, do_handshake_on_connect=False)
 for server in plain, secure:
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -349,11 +349,11 @@ as_one!(
         assert_has(said.results::<1>("START")[0], "because of the rule Read(.env)");
         assert_has(world.sh(&format!("{} log", world.installed_binary())), "+made");
     },
-    #[needs(Agents, Namespaces, Node)]
+    #[needs(Agents, Namespaces, Node, OpenSsl)]
     fn the_recipes_for_the_sdk_and_for_a_whole_agent_work(world: &World) {
         world.write(".env", SECRET);
         world.write(".claude/settings.json", r#"{"permissions": {"deny": ["Read(.env)"]}}"#);
-        let agent = Agent::new(world);
+        let mut agent = Agent::new(world);
         let example = include_str!("../../examples/agent_sdk.mjs");
         world.write(world.outside.join("agent.mjs"), example);
         world.sh(&format!("ln -s {}/node_modules ../outside", agent.installed.display()));
@@ -367,12 +367,22 @@ as_one!(
             .split("```sh\n")
             .filter_map(|it| it.split("```").next())
             .find(|it| it.starts_with("toolcell run"));
+        world.sh("cd ../outside; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=model \
+             -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:false -out model.pem -keyout key; cat model.pem key >both");
+        agent.certificate = Some(world.outside.join("both"));
         let to_our_model = format!(
-            "toolcell run --host-port 8080 --env ANTHROPIC_BASE_URL --env IS_SANDBOX --allow-read {}",
+            "SSL_CERT_FILE={}/model.pem toolcell run --env ANTHROPIC_BASE_URL=https://localhost:8443 --env IS_SANDBOX --allow-read {}",
+            world.outside.display(),
             agent.installed.display()
         );
-        let command = recipe.unwrap().trim().replace("toolcell run", &to_our_model) + " -p START";
-        let said = agent.run(&command, json!({"START": [sneak]}));
-        assert_has(said.results::<1>("START")[0], "because of the rule Read(.env)");
+        let recipe = recipe.unwrap().trim().replace("=api.anthropic.com", "=localhost:8443");
+        let command = recipe.replace("toolcell run", &to_our_model) + " -p START";
+        let snoop = bash("grep -aohs 'ANTHROPIC_API_KEY=[[:print:]]*' /proc/*/environ");
+        let said = agent.run(&command, json!({"START": [sneak, snoop]}));
+        let [blank, keys] = said.results("START");
+        assert_has(blank, "because of the rule Read(.env)");
+        assert_has(keys, "ANTHROPIC_API_KEY=");
+        assert!(!said.requests().contains("made-up-key"));
+        assert_eq!(said.0["keys"][0], "made-up-key");
     },
 );

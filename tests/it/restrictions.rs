@@ -83,7 +83,7 @@ in_both_isolations!(
             open("deny", json!("other.invalid")).call("Bash", fetch(port)).stdout(),
             "hello\n"
         );
-        let cell = open("deny", json!({"domain": "localhost", "path": "/admin"}));
+        let cell = open("deny", json!({"domain": "localhost", "when": "method == 'PUT'"}));
         assert_has(cell.opened["warnings"].to_string(), "holds for all of");
         cell.call("Bash", fetch(port)).fails("network.deny: localhost");
         let cell = open("ask", json!("localhost"));

@@ -154,6 +154,9 @@ as_both!(
             json!({"settings": {"permissions": {"allow": [format!("Read(/{outside}/**)")]}}}),
             json!({"settings": {"sandbox": {"network": {"allowedDomains": ["b.invalid"]}}}}),
             json!({"settings": {"toolcell": {"passEnv": ["HOME"]}}}),
+            json!({"credentials": {"HOME": ["a.invalid"]}}),
+            json!({"ssh_agent": true}),
+            json!({"settings": {"sandbox": {"network": {"tlsTerminate": {"extraCaCertPaths": ["x"]}}}}}),
         ] {
             assert_eq!(
                 client.error("cell/open", client.open_params(options.clone()))["data"]["kind"],
@@ -175,6 +178,30 @@ as_both!(
             json!({"decision": "allow"}),
         )
         .fails("operator allows no access");
+    }
+
+    fn a_client_uses_the_operators_credential_and_cannot_unmask_or_redirect_it(world: &World) {
+        let masks = json!({"envVars": [{"name": "LANG", "mode": "mask"}]});
+        let settings = json!({"sandbox": {"credentials": masks}}).to_string();
+        let flags = ["--settings", &settings, "--allow-domain", "a.invalid"];
+        let shared = Shared::start(world, &flags);
+        let client = shared.client();
+        for settings in [
+            json!({"sandbox": {"network": {"allowedDomains": ["b.invalid"]}}}),
+            json!({"sandbox": {"network": {"tlsTerminate": {"extraCaCertPaths": ["x"]}}}}),
+            json!({"sandbox": {"credentials": {"allowPlaintextInject": true}}}),
+        ] {
+            let refusal =
+                client.error("cell/open", client.open_params(json!({"settings": settings})));
+            assert_eq!(refusal["data"]["kind"], "above_ceiling", "{settings}");
+        }
+        let own = json!({
+            "settings": {"toolcell": {"passEnv": ["LANG"]}},
+            "env": {"OWN": "made-up-value-of-the-client"},
+            "credentials": {"OWN": ["a.invalid"]},
+        });
+        let seen = client.open(own).sh("echo $OWN $LANG");
+        assert!(seen.starts_with("masked") && !seen.contains("C.UTF-8"), "{seen}");
     }
 
     fn no_client_gets_past_the_operators_hooks_or_hosts(world: &World) {

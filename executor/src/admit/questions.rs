@@ -247,10 +247,15 @@ impl Approver {
         if self.remembers_host(&host) {
             return true;
         }
-        if let Some(&answer) = answers.get(&host) {
+        // The target of a single request starts with its method. Its answer holds for no other.
+        let is_request = host.contains(' ');
+        if let Some(&answer) = answers.get(&host).filter(|&&answer| !(is_request && answer)) {
             return answer;
         }
-        let name = host.rsplit_once(':').filter(|_| obstacle.is_built_in()).map(|(name, _)| name);
+        let name = host
+            .rsplit_once(':')
+            .filter(|_| obstacle.is_built_in() && !is_request)
+            .map(|(name, _)| name);
         // A rule has no port, and must not open all of a machine nearby.
         let name = name.filter(|name| *name != "localhost" && name.ends_with(char::is_alphabetic));
         let suggested_rule = name.map(|name| format!("WebFetch(domain:{name})"));

@@ -80,6 +80,12 @@ pub struct CellOptions {
     /// Variables to set, whose values are redacted from all that the cell reports.
     #[serde(default)]
     pub secrets: Secrets,
+    /// Variables to mask, each with the hosts that get its real value. Those hosts are allowed.
+    #[serde(default)]
+    pub credentials: BTreeMap<String, Vec<String>>,
+    /// Lets commands use the user's ssh agent, and so log in and sign as the user.
+    #[serde(default)]
+    pub ssh_agent: bool,
     /// Whether the user's toolchains are shown. Default: true.
     pub toolchains: Option<bool>,
     /// What becomes of package caches.

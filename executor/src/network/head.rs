@@ -1,7 +1,9 @@
 //! The heads of the proxy's messages: where a request is to go, and what is sent on. There is no I/O
 //! here, so that it can be fuzzed.
 
+use hyper::body::Body;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::http::uri::Authority;
 use hyper::{Method, Request, StatusCode, client, server};
 use toolcell_policy::Destination;
 
@@ -10,6 +12,9 @@ const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 2048;
 const HOP_BY_HOP: [&str; 6] =
     ["connection", "proxy-connection", "proxy-authorization", "keep-alive", "te", "upgrade"];
+/// With one of these, a GET can send data or be taken for another method.
+const MORE_THAN_A_READ: [&str; 4] =
+    ["upgrade", "x-http-method-override", "x-http-method", "x-method-override"];
 
 /// Reads the cell's requests.
 pub fn server() -> server::conn::http1::Builder {
@@ -35,15 +40,67 @@ pub fn client() -> client::conn::http1::Builder {
     builder
 }
 
-/// The only place that a request may reach. The error is the answer to give.
-pub fn destination_of<B>(request: &Request<B>) -> Result<Destination, (StatusCode, &'static str)> {
-    let uri = request.uri();
-    // hyper's own bound is on its buffer, which it may fill up to twice over.
+pub(super) fn http2_server<E>(executor: E) -> server::conn::http2::Builder<E> {
+    let mut builder = server::conn::http2::Builder::new(executor);
+    builder.max_header_list_size(MAX_HEAD_BYTES as u32).auto_date_header(false);
+    builder
+}
+
+pub(super) fn http2_client<E: Clone>(executor: E) -> client::conn::http2::Builder<E> {
+    let mut builder = client::conn::http2::Builder::new(executor);
+    builder.max_header_list_size(4 * MAX_HEAD_BYTES as u32);
+    builder
+}
+
+/// hyper's own bound is on its buffer, which it may fill up to twice over.
+pub(super) fn check_size<B>(request: &Request<B>) -> Result<(), (StatusCode, &'static str)> {
     let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
-    if fields.sum::<usize>() + uri.to_string().len() > MAX_HEAD_BYTES {
+    if fields.sum::<usize>() + request.uri().to_string().len() > MAX_HEAD_BYTES {
         let why = "A request's head may have at most 64 KiB.";
         return Err((StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, why));
     }
+    Ok(())
+}
+
+/// What a request in a connection to `to` names in its place, by its URL or its `Host`. A server that
+/// hosts many sites would go by that.
+pub(super) fn other_host_in<B>(request: &Request<B>, to: &Destination) -> Option<String> {
+    if request.method() == Method::CONNECT {
+        return Some(format!("a tunnel to {}", request.uri()));
+    }
+    let in_url = request.uri().authority().map(|authority| authority.as_str().as_bytes());
+    let hosts = request.headers().get_all(header::HOST).iter().map(HeaderValue::as_bytes);
+    let named = Vec::from_iter(in_url.into_iter().chain(hosts));
+    let is_same = |name: &[u8]| {
+        let Ok(authority) = Authority::try_from(name) else { return false };
+        let host = authority.host();
+        let spelt = [host.to_owned(), format!("{host}:{}", to.port)];
+        spelt.contains(&authority.to_string())
+            && Destination::new(host, to.port).as_ref() == Some(to)
+    };
+    let other = named.iter().find(|name| !is_same(name));
+    let other = other.map(|name| String::from_utf8_lossy(name).into_owned());
+    other.or_else(|| named.is_empty().then(|| "no host".into()))
+}
+
+/// After another upgrade, such as `h2c`, requests would follow that nobody reads.
+pub(super) fn drop_unknown_upgrade(headers: &mut HeaderMap) {
+    let is_known = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"websocket");
+    if !headers.get_all(header::UPGRADE).iter().all(is_known) {
+        headers.remove(header::UPGRADE);
+    }
+}
+
+pub(super) fn for_rules(request: &Request<impl Body>) -> toolcell_policy::Request {
+    let has_header = MORE_THAN_A_READ.iter().any(|name| request.headers().contains_key(*name));
+    let sends_more = has_header || !request.body().is_end_stream();
+    toolcell_policy::Request::new(request.method().as_str(), request.uri().path(), sends_more)
+}
+
+/// The only place that a request may reach. The error is the answer to give.
+pub fn destination_of<B>(request: &Request<B>) -> Result<Destination, (StatusCode, &'static str)> {
+    check_size(request)?;
+    let uri = request.uri();
     let usual_port = match uri.scheme_str() {
         None if request.method() == Method::CONNECT => Some(None),
         Some("http") => Some(Some(80)),

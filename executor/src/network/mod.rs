@@ -1,32 +1,49 @@
-//! A cell's ways to and from the network: the proxy, and forwarded ports.
+//! A cell's ways to and from the network: the proxy, the resolver, direct connections, and
+//! forwarded ports.
 //!
 //! The cell has only its own loopback. The server listens and connects there with sockets that the
 //! cell's init makes for it, so no helper runs inside, and every byte passes through here.
 
+mod courier;
 mod dial;
+mod direct;
 pub mod head;
+mod inject;
+mod inspect;
+mod names;
 mod permit;
 mod ports;
 mod proxy;
 mod relay;
+mod reply;
+mod scrub;
+mod wire;
 
+use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use toolcell_guest::lock;
-use toolcell_policy::Mode;
+use toolcell_policy::{Destination, Mode};
 use toolcell_sandbox as sandbox;
 
+use self::names::Names;
 use crate::admit::Approver;
 use crate::model::{Error, Notes, Pending};
-use crate::plan::{NetworkPlan, PROXY_PORT, Plan};
+use crate::plan::{NetworkPlan, PROXY_PORT, Plan, RESOLVER};
 use crate::runtime::{Instance, Service};
 
 /// For a cell as a whole. Each costs the server up to six descriptors.
 const MAX_CONNECTIONS: usize = 512;
+/// For a TLS handshake, and for the head of a request to the proxy.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// One of those connections, for as long as any part of it lives.
+type Room = Arc<OwnedSemaphorePermit>;
 
 /// What outlasts the rebuilding of a cell.
 pub(crate) struct Gateway {
@@ -37,6 +54,9 @@ pub(crate) struct Gateway {
     /// Cancelled while plan mode lasts, which cuts every connection.
     cut: Mutex<CancellationToken>,
     room: Arc<Semaphore>,
+    names: Mutex<Names>,
+    /// Where the last direct connection has succeeded.
+    reached: Mutex<HashSet<Destination>>,
     approver: Arc<Approver>,
     notes: Notes,
     /// Hears of each connection that is allowed to leave the cell.
@@ -86,6 +106,8 @@ impl Gateway {
             on_host,
             cut: Mutex::default(),
             room: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            names: Mutex::default(),
+            reached: Mutex::default(),
             approver,
             notes,
             witness: OnceLock::new(),
@@ -115,10 +137,15 @@ impl Service for Gateway {
                 link.spawn(proxy::serve(link.clone(), Arc::clone(listener)));
                 return Ok(());
             }
-            let listener =
-                listen_inside(&instance.sandbox, (Ipv4Addr::LOCALHOST, PROXY_PORT).into()).await?;
+            let sandbox = &instance.sandbox;
+            let (listener, resolver) = tokio::try_join!(
+                listen_inside(sandbox, (Ipv4Addr::LOCALHOST, PROXY_PORT).into()),
+                async { Ok(sandbox.bind_udp(RESOLVER.into()).await?) },
+            )?;
             link.spawn(proxy::serve(link.clone(), listener.into()));
-            ports::forward(&link, &instance.sandbox).await
+            link.spawn(names::serve(link.clone(), resolver));
+            sandbox.set_router(direct::router(link.clone()));
+            ports::forward(&link, sandbox).await
         })
     }
 
@@ -156,7 +183,7 @@ async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
                 return (stream, peer);
             }
             // Out of descriptors, which other connections will free.
-            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
         }
     }
 }

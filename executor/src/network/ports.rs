@@ -7,6 +7,7 @@ use tokio::net::{TcpListener, TcpStream};
 use toolcell_policy::Obstacle;
 use toolcell_sandbox as sandbox;
 
+use super::permit::Origin;
 use super::relay::relay;
 use super::{Link, accept, listen_inside};
 use crate::model::Error;
@@ -41,8 +42,11 @@ async fn lead_out(link: Link, listener: TcpListener, port: u16) {
     loop {
         let (stream, peer) = accept(&listener).await;
         if link.cut().is_cancelled() {
-            link.report((peer.port(), port), Obstacle::network_closed(format!("localhost:{port}")))
-                .await;
+            link.report(
+                Origin::Ports(peer.port(), port),
+                Obstacle::network_closed(format!("localhost:{port}")),
+            )
+            .await;
         } else {
             link.gateway.note_connection(format_args!("localhost:{port}"));
             link.join(stream, async move {

@@ -2,11 +2,40 @@
 
 use std::io;
 
+use hyper::body::Bytes;
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
 use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, splice};
-use tokio::io::Interest;
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
 const PIPE_BYTES: usize = 1 << 20;
+
+/// A connection, and what has been read from it already.
+pub(super) struct End {
+    pub stream: TcpStream,
+    pub early: Bytes,
+}
+
+impl From<TcpStream> for End {
+    fn from(stream: TcpStream) -> Self {
+        Self { stream, early: Bytes::new() }
+    }
+}
+
+impl End {
+    /// What is left of a connection after its CONNECT.
+    pub async fn after(upgrade: OnUpgrade) -> io::Result<Self> {
+        let parts = upgrade.await.map_err(io::Error::other)?.downcast::<TokioIo<TcpStream>>();
+        let parts = parts.map_err(|_| io::ErrorKind::Unsupported)?;
+        Ok(Self { stream: parts.io.into_inner(), early: parts.read_buf })
+    }
+
+    pub async fn join(mut self, mut other: Self) -> io::Result<()> {
+        tokio::try_join!(other.stream.write_all(&self.early), self.stream.write_all(&other.early))?;
+        relay(&self.stream, &other.stream).await
+    }
+}
 
 /// Until both sides have finished, or either fails.
 pub(super) async fn relay(one: &TcpStream, other: &TcpStream) -> io::Result<()> {

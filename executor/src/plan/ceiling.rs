@@ -130,6 +130,8 @@ impl Bounds<'_> {
             setting_sources: _,
             trust_project: _,
             call_only: _,
+            credentials: _,
+            ssh_agent: _,
             limits: _,
             toolchains: _,
             caches: _,
@@ -174,10 +176,13 @@ impl Bounds<'_> {
     }
 
     /// Judges what the client's settings add to the operator's, and binds the client's answers.
-    pub fn check_policy(&self, policy: &mut Policy) -> Result<(), Error> {
-        use ExcessKind::{Device, Domain, Port, Variable};
-        let is_safe = |excess: &Excess| {
-            matches!(excess.kind, Domain | Port | Device | Variable) && !self.has_roots()
+    pub fn check_policy(&self, policy: &mut Policy, options: &CellOptions) -> Result<(), Error> {
+        use ExcessKind::{Credential, Device, Domain, Port, Variable};
+        let is_clients_own =
+            |name: &String| options.env.contains_key(name) || options.secrets.0.contains_key(name);
+        let is_safe = |Excess { kind, variable, .. }: &Excess| {
+            (matches!(kind, Domain | Port | Device | Variable | Credential) && !self.has_roots())
+                || (*kind == Credential && variable.as_ref().is_some_and(is_clients_own))
         };
         if let Some(excess) = policy.excess_over(&self.own).into_iter().find(|it| !is_safe(it)) {
             return refuse(excess.what);
@@ -279,6 +284,7 @@ mod tests {
             CellOptions { network: Network::Open, ..plain() },
             CellOptions { hooks_on_host: true, ..plain() },
             CellOptions { writes: Some(Writes::Direct), ..plain() },
+            CellOptions { ssh_agent: true, ..plain() },
             CellOptions { host_ports: vec![5432], ..plain() },
             CellOptions { accept_unenforced: vec!["command_rules".into()], ..plain() },
         ] {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use toolcell_policy::{IN_CELL_VARIABLE, Policy};
 
+use super::credentials::Masking;
 use super::layout::is_system;
 use super::{Plan, Tuning};
 use crate::model::{CellOptions, Error};
@@ -44,9 +45,10 @@ impl Commands {
         plan: &mut Plan,
         options: &CellOptions,
         toolchain_env: Environment,
+        masking: &Masking,
     ) -> Result<Self, Error> {
         let bash = find_bash();
-        let env = first_variables(plan, options, toolchain_env, &bash)?;
+        let env = first_variables(plan, options, toolchain_env, masking, &bash)?;
         let (tuning, warnings) = Tuning::from_variables(|name| {
             let given = options.env.get(name).or_else(|| plan.policy.env().get(name));
             given.cloned().or_else(|| std::env::var(name).ok())
@@ -66,14 +68,25 @@ fn passed(names: &[String]) -> impl Iterator<Item = (String, String)> {
     names.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)))
 }
 
-pub(super) fn secrets(policy: &Policy, options: &CellOptions) -> BTreeMap<String, String> {
-    passed(&policy.openings().secret_env).chain(options.secrets.0.clone()).collect()
+pub(super) fn secrets(
+    policy: &Policy,
+    options: &CellOptions,
+) -> impl Iterator<Item = (String, String)> {
+    passed(&policy.openings().secret_env).chain(options.secrets.0.clone())
+}
+
+/// Adds to a variable that holds a program's options.
+pub(super) fn add_options(env: &mut Environment, name: &str, options: &str) {
+    let value = env.entry(name.into()).or_default();
+    value.push(if value.is_empty() { "" } else { " " });
+    value.push(options);
 }
 
 fn first_variables(
     plan: &Plan,
     options: &CellOptions,
     toolchain_env: Environment,
+    masking: &Masking,
     bash: &Path,
 ) -> Result<Environment, Error> {
     let (policy, spec) = (&plan.policy, &plan.layout.spec);
@@ -89,7 +102,8 @@ fn first_variables(
     let given = passed(&policy.openings().passed_env)
         .chain(policy.env().clone())
         .chain(options.env.clone());
-    for (name, value) in given.chain(secrets(policy, options)) {
+    let given = masking.hide_in(given.chain(secrets(policy, options)));
+    for (name, value) in given.chain(masking.placeholders()) {
         let cause = if name.is_empty() || name.contains(['=', '\0']) {
             "is not a valid name"
         } else if value.contains('\0') {

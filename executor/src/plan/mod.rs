@@ -1,6 +1,8 @@
 //! From options, settings and facts about the host to one [`Plan`], which never changes afterwards.
 
+mod authority;
 mod ceiling;
+mod credentials;
 mod environment;
 mod git;
 mod history;
@@ -9,12 +11,15 @@ mod layout;
 mod limits;
 mod locate;
 mod monorepo;
+mod names;
 mod network;
 mod openings;
 mod project_tools;
 mod rulebook;
 mod settings;
+mod ssh;
 mod store;
+mod tls;
 mod toolchains;
 mod tuning;
 mod user_dir;
@@ -29,6 +34,7 @@ use toolcell_policy::{Access, HookEvent, Mode, PathGrant, Policy, Question, Verd
 use toolcell_sandbox as sandbox;
 use toolcell_sandbox::{Limit, Limits, Spec};
 
+use self::credentials::Masking;
 pub(crate) use self::environment::{Commands, Environment};
 use self::git::repository::Repository;
 pub use self::history::state_dir_of;
@@ -37,13 +43,15 @@ use self::layout::{Layout, is_system};
 pub(crate) use self::layout::{SPARE_HOME, host_home, real_workdir, view_of};
 pub(crate) use self::locate::{LinkItself, Locator};
 pub(crate) use self::monorepo::WAY_TO_SEE_REPOSITORY;
+pub(crate) use self::names::{RESOLVER, own_host_name};
 pub(crate) use self::network::{NetworkPlan, PROXY_PORT};
 pub use self::project_tools::check_project_tools;
 use self::project_tools::steps_of_tools_in;
 pub use self::rulebook::Rulebook;
 use self::settings::load_policy;
-pub use self::settings::locations;
+pub use self::settings::{locations, settings_for_credentials};
 pub use self::store::{Store, StoredProject};
+pub(crate) use self::tls::Tls;
 use self::toolchains::add_toolchains;
 pub(crate) use self::tuning::Tuning;
 use self::user_dir::user_dir_beyond;
@@ -93,7 +101,7 @@ impl Plan {
 
         let mut policy = load_policy(options, &workdir)?;
         if let Some(bounds) = &bounds {
-            bounds.check_policy(&mut policy)?;
+            bounds.check_policy(&mut policy, options)?;
         }
         let first_mode = options.mode.unwrap_or(policy.default_mode());
 
@@ -104,9 +112,12 @@ impl Plan {
             None => {}
         }
         let seen_store = history::keep_store_out_of_reach(&layout, &mut policy)?;
-        let walls = policy.walls_for_processes();
+        let masking = host.map(|_| Masking::new(&mut policy, &mut layout, options)).transpose()?;
+        let (masking, walls) = (masking.unwrap_or_default(), policy.walls_for_processes());
         let first_toolchain = layout.spec.grants.len();
-        let toolchain_env = add_toolchains(options, &mut layout, &walls, bounds.as_ref())?;
+        let has_ssh_agent = policy.openings().ssh_agent;
+        let toolchain_env =
+            add_toolchains(options, &mut layout, &walls, has_ssh_agent, bounds.as_ref())?;
         add_rules(&mut layout.spec, &walls, seen_store)?;
 
         let mut plan = Self {
@@ -129,12 +140,15 @@ impl Plan {
             plan.check_auto_mode()?;
         }
         if let Some(Host { proxy_port, .. }) = host {
-            plan.commands = Commands::new(&mut plan, options, toolchain_env)?;
-            plan.redactor = Redactor::new(&environment::secrets(&plan.policy, options))?;
-            plan.network = NetworkPlan::new(&plan.policy, options)?;
+            plan.commands = Commands::new(&mut plan, options, toolchain_env, &masking)?;
+            // Not the real value of a masked one: what is held back would show a command when it has guessed a start.
+            let secrets = masking.hide_in(environment::secrets(&plan.policy, options));
+            plan.redactor = Redactor::new(&secrets.collect())?;
+            masking.add_git_helpers(&mut plan.layout.spec);
+            plan.network = NetworkPlan::new(&plan.policy, options, masking)?;
             plan.history = HistoryPlan::new(options, &mut plan.layout)?;
             landlock_only::finish(&mut plan, proxy_port);
-            plan.network.point_at_proxy(proxy_port, &mut plan.layout.spec, &mut plan.commands.env);
+            plan.network.lead_out(proxy_port, &mut plan.layout, &mut plan.commands)?;
         }
         // Last, so that nothing can be added to the plan unjudged.
         if let Some(bounds) = &bounds {

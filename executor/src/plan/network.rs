@@ -1,12 +1,19 @@
 //! What a cell may reach on the network, and how its programs learn where the proxy is.
 
-use toolcell_policy::{NetworkRules, Policy};
+use std::sync::Arc;
+
+use toolcell_policy::{Credentials, Destination, NetworkRules, Policy};
 use toolcell_sandbox::{SHARE_DIR, Spec};
 
-use super::Environment;
+use super::credentials::{Credential, Masking};
+use super::environment::add_options;
+use super::layout::Layout;
+use super::tls::Tls;
+use super::{Commands, Environment, names, ssh};
 use crate::model::{CellOptions, Error, Network};
 
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+const NO_RESOLVER: &str = "without namespaces the cell has no resolver, so only ssh and programs that use $https_proxy reach the allowed hosts";
 const NODE_PRELOAD: &str = "node-proxy.cjs";
 
 /// On the cell's loopback. Any port that no development server is likely to want would do.
@@ -19,10 +26,20 @@ pub(crate) struct NetworkPlan {
     pub host_ports: Vec<u16>,
     /// Loopback ports of the cell that the host may reach.
     pub published_ports: Vec<u16>,
+    /// Whether somebody may be asked about a host.
+    pub may_ask: bool,
+    pub credentials: Vec<Credential>,
+    pub settings: Credentials,
+    /// `None` unless some host may need it.
+    pub tls: Option<Arc<Tls>>,
 }
 
 impl NetworkPlan {
-    pub(super) fn new(policy: &Policy, options: &CellOptions) -> Result<Self, Error> {
+    pub(super) fn new(
+        policy: &Policy,
+        options: &CellOptions,
+        masking: Masking,
+    ) -> Result<Self, Error> {
         let mut network = policy.network().clone();
         let openings = policy.openings();
         if options.network == Network::Open {
@@ -37,11 +54,66 @@ impl NetworkPlan {
         let taken: Vec<u16> = host_ports.iter().copied().chain([PROXY_PORT]).collect();
         let lists = [&options.publish_ports, &openings.publish_ports];
         let published = checked_ports("publish_ports", lists, &taken)?;
-        Ok(Self { rules: network, host_ports, published_ports: published })
+        Ok(Self {
+            rules: network,
+            host_ports,
+            published_ports: published,
+            may_ask: options.approvals && policy.forbids_questions().is_none(),
+            credentials: masking.credentials,
+            settings: policy.credentials().clone(),
+            tls: None,
+        })
+    }
+
+    /// Whether any host could be reached.
+    pub fn may_connect(&self) -> bool {
+        self.rules.allows_any() || self.may_ask
+    }
+
+    pub fn credentials_for(&self, to: &Destination) -> impl Iterator<Item = &Credential> {
+        self.credentials.iter().filter(move |credential| credential.mask.is_for(to))
+    }
+
+    fn ends_all_tls(&self) -> bool {
+        self.settings.tls.as_ref().is_some_and(|tls| !tls.only_where_needed)
+    }
+
+    /// What to end TLS with, if the proxy is to look inside connections to this host.
+    pub fn inspection_of(&self, to: &Destination) -> Option<&Arc<Tls>> {
+        let is_wanted = || {
+            self.ends_all_tls()
+                || self.rules.tells_requests_apart(to)
+                || self.credentials_for(to).next().is_some()
+        };
+        let is_excluded = || self.settings.tls.as_ref().is_some_and(|tls| tls.excludes(to));
+        self.tls.as_ref().filter(|_| is_wanted() && !is_excluded())
+    }
+
+    /// Tells the cell's programs of the proxy, of the resolver, and of the proxy's authority.
+    pub(super) fn lead_out(
+        &mut self,
+        proxy_port: u16,
+        Layout { spec, warnings, .. }: &mut Layout,
+        commands: &mut Commands,
+    ) -> Result<(), Error> {
+        self.point_at_proxy(proxy_port, spec, &mut commands.env);
+        if spec.has_namespaces() {
+            names::point_at_resolver(&self.rules, self.may_connect(), spec);
+        } else if self.may_connect() {
+            ssh::point_at_proxy(proxy_port, spec, commands);
+            warnings.extend(self.rules.allows_any().then(|| NO_RESOLVER.into()));
+        }
+        let needs_tls =
+            self.ends_all_tls() || self.rules.has_request_rules() || !self.credentials.is_empty();
+        if needs_tls && self.may_connect() {
+            let settings = self.settings.tls.clone().unwrap_or_default();
+            self.tls = Some(Tls::new(&settings, spec, &mut commands.env)?.into());
+        }
+        Ok(())
     }
 
     /// Sets the variables that each kind of program takes its proxy from.
-    pub(super) fn point_at_proxy(&self, port: u16, spec: &mut Spec, env: &mut Environment) {
+    fn point_at_proxy(&self, port: u16, spec: &mut Spec, env: &mut Environment) {
         let preload = spec.place(SHARE_DIR).join(NODE_PRELOAD);
         let direct =
             if self.rules.allows_loopback() { "" } else { "localhost,127.0.0.1,::1,0.0.0.0" };
@@ -63,12 +135,8 @@ impl NetworkPlan {
             "{java} -Dhttp.nonProxyHosts={} -Daether.connector.http.useSystemProperties=true",
             direct.replace(',', "|").replace("::1", "[::1]")
         );
-        for (name, options) in
-            [("JAVA_TOOL_OPTIONS", java), ("NODE_OPTIONS", format!("--require {preload:?}"))]
-        {
-            let value = env.entry(name.into()).or_default();
-            value.push(if value.is_empty() { options } else { format!(" {options}") });
-        }
+        add_options(env, "JAVA_TOOL_OPTIONS", &java);
+        add_options(env, "NODE_OPTIONS", &format!("--require {preload:?}"));
     }
 }
 

@@ -21,18 +21,7 @@ const DEVICE_DESCRIPTIONS: [&str; 5] =
 impl Layout {
     pub fn grant_sockets_and_devices(&mut self, openings: &Openings) {
         for path in &openings.sockets {
-            let Some(real) = self.locate(path, "socket", |kind| kind.is_socket()) else { continue };
-            let names = format!("{} {}", path.display(), real.display());
-            if EQUAL_TO_THE_HOST.iter().any(|name| names.contains(name))
-                || real.ends_with("bus")
-                || real.ends_with("system_bus_socket")
-            {
-                self.warnings.push(format!(
-                    "whoever can use {} can do anything on the host, so this cell protects nothing",
-                    path.display()
-                ));
-            }
-            self.spec.sockets.push(real);
+            self.grant_socket(path);
         }
         for path in &openings.devices {
             let is_in_dev = path
@@ -47,6 +36,25 @@ impl Layout {
             let dirs = DEVICE_DESCRIPTIONS.iter().map(PathBuf::from).filter(|dir| dir.is_dir());
             self.spec.grants.extend(dirs.map(|path| Grant { path, writable: false }));
         }
+    }
+
+    /// Returns its real path, or else leaves a warning.
+    pub fn grant_socket(&mut self, path: &Path) -> Option<PathBuf> {
+        let real = self.locate(path, "socket", |kind| kind.is_socket())?;
+        let names = format!("{} {}", path.display(), real.display());
+        if EQUAL_TO_THE_HOST.iter().any(|name| names.contains(name))
+            || real.ends_with("bus")
+            || real.ends_with("system_bus_socket")
+        {
+            self.warnings.push(format!(
+                "whoever can use {} can do anything on the host, so this cell protects nothing",
+                path.display()
+            ));
+        }
+        if !self.spec.sockets.contains(&real) {
+            self.spec.sockets.push(real.clone());
+        }
+        Some(real)
     }
 
     /// The real path of a grant, or else a warning.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use toolcell_policy::{Binding, Decision, Exemption, Given, Policy, Sources};
+use toolcell_policy::{Binding, CredentialSource, Decision, Exemption, Given, Policy, Sources};
 
 use super::Plan;
 use super::settings::locations;
@@ -28,6 +28,17 @@ impl Rulebook {
     /// What was skipped or looks wrong.
     pub fn warnings(&self) -> Vec<String> {
         self.0.warnings()
+    }
+
+    /// The variables of the host that the settings have a cell pass on, mask or use.
+    pub fn host_variables(&self) -> Vec<String> {
+        let (openings, masks) = (self.0.policy.openings(), &self.0.policy.credentials().masks);
+        let masked = masks.iter().filter_map(|mask| match &mask.source {
+            CredentialSource::Variable(name) => Some(name),
+            CredentialSource::File(_) => None,
+        });
+        let names = openings.passed_env.iter().chain(&openings.secret_env).chain(masked).cloned();
+        names.chain(openings.ssh_agent.then(|| "SSH_AUTH_SOCK".into())).collect()
     }
 
     /// Whether the settings name a mode.

@@ -1,9 +1,10 @@
 //! Finds and loads a cell's settings.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde_json::json;
-use toolcell_policy::{Given, Locations, Policy, Sources};
+use serde_json::{Value, json};
+use toolcell_policy::{Given, Locations, Policy, Sources, redact_tokens};
 
 use super::layout::host_home;
 use crate::model::{ALL_SOURCES, AuditLog, CellOptions, Error};
@@ -20,12 +21,37 @@ pub fn locations(workdir: &Path) -> Locations {
     locations
 }
 
+/// Settings that mask each of these variables for its hosts, and allow those. `None` if there are none.
+pub fn settings_for_credentials(
+    credentials: &BTreeMap<String, Vec<String>>,
+) -> Result<Option<Value>, Error> {
+    for (name, hosts) in credentials {
+        // It is not shown, since it may be the value, given by mistake.
+        let is_value = |host: &String| {
+            redact_tokens(host) != host.as_str() || std::env::var(name).as_ref() == Ok(host)
+        };
+        if hosts.is_empty() || hosts.iter().any(is_value) {
+            let cause = format!("{name} needs the hosts that may get it, such as api.example.com");
+            return Err(Error::InvalidOption { name: "credentials", cause });
+        }
+    }
+    let entry = |(name, hosts)| json!({"name": name, "mode": "mask", "injectHosts": hosts});
+    let network = json!({"allowedDomains": Vec::from_iter(credentials.values().flatten())});
+    let masks = json!({"envVars": Vec::from_iter(credentials.iter().map(entry))});
+    let settings = json!({"sandbox": {"network": network, "credentials": masks}});
+    Ok((!credentials.is_empty()).then_some(settings))
+}
+
 /// The settings, with toolcell's own files hidden.
 pub(super) fn load_policy(options: &CellOptions, workdir: &Path) -> Result<Policy, Error> {
-    let CellOptions { strict_rules, call_only, .. } = options;
-    let own = (*strict_rules || !call_only.is_empty())
-        .then(|| json!({"toolcell": {"strictRules": strict_rules, "callOnly": call_only}}));
-    let inline = own.into_iter().chain(options.settings.clone());
+    let CellOptions { strict_rules, call_only, ssh_agent, credentials, .. } = options;
+    let own = (*strict_rules || *ssh_agent || !call_only.is_empty()).then(|| {
+        json!({"toolcell": {"strictRules": strict_rules, "callOnly": call_only, "sshAgent": ssh_agent}})
+    });
+    let inline = own
+        .into_iter()
+        .chain(settings_for_credentials(credentials)?)
+        .chain(options.settings.clone());
     let inline = inline.map(|settings| Given::Inline("cell/open".into(), settings));
     let sources = Sources {
         given: options.more_settings.iter().cloned().chain(inline).collect(),
@@ -37,7 +63,9 @@ pub(super) fn load_policy(options: &CellOptions, workdir: &Path) -> Result<Polic
         policy.guard_mcp_servers();
     }
     let audit_log = options.audit_log.as_deref().map(AuditLog::path);
-    for path in options.hidden_paths.iter().map(AsRef::as_ref).chain(audit_log) {
+    let key = policy.credentials().tls.as_ref().and_then(|tls| tls.authority.as_ref());
+    let key = key.and_then(|[_certificate, key]| key.canonicalize().ok());
+    for path in options.hidden_paths.iter().chain(&key).map(AsRef::as_ref).chain(audit_log) {
         policy.hide(path)?;
     }
     Ok(policy)

@@ -76,9 +76,10 @@ impl Inference<'_> {
 
     /// Such a read is reported when it happens.
     fn reads_as_blank(&self, path: &Path) -> bool {
+        let walls = &self.plan.walls;
         self.plan.layout.spec.brokers_writes
             && self.plan.layout.spec.grant_of(path).is_some()
-            && self.plan.walls.blank_for(path).is_some()
+            && (walls.blank_for(path).is_some() || walls.masked_copy(path).is_some())
     }
 
     /// The paths that a program may mean by `name`.

@@ -25,12 +25,15 @@ fn identity_of(path: &Path) -> Option<(u64, u64)> {
 impl Instance {
     pub(super) async fn open(
         mut launch: Launch,
-        Plan { layout, history, .. }: &Plan,
+        Plan { layout, history, network: reach, .. }: &Plan,
         network: &Arc<dyn Service>,
     ) -> Result<Arc<Self>, Error> {
         let workdir_identity = identity_of(&layout.workdir);
         if let Some(history) = history {
             launch = launch.with_archive(history.archive()?);
+        }
+        if reach.may_connect() {
+            launch = launch.with_router();
         }
         let sandbox = sandbox::Cell::finish(launch, &layout.spec).await?;
         let dir = sandbox.output_dir().try_clone_to_owned()?;

@@ -46,6 +46,11 @@ impl Runtime {
             let why = "this host offers no seccomp listener, so git will fail on hidden files";
             warnings.push(why.into());
         }
+        let wants_router = plan.network.rules.allows_any() && plan.layout.spec.has_namespaces();
+        if wants_router && !instance.sandbox.has_router() {
+            let why = "this host offers no seccomp listener, so only programs that use $https_proxy reach the allowed hosts";
+            warnings.push(why.into());
+        }
         Ok(Self {
             unenforced: unenforced.chain(second_look).chain(plan.unenforced()).collect(),
             warnings,

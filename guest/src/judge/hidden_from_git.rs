@@ -51,10 +51,15 @@ fn is_shared_part(index: &Path) -> bool {
     index.file_name().is_some_and(|name| name.as_bytes().starts_with(b"sharedindex."))
 }
 
+fn may_be_blank(name: &[u8], walls: &Walls) -> bool {
+    let name_of = |(path, _): (&Path, _)| path.file_name().is_some_and(|it| it.as_bytes() == name);
+    is_dotenv(name) || walls.masked_files().any(name_of)
+}
+
 /// Whether git could be opening a blank, its excludes or its index. A stash has an index of its own, for example.
-pub(super) fn may_be_wanted(name: &[u8]) -> bool {
+pub(super) fn may_be_wanted(name: &[u8], walls: &Walls) -> bool {
     matches!(name, b"exclude" | b"ignore")
-        || is_dotenv(name)
+        || may_be_blank(name, walls)
         || name.windows(5).any(|part| part == b"index")
 }
 
@@ -73,7 +78,7 @@ impl HiddenFromGit {
     }
 
     pub fn substitute(&mut self, reading: &Reading<'_>, walls: &Walls) -> Option<Substitute> {
-        if !is_named_git(reading.program) {
+        if !is_named_git(reading.program) || super::is_masked_outside_git(walls, reading.path) {
             return None;
         }
         // git would take a blank for the file's content.
@@ -226,10 +231,9 @@ impl HiddenFromGit {
 fn blank_in(index: &Path, root: &Path, walls: &Walls) -> Option<Obstacle> {
     let (index, mut found) = (read_index(index)?, None);
     index.entries(|name, entry| {
-        let is_blank = name.file_name().is_some_and(|name| is_dotenv(name.as_bytes()))
-            && walls
-                .blank_for(&root.join(name))
-                .is_some_and(|(text, _)| index.holds(entry, text.as_bytes()));
+        let is_blank = name.file_name().is_some_and(|name| may_be_blank(name.as_bytes(), walls))
+            && super::blank_of(walls, &root.join(name))
+                .is_some_and(|it| index.holds(entry, &it.text));
         if is_blank {
             found = Some(Obstacle::blank_in_index(&root.join(name)));
         }

@@ -42,6 +42,7 @@ pub use self::stand_ins::StandInRules;
 use crate::fs::open_regular;
 use crate::generated::is_in_generated_dir;
 use crate::git::ignored::IgnoreFiles;
+use crate::git::repository::work_tree_of;
 use crate::history::StepRecorder;
 use crate::result::Action;
 
@@ -109,9 +110,17 @@ fn paths_of(write: Write<'_>) -> impl Iterator<Item = &Path> {
 }
 
 fn blank_of(walls: &Walls, path: &Path) -> Option<Blank> {
+    if let Some(copy) = walls.masked_copy(path) {
+        return Some(Blank::new(copy.into(), Vec::new()));
+    }
     let (text, obstacle) = walls.blank_for(path)?;
     let note = Note { effect: Effect::Blank, ..Note::new(Action::Read, obstacle) };
     Some(Blank::new(text.into(), note.encode()))
+}
+
+/// Whether a masked file lies outside any work tree, so that git can be shown its copy too.
+fn is_masked_outside_git(walls: &Walls, path: &Path) -> bool {
+    walls.masked_copy(path).is_some() && work_tree_of(path).is_none()
 }
 
 impl RuleJudge {
@@ -171,7 +180,8 @@ impl Judge for RuleJudge {
     fn blank_for(&self, actor: &mut dyn Actor, path: &Path) -> Option<Blank> {
         // git would take the blank for the file's content.
         blank_of(&self.walls, path).filter(|_| {
-            self.is_hidden(path) && !actor.program().is_none_or(|program| is_named_git(&program))
+            let is_git = actor.program().is_none_or(|program| is_named_git(&program));
+            self.is_hidden(path) && (!is_git || is_masked_outside_git(&self.walls, path))
         })
     }
 
@@ -243,7 +253,7 @@ impl Judge for RuleJudge {
     }
 
     fn may_substitute(&self, name: &[u8]) -> bool {
-        hidden_from_git::may_be_wanted(name)
+        hidden_from_git::may_be_wanted(name, &self.walls)
     }
 
     fn substitute(&mut self, reading: Reading<'_>) -> Option<Substitute> {

@@ -104,7 +104,8 @@ impl Covers for StandInRules {
 
     /// Without a broker, nothing could keep a blank from being committed.
     fn blank_for(&self, path: &Path) -> Option<Blank> {
-        super::blank_of(&self.walls, path).filter(|_| self.sealed.is_none())
+        super::blank_of(&self.walls, path)
+            .filter(|_| self.sealed.is_none() || super::is_masked_outside_git(&self.walls, path))
     }
 
     fn list_entry(&self, path: &Path) -> Vec<u8> {

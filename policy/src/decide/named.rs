@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Question;
 use super::bash::shown;
 use super::file::Target;
+use crate::credentials::{CredentialSource, Mask};
 use crate::files::{Access, normalize};
 use crate::obstacle::Obstacle;
 use crate::policy::Policy;
@@ -64,7 +65,22 @@ impl Policy {
             Some(Named { target, is_redirect })
         });
         let arrivals = script.commands.iter().flat_map(|command| self.arrivals(question, command));
-        files.chain(arrivals).take(most).collect()
+        let is_judged = |named: &Named| !self.reads_masked_copy(&named.target);
+        files.filter(is_judged).chain(arrivals).take(most).collect()
+    }
+
+    /// Whether only its mask keeps a file from being read. A process then gets the copy, or nothing.
+    fn reads_masked_copy(&self, target: &Target) -> bool {
+        let is_source = |mask: &Mask| {
+            target.names().any(|name| mask.source == CredentialSource::File(name.into()))
+        };
+        let has_no_other_rule = |name| {
+            self.denies_besides_mask(name).next().is_none()
+                && self.walls.ask.for_path(Access::Read, name, false).is_none()
+        };
+        target.access == Access::Read
+            && self.credentials.masks.iter().any(is_source)
+            && target.names().all(has_no_other_rule)
     }
 
     /// The files that `cp` or `mv` creates when its last operand is a folder.

@@ -33,6 +33,11 @@ impl DomainPattern {
         self.is_exact
     }
 
+    /// Whether it is `*`.
+    pub fn is_for_every_host(&self) -> bool {
+        self.labels.is_empty()
+    }
+
     /// Whether it is `*.` and a domain.
     pub fn is_for_subdomains(&self) -> bool {
         self.any_subdomain && !self.labels.is_empty()

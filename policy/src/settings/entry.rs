@@ -12,12 +12,14 @@ pub(super) enum Shape {
     /// A string, or a list of at least one.
     OneOrMany,
     List,
+    Flag,
 }
 
 impl Shape {
     fn fits(self, node: &Node) -> bool {
         match (self, &node.value) {
             (Self::Text | Self::OneOrMany, Json::Text(_)) | (Self::List, Json::List(_)) => true,
+            (Self::Flag, Json::Bool(_)) => true,
             (Self::OneOf(words), Json::Text(text)) => words.contains(&text.as_str()),
             (Self::OneOrMany, Json::List(items)) => {
                 !items.is_empty() && items.iter().all(|item| item.text().is_some())

@@ -1,14 +1,14 @@
 //! The lists of hosts in the `sandbox.network` setting.
 //!
-//! The proxy does not look inside a tunnel. So an entry about part of a site restricts all of it,
-//! and allows none of it.
+//! What cannot be enforced as written, such as a `when`, restricts more and allows nothing.
 
 use std::net::IpAddr;
 
 use super::entry::{Entry, Shape};
 use super::json::Node;
-use super::layer::Layer;
+use super::layer::{Layer, Restrictions};
 use super::reader::Reader;
+use super::site_parts::Part;
 use crate::network::HostPattern;
 use crate::problem::ProblemKind::{self, BrokenGrant, BrokenRestriction, Misleading, NotEnforced};
 use crate::rule::Rule;
@@ -28,13 +28,14 @@ const EVERY_HOST: &str = "*";
 
 impl Layer {
     pub(super) fn read_hosts(&mut self, reader: &mut Reader<'_>, network: &Node) {
-        for (key, rules, if_broken) in [
-            ("allowedDomains", &mut self.widenings.domains, BrokenGrant),
-            ("deniedDomains", &mut self.restrictions.denied_domains, BrokenRestriction),
-        ] {
-            for (text, node) in reader.texts(network, key, if_broken) {
-                rules.extend(host_rule(reader, key, text, node, if_broken));
+        for (text, node) in reader.texts(network, "allowedDomains", BrokenGrant) {
+            if let Some(rule) = host_rule(reader, "allowedDomains", text, node, BrokenGrant) {
+                self.allow_host(text, rule, None);
             }
+        }
+        for (text, node) in reader.texts(network, "deniedDomains", BrokenRestriction) {
+            let rule = host_rule(reader, "deniedDomains", text, node, BrokenRestriction);
+            self.restrictions.denied_domains.extend(rule);
         }
         for node in reader.list(network, "allow", BrokenGrant) {
             self.allow_hosts(reader, Entry::read(node, "domain", ALLOW_FIELDS));
@@ -51,18 +52,27 @@ impl Layer {
         reader: &mut Reader<'_>,
         Entry { node, subjects, flaw, .. }: Entry<'_>,
     ) {
-        if let Some(flaw) = flaw {
-            reader.note(BrokenGrant, node, format!("skipped a network.allow entry: {flaw}"));
-        } else if is_about_part_of_a_site(node) {
-            let message = format!(
-                "skipped the network.allow entry for {subjects:?}: toolcell cannot allow only some requests to a host"
-            );
-            reader.note(NotEnforced, node, message);
-        } else {
-            for text in subjects {
-                let rule = host_rule(reader, "network.allow", text, node, BrokenGrant);
-                self.widenings.domains.extend(rule);
+        match flaw.map_or_else(|| Part::of(node), Err) {
+            Err(why) => {
+                let message = format!("skipped the network.allow entry for {subjects:?}: {why}");
+                reader.note(BrokenGrant, node, message);
             }
+            Ok(part) => {
+                for text in subjects {
+                    if let Some(rule) = host_rule(reader, "network.allow", text, node, BrokenGrant)
+                    {
+                        self.allow_host(text, rule, part.as_ref());
+                    }
+                }
+            }
+        }
+    }
+
+    fn allow_host(&mut self, text: &str, rule: Rule<HostPattern>, part: Option<&Part>) {
+        self.widenings.listed_hosts.push((text.trim().into(), rule.pattern.clone()));
+        match part {
+            Some(part) => self.widenings.requests.push(part.narrow(rule)),
+            None => self.widenings.domains.push(rule),
         }
     }
 
@@ -73,19 +83,30 @@ impl Layer {
             entry.subjects.push(EVERY_HOST);
         }
         let subjects = &entry.subjects;
-        if let Some(flaw) = &entry.flaw {
-            let message = format!("an entry of {list} denies all of {subjects:?}, since {flaw}");
-            reader.note(Misleading, node, message);
-        } else if is_about_part_of_a_site(node) {
+        let is_sound = entry.flaw.is_none();
+        let part = match entry.flaw.clone().map_or_else(|| Part::of(node), Err) {
+            Ok(part) => part,
+            Err(why) => {
+                let (kind, does) =
+                    if is_sound { (NotEnforced, "holds for") } else { (Misleading, "denies") };
+                let message = format!("an entry of {list} {does} all of {subjects:?}, since {why}");
+                reader.note(kind, node, message);
+                None
+            }
+        };
+        if part.as_ref().is_some_and(|part| part.has_lost_exceptions) {
             let message = format!(
-                "an entry of {list} holds for all of {subjects:?}: toolcell cannot tell the requests to a host apart"
+                "an entry of {list} holds in spite of part of its unless: toolcell reads only paths and domains there"
             );
             reader.note(NotEnforced, node, message);
         }
-        let asks = key == "ask" && entry.flaw.is_none();
-        let restrictions = &mut self.restrictions;
-        let rules =
-            if asks { &mut restrictions.asked_domains } else { &mut restrictions.denied_domains };
+        let Restrictions { asked_domains, denied_domains, asked_requests, denied_requests, .. } =
+            &mut self.restrictions;
+        let (of_hosts, of_requests) = if key == "ask" && is_sound {
+            (asked_domains, asked_requests)
+        } else {
+            (denied_domains, denied_requests)
+        };
         for text in subjects {
             let written = text.trim().trim_end_matches(":*");
             let hosts = widened(written);
@@ -95,18 +116,16 @@ impl Layer {
             }
             let label = reader.label(entry.citation(&list, text), node);
             let patterns = hosts.iter().filter_map(|host| HostPattern::parse(host).ok());
-            rules.extend(patterns.map(|pattern| Rule { pattern, label: label.clone() }));
+            let rules = patterns.map(|pattern| Rule { pattern, label: label.clone() });
+            match &part {
+                Some(part) => of_requests.extend(rules.map(|rule| part.narrow(rule))),
+                None => of_hosts.extend(rules),
+            }
         }
     }
 }
 
-fn is_about_part_of_a_site(entry: &Node) -> bool {
-    let has_root = |paths: &Node| paths.all_texts().iter().any(|path| matches!(*path, "/" | "/**"));
-    ["access", "when", "unless"].iter().any(|key| entry.get(key).is_some_and(Node::is_set))
-        || !entry.get("path").is_none_or(has_root)
-}
-
-fn host_rule(
+pub(super) fn host_rule(
     reader: &mut Reader<'_>,
     key: &str,
     text: &str,

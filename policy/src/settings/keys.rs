@@ -90,36 +90,49 @@ pub(super) const FILESYSTEM: Section = Section {
 pub(super) const NETWORK: Section = Section {
     unenforced: &[
         "allowAllUnixSockets", "allowLocalPorts", "httpProxyPort", "socksProxyPort",
-        "tlsTerminate", "trustGitOverSsh",
+        "trustGitOverSsh",
     ],
     met: &["allowLocalBinding", "allowMachLookup"],
     ..closed(
         "sandbox.network",
         &[
             "allowedDomains", "deniedDomains", "allow", "ask", "deny", "strictAllowlist",
-            "allowManagedDomainsOnly", "allowUnixSockets", "covers",
+            "allowManagedDomainsOnly", "allowUnixSockets", "covers", "tlsTerminate",
         ],
     )
 };
 
+pub(super) const TLS: Section = closed(
+    "sandbox.network.tlsTerminate",
+    &["caCertPath", "caKeyPath", "excludeDomains", "onlyWhereNeeded", "extraCaCertPaths"],
+);
+
 pub(super) const CREDENTIALS: Section = Section {
-    unenforced: &["allowPlaintextInject", "awsPairs", "sigv4"],
-    ..closed("sandbox.credentials", &["preset", "files", "envVars"])
+    unenforced: &["sigv4"],
+    ..closed(
+        "sandbox.credentials",
+        &["preset", "files", "envVars", "awsPairs", "allowPlaintextInject"],
+    )
 };
 
-/// The warning about the mode `mask` speaks for these.
-const MASKING: &[&str] =
-    &["extract", "onExtractNoMatch", "decode", "maskClaims", "maskDuplicates", "injectHosts"];
-pub(super) const CREDENTIAL_FILE: Section =
-    Section { met: MASKING, ..closed("sandbox.credentials.files", &["path", "mode"]) };
-pub(super) const CREDENTIAL_VARIABLE: Section =
-    Section { met: MASKING, ..closed("sandbox.credentials.envVars", &["name", "mode"]) };
+pub(super) const CREDENTIAL_FILE: Section = closed(
+    "sandbox.credentials.files",
+    &[
+        "path", "mode", "extract", "onExtractNoMatch", "decode", "maskClaims", "maskDuplicates",
+        "injectHosts",
+    ],
+);
+
+pub(super) const CREDENTIAL_VARIABLE: Section = closed(
+    "sandbox.credentials.envVars",
+    &["name", "mode", "extract", "onExtractNoMatch", "decode", "maskClaims", "injectHosts"],
+);
 
 pub(super) const OWN: Section = closed(
     "toolcell",
     &[
         "unguard", "hostPorts", "publishPorts", "devices", "passEnv", "secretEnv", "strictRules",
-        "callOnly",
+        "callOnly", "sshAgent",
     ],
 );
 

@@ -6,10 +6,11 @@ use super::hooks;
 use super::json::{Json, Node};
 use super::keys;
 use super::reader::Reader;
+use crate::credentials::{Mask, TlsSettings};
 use crate::hook::{Hook, HookProgram};
 use crate::locations::Locations;
 use crate::mode::Mode;
-use crate::network::HostPattern;
+use crate::network::{HostPattern, RequestPattern};
 use crate::policy::{Openings, PathGrant};
 use crate::problem::Problem;
 use crate::problem::ProblemKind::{self, BrokenGrant, BrokenRestriction, NotEnforced};
@@ -53,6 +54,10 @@ pub(crate) struct Restrictions {
     /// Kept apart from `deny`, since a narrower `allowRead` wins over them.
     pub unreadable: Vec<Rule<PathPattern>>,
     pub withheld_env: Vec<String>,
+    /// These are withheld too, unless trusted settings mask them.
+    pub masked_env: Vec<String>,
+    pub denied_requests: Vec<Rule<RequestPattern>>,
+    pub asked_requests: Vec<Rule<RequestPattern>>,
     pub denied_domains: Vec<Rule<HostPattern>>,
     pub asked_domains: Vec<Rule<HostPattern>>,
     pub only_listed_domains: bool,
@@ -77,6 +82,12 @@ pub(crate) struct Widenings {
     pub unguard: Vec<PathPattern>,
     pub call_only: Vec<Label>,
     pub domains: Vec<Rule<HostPattern>>,
+    pub requests: Vec<Rule<RequestPattern>>,
+    /// The hosts of both that `sandbox.network` names, each with its text.
+    pub listed_hosts: Vec<(String, HostPattern)>,
+    pub masks: Vec<Mask>,
+    pub allows_plaintext: Option<bool>,
+    pub tls: Option<TlsSettings>,
     pub openings: Openings,
     pub hooks: Vec<Hook>,
     pub disables_hooks: Option<bool>,
@@ -161,6 +172,21 @@ impl Layer {
 
     pub(super) fn is_project(&self) -> bool {
         self.origin.scope == Scope::Project
+    }
+
+    /// The value of a key that counts in no project's file, not even a trusted one.
+    pub(super) fn unless_from_project<'n>(
+        &self,
+        reader: &mut Reader<'_>,
+        parent: &'n Node,
+        key: &str,
+    ) -> Option<&'n Node> {
+        let node = parent.get(key)?;
+        if self.is_project() && node.is_set() {
+            let message = format!("ignored {key}: it does not count in a project's files");
+            reader.note(ProblemKind::Ignored, node, message);
+        }
+        (!self.is_project()).then_some(node)
     }
 
     /// Whether a switch that counts only in managed settings is on, and counts.

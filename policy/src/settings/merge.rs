@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::layer::{Layer, Widenings};
 use super::trust::{self, source_of};
-use super::{call_only, unreadable};
+use super::{call_only, masks, unreadable};
 use crate::files::{RealPaths, real_path};
 use crate::locations::Locations;
 use crate::mode::Mode;
@@ -26,7 +26,9 @@ pub(super) fn merge(
     trust::apply(&mut layers, &locations.workdir, trust_project);
     call_only::apply(&mut layers, &locations.workdir);
     let unreadable = unreadable::rules(&mut layers, locations);
+    let credentials = masks::merge(&mut layers);
     let mut policy = Policy {
+        credentials,
         locations: locations.clone(),
         walls: Walls::default(),
         unseen_stores: PathRules::default(),
@@ -71,6 +73,11 @@ fn network_rules(layers: &[Layer]) -> NetworkRules {
         rules.deny.extend_from_slice(&restrictions.denied_domains);
         let asked = if rules.strict.is_some() { &mut rules.deny } else { &mut rules.ask };
         asked.extend_from_slice(&restrictions.asked_domains);
+        rules.allow_requests.extend_from_slice(&widenings.requests);
+        rules.deny_requests.extend_from_slice(&restrictions.denied_requests);
+        let asked =
+            if rules.strict.is_some() { &mut rules.deny_requests } else { &mut rules.ask_requests };
+        asked.extend_from_slice(&restrictions.asked_requests);
     }
     rules
 }

@@ -10,11 +10,14 @@ mod hosts;
 pub(crate) mod json;
 mod keys;
 mod layer;
+mod masks;
 mod merge;
 mod mistakes;
 mod openings;
 mod permissions;
 mod reader;
+mod site_parts;
+mod tls;
 mod trust;
 mod unreadable;
 

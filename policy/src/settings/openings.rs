@@ -18,6 +18,7 @@ impl Openings {
         self.devices.extend(other.devices);
         self.passed_env.extend(other.passed_env);
         self.secret_env.extend(other.secret_env);
+        self.ssh_agent |= other.ssh_agent;
     }
 }
 
@@ -27,6 +28,7 @@ impl Layer {
         reader.check_keys(network, &keys::NETWORK);
         reader.expect_only(network, "covers", "commands");
         self.read_hosts(reader, network);
+        self.read_tls(reader, network);
         self.restrictions.only_listed_domains =
             reader.flag(network, "strictAllowlist") == Some(true);
         self.managed_only.domains = self.managed_flag(reader, network, "allowManagedDomainsOnly");
@@ -53,6 +55,7 @@ impl Layer {
         let openings = &mut self.widenings.openings;
         openings.host_ports = read_ports(reader, own, "hostPorts");
         openings.publish_ports = read_ports(reader, own, "publishPorts");
+        openings.ssh_agent = reader.flag(own, "sshAgent") == Some(true);
         openings.devices = read_paths(reader, own, "devices");
         for (key, names, if_broken) in [
             ("passEnv", &mut openings.passed_env, BrokenGrant),
@@ -79,17 +82,19 @@ fn read_ports(reader: &mut Reader<'_>, own: &Node, key: &str) -> Vec<u16> {
     ports
 }
 
-fn read_paths(reader: &mut Reader<'_>, section: &Node, key: &str) -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    for (text, node) in reader.texts(section, key, BrokenGrant) {
-        let pattern = PathPattern::parse_sandbox_path(text, reader.anchors).ok();
-        match pattern.as_ref().and_then(PathPattern::as_literal) {
-            Some(path) => paths.push(path.into()),
-            None => {
-                let message = format!("skipped {key} entry {text:?}: it must be a plain path");
-                reader.note(BrokenGrant, node, message);
-            }
-        }
+pub(super) fn read_paths(reader: &mut Reader<'_>, section: &Node, key: &str) -> Vec<PathBuf> {
+    let texts = reader.texts(section, key, BrokenGrant);
+    texts.into_iter().filter_map(|(_, node)| read_path(reader, key, node)).collect()
+}
+
+pub(super) fn read_path(reader: &mut Reader<'_>, key: &str, node: &Node) -> Option<PathBuf> {
+    let text = node.text();
+    let pattern = text.and_then(|it| PathPattern::parse_sandbox_path(it, reader.anchors).ok());
+    let path = pattern.as_ref().and_then(PathPattern::as_literal);
+    if path.is_none() {
+        let text = text.unwrap_or_default();
+        let message = format!("skipped {key} entry {text:?}: it must be a plain path");
+        reader.note(BrokenGrant, node, message);
     }
-    paths
+    path.map(Into::into)
 }

@@ -10,6 +10,7 @@ use crate::policy::{Openings, PathGrant};
 use crate::problem::{Problem, ProblemKind};
 
 const MANAGED_ONLY: &str = "the managed settings admit only their own";
+const MASKS: &str = "the hosts of masked credentials (which are denied instead)";
 
 /// `layers` come highest first.
 pub(super) fn apply(layers: &mut [Layer], workdir: &Path, trust_project: bool) {
@@ -51,6 +52,11 @@ impl Layer {
             unguard,
             call_only,
             domains,
+            requests,
+            listed_hosts: _,
+            masks,
+            allows_plaintext,
+            tls,
             openings,
             hooks,
             disables_hooks,
@@ -69,7 +75,10 @@ impl Layer {
             ("autoAllowBashIfSandboxed", self.auto_allows_bash.take_if(|allows| *allows).is_some()),
             ("toolcell.unguard", !unguard.is_empty()),
             ("toolcell.callOnly", !call_only.is_empty()),
-            ("sandbox.network.allowedDomains", !domains.is_empty()),
+            ("sandbox.network.allowedDomains", !domains.is_empty() || !requests.is_empty()),
+            (MASKS, !masks.is_empty()),
+            ("allowPlaintextInject", allows_plaintext == Some(true)),
+            ("tlsTerminate", tls.is_some()),
             (
                 "the grants of ports, sockets, devices and variables",
                 openings != Openings::default(),
@@ -94,6 +103,12 @@ impl Layer {
 }
 
 impl Widenings {
+    /// Returns whether it had any.
+    fn clear_hosts(&mut self) -> bool {
+        self.listed_hosts.clear();
+        clear(&mut self.domains) | clear(&mut self.requests)
+    }
+
     /// An allow rule for a host or a plain path holds for commands too.
     fn add_grants_of_allow_rules(&mut self) {
         self.domains.splice(..0, web_fetch_domains(&self.allow));
@@ -165,7 +180,7 @@ fn limit_hosts(layers: &mut [Layer]) {
             Some(by) if layer.is_project() => format!("{by} sets strictAllowlist"),
             _ => continue,
         };
-        let had_domains = clear(&mut layer.widenings.domains);
+        let had_domains = layer.widenings.clear_hosts();
         let had_ports = layer.is_project() && clear(&mut layer.widenings.openings.host_ports);
         let ignored = [("the allowed domains", had_domains), ("toolcell.hostPorts", had_ports)];
         layer.ignore(&ignored, &why);
@@ -175,11 +190,14 @@ fn limit_hosts(layers: &mut [Layer]) {
 fn limit_project_grants(layers: &mut [Layer], workdir: &Path) {
     let Some(by) = source_of(layers, Layer::locks_sandbox) else { return };
     for layer in layers.iter_mut().filter(|layer| layer.is_project()) {
-        let Widenings { grants, domains, openings, call_only, .. } = &mut layer.widenings;
+        let had_domains = layer.widenings.clear_hosts();
+        let Widenings { grants, masks, openings, call_only, .. } = &mut layer.widenings;
         let is_outside = |grant: &mut PathGrant| grant.writable && !grant.path.starts_with(workdir);
         let ignored = [
             ("the writable paths", grants.extract_if(.., is_outside).count() > 0),
-            ("the allowed domains", clear(domains)),
+            ("the allowed domains", had_domains),
+            (MASKS, clear(masks)),
+            ("toolcell.sshAgent", std::mem::take(&mut openings.ssh_agent)),
             ("allowUnixSockets", clear(&mut openings.sockets)),
             ("toolcell.hostPorts", clear(&mut openings.host_ports)),
             ("toolcell.publishPorts", clear(&mut openings.publish_ports)),

@@ -7,10 +7,10 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpSocket, UdpSocket};
 use tokio::process::Child;
 
-use super::control::{Asker, Control};
+use super::control::{Asker, Control, Router};
 use super::link::Link;
 use super::notices::Subscription;
 use super::stand_ins::StandInFeed;
@@ -19,8 +19,8 @@ use crate::cgroup::CellGroup;
 use crate::error::{During, Error, Step};
 use crate::inside::{CELL_ARG0, LANDLOCK_ONLY_ARG};
 use crate::message::{
-    CallId, Command, Freeze, Limit, Opened, Order, Record, Reply, Request, Role, Shortfalls,
-    Unenforced,
+    CallId, Command, Freeze, Limit, Opened, Order, Protocol, Record, Reply, Request, Role,
+    Shortfalls, Unenforced,
 };
 use crate::recorder::Archive;
 use crate::spec::{Isolation, Spec, View};
@@ -56,6 +56,7 @@ pub struct Launch {
     init: Link,
     keeper: Child,
     archive: Option<Archive>,
+    has_router: bool,
 }
 
 impl Launch {
@@ -77,12 +78,18 @@ impl Launch {
             .stderr(Stdio::null())
             .spawn()
             .during(Step::Launch, "start the keeper")?;
-        Ok(Self { init, keeper, archive: None })
+        Ok(Self { init, keeper, archive: None, has_router: false })
     }
 
     /// Has every change put to a [`crate::Recorder`] first. That needs [`Spec::brokers_writes`].
     pub fn with_archive(self, archive: Archive) -> Self {
         Self { archive: Some(archive), ..self }
+    }
+
+    /// Has each TCP connection to another machine put to what [`Cell::set_router`] is given. That
+    /// needs namespaces and a seccomp listener; see [`Cell::has_router`].
+    pub fn with_router(self) -> Self {
+        Self { has_router: true, ..self }
     }
 }
 
@@ -94,11 +101,12 @@ impl Cell {
 
     /// As [`Cell::open`].
     pub async fn finish(launch: Launch, spec: &Spec) -> Result<Self, Error> {
-        let Launch { mut init, keeper, archive } = launch;
+        let Launch { mut init, keeper, archive, has_router } = launch;
         let (cgroup, cgroup_fds) =
             CellGroup::create(&spec.limits).during(Step::Limits, "create a cgroup")?.unzip();
         let order = Order {
             spec,
+            has_router,
             usual_open_files: USUAL_OPEN_FILES.get().copied(),
             cgroup_name: cgroup.as_ref().map(|group| group.name().into()),
             archive: archive.as_ref().map(|it| (it.store_path.clone().into(), it.settings.clone())),
@@ -205,10 +213,31 @@ impl Cell {
 
     /// A socket of the cell's own network, with which the host can listen or connect there.
     pub async fn tcp_socket(&self, is_ipv6: bool) -> Result<TcpSocket, Error> {
-        match self.control.ask(Request::Socket { is_ipv6 }, None).await? {
-            Reply::Socket(Some(socket)) => Ok(TcpSocket::from_std_stream(socket.into())),
+        Ok(TcpSocket::from_std_stream(self.socket(is_ipv6, Protocol::Tcp).await?.into()))
+    }
+
+    /// A UDP socket at an address of the cell's own network.
+    pub async fn bind_udp(&self, address: std::net::SocketAddr) -> Result<UdpSocket, Error> {
+        let socket = self.socket(address.is_ipv6(), Protocol::Udp).await?;
+        rustix::net::bind(&socket, &address).map_err(io::Error::from)?;
+        Ok(UdpSocket::from_std(socket.into())?)
+    }
+
+    async fn socket(&self, is_ipv6: bool, protocol: Protocol) -> Result<OwnedFd, Error> {
+        match self.control.ask(Request::Socket { is_ipv6, protocol }, None).await? {
+            Reply::Socket(Some(socket)) => Ok(socket),
             _ => Err(io::Error::other("the cell cannot create such a socket").into()),
         }
+    }
+
+    /// Whether the cell was launched [with a router](Launch::with_router), and the host allows one.
+    pub fn has_router(&self) -> bool {
+        self.shortfalls.has_router
+    }
+
+    /// Until this is called, each connection that is meant for the router fails.
+    pub fn set_router(&self, router: Router) {
+        self.control.set_router(router);
     }
 
     /// Whether a server at this address of the cell's loopback would be the cell's own.
@@ -223,7 +252,16 @@ impl Cell {
 
     /// The call that has connected from one port to another on the cell's loopback.
     pub async fn call_connected(&self, from: u16, to: u16) -> Option<CallId> {
-        match self.control.ask(Request::CallAt((from, to)), None).await {
+        self.call_at(Protocol::Tcp, (from, to)).await
+    }
+
+    /// The call that has sent a datagram from this port.
+    pub async fn call_sending_from(&self, port: u16) -> Option<CallId> {
+        self.call_at(Protocol::Udp, (port, 0)).await
+    }
+
+    async fn call_at(&self, protocol: Protocol, ports: (u16, u16)) -> Option<CallId> {
+        match self.control.ask(Request::CallAt(protocol, ports), None).await {
             Ok(Reply::Call(call)) => call,
             _ => None,
         }

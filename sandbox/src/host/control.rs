@@ -18,7 +18,9 @@ use super::work::Work;
 use crate::cgroup::CellGroup;
 use crate::error::Error;
 use crate::inside::AWAKE_FOR;
-use crate::message::{CallId, FromInit, Limit, Record, Refusal, Reply, Request, Role, ToInit};
+use crate::message::{
+    CallId, FromInit, Limit, Outgoing, Record, Refusal, Reply, Request, Role, ToInit,
+};
 use crate::recorder::Author;
 use crate::spec::View;
 use crate::wire::encode;
@@ -37,6 +39,14 @@ static NEXT_CALL: AtomicU64 = AtomicU64::new(0);
 
 /// Answers the notes of [`crate::Ruling::Ask`] for one call. True lets the waiting process go on.
 pub type Asker = Arc<dyn Fn(Vec<u8>) -> Pin<Box<dyn Future<Output = bool> + Send>> + Send + Sync>;
+
+/// Rules on a connection. If it agrees, the connection arrives at the listener that it was given. Its
+/// error is the errno with which `connect` fails.
+pub type Router = Arc<
+    dyn Fn(Outgoing, std::net::TcpListener) -> Pin<Box<dyn Future<Output = Result<(), i32>> + Send>>
+        + Send
+        + Sync,
+>;
 
 enum Order {
     Send(ToInit, Option<OwnedFd>),
@@ -59,6 +69,7 @@ struct Use {
 #[derive(Default)]
 struct State {
     dead: bool,
+    router: Option<Router>,
     waiting: HashMap<u64, oneshot::Sender<Reply>>,
     limits_hit: HashMap<CallId, Limit>,
     /// Calls that have a handle, which will ask for their limit itself.
@@ -117,6 +128,10 @@ impl Control {
             stand_ins: OnceLock::new(),
             gone,
         }
+    }
+
+    pub fn set_router(&self, router: Router) {
+        lock(&self.state).router = Some(router);
     }
 
     pub fn has_cgroup(&self) -> bool {
@@ -343,6 +358,17 @@ async fn converse(
                     tokio::spawn(async move {
                         let allowed = if let Some(answer) = answer { answer.await } else { false };
                         tell_if_open(&answers, ToInit::Answer { call, note, allowed });
+                    });
+                }
+                FromInit::Connecting(ticket, outgoing) => {
+                    let way = state.router.clone().zip(frame.fds.pop());
+                    let answers = answers.clone();
+                    tokio::spawn(async move {
+                        let verdict = match way {
+                            Some((route, listener)) => route(outgoing, listener.into()).await,
+                            None => Err(libc::ENETUNREACH),
+                        };
+                        tell_if_open(&answers, ToInit::Verdict(ticket, verdict));
                     });
                 }
                 FromInit::WhoseWork(call) => {

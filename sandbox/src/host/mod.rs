@@ -10,7 +10,7 @@ mod work;
 mod worker;
 
 pub use cell::{Cell, Launch, descriptor_limit, raise_descriptor_limit};
-pub use control::Asker;
+pub use control::{Asker, Router};
 pub use process::{Process, Stream, Streams};
 pub use work::Work;
 pub use worker::Worker;

@@ -55,7 +55,8 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
         enter_namespaces()?;
     }
     // Read only now, so that the host can work it out meanwhile.
-    let Orders { spec, inotify, cgroup, cgroup_place, archive } = receive_orders(host, isolation)?;
+    let Orders { spec, inotify, cgroup, cgroup_place, archive, has_router } =
+        receive_orders(host, isolation)?;
     let claim = Claim::take(&spec.home_contents)?;
     let _own_dir = spec.shared.as_ref().map(|own| OwnDir::create(&own.dir)).transpose()?;
     match isolation {
@@ -79,7 +80,7 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
             Channel::new(theirs),
             Channel::new(answers),
             &spec,
-            Materials { trees, cgroup, archive },
+            Materials { trees, cgroup, archive, has_router },
             plugins,
         );
     })
@@ -120,12 +121,13 @@ struct Orders {
     /// The folder that holds the cgroup, and its name there.
     cgroup_place: Option<(OwnedFd, PathBuf)>,
     archive: Option<Archive>,
+    has_router: bool,
 }
 
 fn receive_orders(host: &mut Channel, isolation: Isolation) -> Result<Orders, SetupError> {
     const READ: &str = "read the cell's description";
     let mut frame = host.receive().during(Step::Launch, READ)?;
-    let Order::<Spec> { spec, usual_open_files, cgroup_name, archive } =
+    let Order::<Spec> { spec, usual_open_files, cgroup_name, archive, has_router } =
         frame.decode().during(Step::Launch, READ)?;
     let wants_archive = archive.is_some();
     let archive = archive.filter(|_| spec.brokers_writes).and_then(|(path, settings)| {
@@ -143,7 +145,14 @@ fn receive_orders(host: &mut Channel, isolation: Isolation) -> Result<Orders, Se
         return Err("it does not fit this keeper").during(Step::Launch, READ);
     }
     privileges::remember_open_files(usual_open_files);
-    Ok(Orders { spec, inotify, cgroup, cgroup_place: cgroup_parent.zip(cgroup_name), archive })
+    Ok(Orders {
+        spec,
+        inotify,
+        cgroup,
+        cgroup_place: cgroup_parent.zip(cgroup_name),
+        archive,
+        has_router,
+    })
 }
 
 /// Init makes the first request, when the mounts are built, and then hands the socket to the host.

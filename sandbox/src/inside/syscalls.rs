@@ -44,6 +44,7 @@ pub(crate) enum When {
     Always,
     IsNotZero(u8),
     Equals(u8, u64),
+    Differs(u8, u64),
     LacksBit(u8, u64),
 }
 
@@ -54,6 +55,7 @@ impl When {
             Always => true,
             IsNotZero(index) => argument(index) != 0,
             Equals(index, value) => argument(index) == value,
+            Differs(index, value) => argument(index) != value,
             LacksBit(index, bit) => argument(index) & bit == 0,
         }
     }
@@ -248,6 +250,14 @@ type DecodeUnseen = fn([u64; 6]) -> UnseenChange;
 pub(crate) fn decode_unseen(number: c_long, arguments: [u64; 6]) -> Option<UnseenChange> {
     let (_, conditions, decode) = FOR_RECORDER.iter().find(|(other, ..)| *other == number)?;
     conditions.iter().all(|when| when.holds_for(arguments)).then(|| decode(arguments))
+}
+
+/// What a cell with a router traps besides. The C library tries a Unix socket for each user that it looks up.
+pub(crate) const FOR_ROUTER: (c_long, When) =
+    (SYS_connect, Differs(2, size_of::<sockaddr_un>() as u64));
+
+pub(crate) fn may_lead_out(number: c_long, arguments: [u64; 6]) -> bool {
+    number == FOR_ROUTER.0 && FOR_ROUTER.1.holds_for(arguments)
 }
 
 /// Every call that has a row.

@@ -1,9 +1,10 @@
 //! Runs a real agent against a scripted model, in a network namespace that has only loopback.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::Stdio;
 
+use super::tools::installed;
 use super::{Value, World, json};
 
 const MODEL: &str = include_str!("../../data/scripted_model.py");
@@ -21,6 +22,8 @@ pub struct Agent<'a> {
     pub installed: PathBuf,
     /// For each text that the terminal shows, the keys to type then. Without any there is no terminal.
     pub typing: Vec<(&'a str, &'a str)>,
+    /// A file with a certificate and its key, with which the model also answers over TLS.
+    pub certificate: Option<PathBuf>,
 }
 
 /// What the script of `tests/data/scripted_model.py` printed.
@@ -28,15 +31,7 @@ pub struct Transcript(pub Value);
 
 impl<'a> Agent<'a> {
     pub fn new(world: &'a World) -> Self {
-        let mut installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/agents");
-        assert!(installed.join("bin/claude").exists(), "run ci/install-agents first");
-        if !world.on_host(&format!("test -x {}/bin/claude", installed.display())).status.success() {
-            let copy = world.scratch.path().join("agents");
-            assert!(
-                Command::new("cp").arg("-a").args([&installed, &copy]).status().unwrap().success()
-            );
-            installed = copy;
-        }
+        let installed = installed(world, "agents", "bin/claude", "ci/install-agents");
         world.write(world.home.join(".codex/config.toml"), CODEX_CONFIG);
         let first_start_is_over = json!({
             "hasCompletedOnboarding": true,
@@ -44,12 +39,12 @@ impl<'a> Agent<'a> {
             "projects": {world.work.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
         });
         world.write(world.home.join(".claude.json"), first_start_is_over.to_string());
-        Self { world, installed, typing: Vec::new() }
+        Self { world, installed, typing: Vec::new(), certificate: None }
     }
 
     /// `command` is for bash, with toolcell and the agents on `PATH`. `scripts` has the model's calls.
     pub fn run(&self, command: &str, scripts: Value) -> Transcript {
-        let Self { world, installed, typing } = self;
+        let Self { world, installed, typing, certificate } = self;
         let binary = PathBuf::from(world.installed_binary());
         let temporary = world.write(world.scratch.path().join("tmp/.keep"), "").with_file_name("");
         let dirs = [&world.outside, binary.parent().unwrap(), &installed.join("bin")];
@@ -65,7 +60,8 @@ impl<'a> Agent<'a> {
         unshare.args(as_user).args(["--net", "python3", "-c", MODEL]);
         unshare.env("PATH", path).env("IS_SANDBOX", "1").env("CLAUDE_CODE_TMPDIR", temporary);
         let mut model = unshare.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let plan = json!({"argv": argv, "scripts": scripts, "typing": typing});
+        let plan =
+            json!({"argv": argv, "scripts": scripts, "typing": typing, "certificate": certificate});
         model.stdin.take().unwrap().write_all(plan.to_string().as_bytes()).unwrap();
         Transcript(serde_json::from_slice(&model.wait_with_output().unwrap().stdout).unwrap())
     }

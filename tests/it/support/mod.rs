@@ -3,6 +3,7 @@
 mod agents;
 mod client;
 mod hosts;
+mod internet;
 mod processes;
 mod site;
 mod tiers;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub use agents::Agent;
 pub use client::{Cell, Reply, Server};
 pub use hosts::Host;
+pub use internet::{ADDRESS, Internet, TOKEN};
 pub use processes::{descendants, is_running, kill, memory_kb, unique_name};
 pub use serde_json::{Value, json};
 pub use site::Site;

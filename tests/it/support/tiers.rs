@@ -24,6 +24,8 @@ pub enum Need {
     GitLfs,
     Java,
     Make,
+    /// What `ci/install-network-programs` installs, with `openssl` and `ip`.
+    Network,
     Node,
     OpenSsl,
     Pip,

@@ -5,6 +5,20 @@ use std::process::Command;
 
 use super::World;
 
+/// The folder `name` of the build folder, into which `script` has installed `program`, or else a copy.
+pub fn installed(world: &World, name: &str, program: &str, script: &str) -> PathBuf {
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("target").join(name);
+    assert!(dir.join(program).exists(), "run {script} first");
+    if world.on_host(&format!("test -x {}/{program}", dir.display())).status.success() {
+        return dir;
+    }
+    let copy = world.scratch.path().join(name);
+    assert!(["-al", "-a"].iter().any(|how| {
+        Command::new("cp").args([how, "-T"]).args([&dir, &copy]).output().unwrap().status.success()
+    }));
+    copy
+}
+
 /// A folder for `PATH` that holds cargo and rustc, laid out as rustup would.
 pub fn install_rust(world: &World) -> PathBuf {
     let sysroot = Command::new("rustc").args(["--print", "sysroot"]).output().unwrap().stdout;

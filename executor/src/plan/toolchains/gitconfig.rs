@@ -14,14 +14,17 @@ use crate::plan::git::config::{Config, Scope};
 const KEYS: &str = "user.name user.email author.name author.email committer.name committer.email
     init.defaultbranch core.autocrlf core.eol pull.rebase pull.ff merge.ff merge.conflictstyle
     push.default push.autosetupremote rebase.autosquash rebase.autostash";
+/// With the user's ssh agent, a cell can sign as the host does.
+const SSH_SIGNING_KEYS: &str =
+    "gpg.format user.signingkey commit.gpgsign tag.gpgsign gpg.ssh.allowedsignersfile";
 const VARIABLES_IN_PLACE_OF_KEYS: [(&str, &str); 2] =
     [("GIT_AUTHOR_NAME", "user.name"), ("GIT_AUTHOR_EMAIL", "user.email")];
 const CANNOT_SIGN: &str = "this repository's config signs commits, which fails in a cell that does not \
     have your key; commit with --no-gpg-sign, and sign afterwards on the host with \
-    `git rebase --gpg-sign --force-rebase UPSTREAM`";
+    `git rebase --gpg-sign --force-rebase UPSTREAM`. With gpg.format=ssh, --ssh-agent lets it sign";
 const UNSIGNED: &str = "your git config signs commits or tags, but a cell does not have your key, so \
     those made in it are unsigned; sign commits afterwards on the host with \
-    `git rebase --gpg-sign --force-rebase UPSTREAM`";
+    `git rebase --gpg-sign --force-rebase UPSTREAM`. With gpg.format=ssh, --ssh-agent lets it sign";
 
 struct AsOnTheHost<'a> {
     finder: &'a Finder<'a>,
@@ -49,25 +52,32 @@ impl Finder<'_> {
             None => config::user_dir().map(|dir| dir.join("ignore")),
         };
         let ignores = ignores.and_then(|file| read_small_file(&self.resolve(&file)?).ok());
-        let is_lost = |key| user.is_on(key) == Some(true) && repository.local.is_on(key).is_none();
+        let last = |key| repository.local.last(key).or_else(|| user.last(key));
+        let can_sign = self.has_ssh_agent && last("gpg.format") == Some(b"ssh");
+        let public_key = last("user.signingkey").filter(|key| can_sign && key.ends_with(b".pub"));
+        public_key.and_then(config::expand).inspect(|file| self.show_file(file));
+        let is_lost = |key| {
+            !can_sign && user.is_on(key) == Some(true) && repository.local.is_on(key).is_none()
+        };
         if !repository.local.entries.is_empty()
             && (is_lost("commit.gpgsign") || is_lost("tag.gpgsign"))
         {
             self.layout.warnings.push(UNSIGNED.into());
         }
-        if repository.local.is_on("commit.gpgsign") == Some(true) {
+        if !can_sign && repository.local.is_on("commit.gpgsign") == Some(true) {
             self.layout.warnings.push(CANNOT_SIGN.into());
         }
         let spec = &mut self.layout.spec;
-        spec.files.push((spec.home.join(".gitconfig"), carried_over(&user)));
+        spec.files.push((spec.home.join(".gitconfig"), carried_over(&user, can_sign)));
         spec.files.extend(ignores.map(|patterns| (spec.home.join(USER_EXCLUDES), patterns)));
     }
 }
 
-fn carried_over(user: &Config) -> Vec<u8> {
+fn carried_over(user: &Config, can_sign: bool) -> Vec<u8> {
     // An empty helper drops those that the system's config names.
     let mut text = b"[credential]\n\thelper =\n".to_vec();
-    for name in KEYS.split_whitespace() {
+    let signing = SSH_SIGNING_KEYS.split_whitespace().filter(|_| can_sign);
+    for name in KEYS.split_whitespace().chain(signing) {
         let variable = VARIABLES_IN_PLACE_OF_KEYS.iter().find(|(_, replaced)| *replaced == name);
         let given =
             variable.and_then(|(name, _)| std::env::var_os(name)).map(OsStringExt::into_vec);
@@ -85,7 +95,8 @@ fn setting(name: &str, value: &[u8]) -> Vec<u8> {
         b'\n' => b"\\n".into(),
         _ => vec![byte],
     });
-    format!("[{} = \"", name.replace('.', "]\n\t")).bytes().chain(escaped).chain(*b"\"\n").collect()
+    let (section, key) = name.rsplit_once('.').unwrap_or_default();
+    format!("[{section}]\n\t{key} = \"").bytes().chain(escaped).chain(*b"\"\n").collect()
 }
 
 /// What `git lfs install` writes. The user's own commands are not copied, since they could hold anything.

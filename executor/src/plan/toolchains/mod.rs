@@ -6,6 +6,7 @@
 mod caches;
 mod dotfiles;
 mod gitconfig;
+mod ssh_agent;
 mod table;
 
 use std::path::{Path, PathBuf};
@@ -15,7 +16,8 @@ use toolcell_guest::open_exactly;
 use toolcell_policy::Walls;
 use toolcell_sandbox::Grant;
 
-use self::table::{CERTIFICATE_VARIABLES, PROGRAM_DIRS, TOOLCHAINS, Toolchain, VERSION_VARIABLES};
+pub(super) use self::table::CERTIFICATE_VARIABLES;
+use self::table::{PROGRAM_DIRS, TOOLCHAINS, Toolchain, VERSION_VARIABLES};
 use crate::model::{Caches, CellOptions, Error};
 use crate::plan::Environment;
 use crate::plan::ceiling::Bounds;
@@ -30,6 +32,7 @@ pub(super) fn add_toolchains(
     options: &CellOptions,
     layout: &mut Layout,
     walls: &Walls,
+    has_ssh_agent: bool,
     bounds: Option<&Bounds<'_>>,
 ) -> Result<Environment, Error> {
     const WITHHELD: &str =
@@ -40,10 +43,14 @@ pub(super) fn add_toolchains(
         has_withheld.update(|earlier| earlier || !is_shared);
         is_shared
     };
-    let mut finder = Finder { layout, walls, may_show: &may_show, home: host_home() };
+    let mut finder =
+        Finder { layout, walls, has_ssh_agent, may_show: &may_show, home: host_home() };
     let is_wanted = options.toolchains != Some(false);
     let mut env = if is_wanted { finder.add_toolchains() } else { Environment::new() };
     finder.blank_private_files();
+    if has_ssh_agent {
+        env.extend(finder.add_ssh_agent());
+    }
     if has_withheld.get() && options.toolchains == Some(true) {
         return Err(Error::AboveCeiling(WITHHELD.into()));
     }
@@ -59,6 +66,7 @@ pub(super) fn add_toolchains(
 struct Finder<'a> {
     layout: &'a mut Layout,
     walls: &'a Walls,
+    has_ssh_agent: bool,
     /// Whether the server's operator lets cells have what is at a real path.
     may_show: &'a dyn Fn(&Path) -> bool,
     home: Option<PathBuf>,

@@ -82,7 +82,7 @@ pub(super) const VERSION_VARIABLES: [&str; 7] = [
 ];
 
 /// Passed through, and the certificates that they name are shown.
-pub(super) const CERTIFICATE_VARIABLES: [&str; 11] = [
+pub(in crate::plan) const CERTIFICATE_VARIABLES: [&str; 11] = [
     "SSL_CERT_FILE", "SSL_CERT_DIR", "NIX_SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE",
     "PIP_CERT", "NODE_EXTRA_CA_CERTS", "NPM_CONFIG_CAFILE", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",

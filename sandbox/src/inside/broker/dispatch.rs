@@ -97,6 +97,10 @@ impl Broker<'_> {
                 self.plain_read(call, notification, at, open)
             }
             Some(write) => self.trap(call, notification)?.perform_file_call(write),
+            None if self.traps.connects && syscalls::may_lead_out(number, arguments) => {
+                let [socket, address, length, ..] = arguments;
+                self.trap(call, notification)?.lead_out(socket as i32, address, length as u32)
+            }
             None => {
                 let unseen = syscalls::decode_unseen(number, arguments);
                 let unseen = unseen.filter(|_| self.traps.unseen_changes);

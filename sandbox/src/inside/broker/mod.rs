@@ -6,11 +6,13 @@
 mod actor;
 mod caller;
 mod changes;
+mod connecting;
 mod dispatch;
 mod gate;
 mod landlock_only;
 mod ledger;
 mod locks;
+mod outbound;
 mod programs;
 mod recording;
 mod resolve;
@@ -311,6 +313,7 @@ impl<'a> Broker<'a> {
     /// Call it when a thread has ended, before its id can be used again.
     pub fn note_exit(&mut self, thread: Pid) {
         self.state.waiting_readers.remove(&thread);
+        self.state.outbound.forget(thread);
         self.callers.remove(&thread);
         self.expected.remove(&thread);
     }

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use nix::unistd::Pid;
 
 use super::landlock_only::{SharedMemory, Sockets};
+use super::outbound::Outbound;
 use super::recording::Recording;
 use super::writes::StagedWrite;
 use crate::message::CallId;
@@ -14,6 +15,7 @@ use crate::message::CallId;
 pub(super) struct BrokerState {
     pub recording: Option<Recording>,
     pub sockets: Sockets,
+    pub outbound: Outbound,
     pub shared_memory: SharedMemory,
     /// The FIFOs that threads have opened for reading, while they wait for a writer.
     pub waiting_readers: HashMap<Pid, OwnedFd>,

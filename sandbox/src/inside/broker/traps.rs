@@ -34,23 +34,26 @@ pub(crate) struct Traps<'a> {
     pub plain_reads: bool,
     /// For the [`crate::Recorder`].
     pub unseen_changes: bool,
+    /// For [`crate::Launch::with_router`].
+    pub connects: bool,
 }
 
 impl Traps<'_> {
     pub fn any(self) -> bool {
-        self.spec.needs_broker() || self.plain_reads
+        self.spec.needs_broker() || self.plain_reads || self.connects
     }
 
     /// Whether a call with these arguments waits for the broker before it does anything.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub fn include(self, number: c_long, arguments: [u64; 6]) -> bool {
-        let Self { spec, plain_reads, unseen_changes } = self;
+        let Self { spec, plain_reads, unseen_changes, connects } = self;
         match syscalls::decode(number, arguments) {
             Some(Syscall::Open { flags, .. }) if is_plain_read(flags) && plain_reads => true,
             Some(Syscall::Open { flags, .. }) if may_write(flags) => spec.brokers_writes,
             Some(Syscall::Open { .. }) => spec.brokers_reads(),
             Some(_) => true,
             None if unseen_changes && syscalls::decode_unseen(number, arguments).is_some() => true,
+            None if connects && syscalls::may_lead_out(number, arguments) => true,
             None => {
                 !spec.has_namespaces()
                     && syscalls::decode_landlock_only(number, arguments).is_some()

@@ -5,6 +5,7 @@ mod freeze;
 mod peers;
 mod probes;
 mod requests;
+mod route;
 mod setup;
 mod watcher;
 
@@ -126,6 +127,9 @@ impl Init<'_> {
         self.answer_settled()?;
         for (call, note) in std::mem::take(&mut self.broker.questions) {
             self.host.send(&FromInit::Question { call, note }, &[])?;
+        }
+        for (message, listener) in self.broker.take_connections() {
+            self.host.send(&message, &[listener.as_fd()])?;
         }
         for message in self.broker.recording().into_iter().flat_map(|it| it.messages.drain(..)) {
             self.host.send(&message, &[])?;

@@ -10,7 +10,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::inside::broker::Progress;
 use crate::inside::helpers::GRACE;
-use crate::message::{CallId, FromInit, Reply, Request, ToInit};
+use crate::message::{CallId, FromInit, Protocol, Reply, Request, ToInit};
 use crate::wire::Frame;
 
 use super::{Init, peers};
@@ -24,6 +24,9 @@ impl Init<'_> {
                 self.broker.take_answer(call, note, allowed, &mut self.tracer);
             }
             ToInit::Author(call, author) => self.broker.take_author(call, author, &mut self.tracer),
+            ToInit::Verdict(ticket, verdict) => {
+                self.broker.take_verdict(ticket, verdict, &mut self.tracer);
+            }
             ToInit::Signal { group, signal } => {
                 // The group may have ended meanwhile.
                 let _ = killpg(Pid::from_raw(group), Signal::try_from(signal)?);
@@ -76,19 +79,18 @@ impl Init<'_> {
                 return Ok(());
             }
             Request::End(_) | Request::Sync => Reply::Done,
-            Request::Socket { is_ipv6 } => {
+            Request::Socket { is_ipv6, protocol } => {
+                let kind =
+                    if protocol == Protocol::Tcp { SocketType::STREAM } else { SocketType::DGRAM };
                 let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
-                let socket = rustix::net::socket_with(
-                    family,
-                    SocketType::STREAM,
-                    SocketFlags::NONBLOCK,
-                    None,
-                )
-                .ok();
+                let socket =
+                    rustix::net::socket_with(family, kind, SocketFlags::NONBLOCK, None).ok();
                 let reply = FromInit::Reply { id, reply: Reply::Socket(None) };
                 return self.host.send(&reply, socket.as_ref().map(AsFd::as_fd).as_slice());
             }
-            Request::CallAt(ports) => Reply::Call(peers::call_at(&self.helpers.census(), ports)),
+            Request::CallAt(protocol, ports) => {
+                Reply::Call(peers::call_at(&self.helpers.census(), protocol, ports))
+            }
             Request::Refuse { call, note } => {
                 self.broker.note_refusal(call, note);
                 Reply::Done

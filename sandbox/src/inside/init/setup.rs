@@ -7,7 +7,7 @@ use std::os::unix::net::UnixDatagram;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use super::probes;
+use super::{probes, route};
 use crate::cgroup;
 use crate::error::{During, SetupError, Step};
 use crate::inside::broker::{Broker, Recording, Traps};
@@ -29,6 +29,7 @@ pub(crate) struct Materials {
     pub trees: HostTrees,
     pub cgroup: Option<cgroup::Inside>,
     pub archive: Option<Archive>,
+    pub has_router: bool,
 }
 
 pub(super) struct Parts<'a> {
@@ -42,7 +43,7 @@ pub(super) struct Parts<'a> {
 pub(super) fn set_up<'a>(
     spec: &'a Spec,
     keeper: &mut Channel,
-    Materials { trees, cgroup, archive }: Materials,
+    Materials { trees, cgroup, archive, has_router }: Materials,
     plugins: Plugins,
 ) -> Result<Parts<'a>, SetupError> {
     let has_namespaces = spec.has_namespaces();
@@ -59,6 +60,9 @@ pub(super) fn set_up<'a>(
         UnixDatagram::unbound()
             .and_then(|socket| sys::bring_up_loopback(socket.as_fd()))
             .during(Step::Loopback, "bring up lo")?;
+        if has_router {
+            route::add_for_names().during(Step::Loopback, "route the addresses of names")?;
+        }
         views
     } else {
         own_dir::fill(spec, trees.cache_slot.as_deref())?
@@ -86,10 +90,14 @@ pub(super) fn set_up<'a>(
     ];
     let judge =
         (plugins.judge)(spec).ok_or("they are malformed").during(Step::Broker, "read the rules")?;
-    let lacks_substitutes =
-        judge.has_substitutes() && !spec.needs_broker() && !probes::can_listen();
-    let plain_reads = judge.has_substitutes() && !lacks_substitutes;
-    let traps = Traps { spec, plain_reads, unseen_changes: archive.is_some() };
+    let (plain_reads, connects) = (judge.has_substitutes(), has_router && has_namespaces);
+    let lacks_listener = (plain_reads || connects) && !spec.needs_broker() && !probes::can_listen();
+    let traps = Traps {
+        spec,
+        plain_reads: plain_reads && !lacks_listener,
+        unseen_changes: archive.is_some(),
+        connects: connects && !lacks_listener,
+    };
     let start_recording = |archive: Archive| {
         let store_path = archive.store_path.clone();
         let recorder = judge.recorder(archive).during(Step::Launch, "open the history")?;
@@ -109,7 +117,8 @@ pub(super) fn set_up<'a>(
         unenforced: gaps.into_iter().flatten().collect(),
         warnings: std::mem::take(&mut views.warnings),
         lacks_second_look,
-        lacks_substitutes,
+        lacks_substitutes: plain_reads && lacks_listener,
+        has_router: traps.connects,
     };
     let helpers =
         Helpers::new(Blueprint { spec, traps, views, cpus, cgroup, worker: plugins.worker })?;

@@ -38,6 +38,10 @@ fn filter(traps: Traps<'_>, role: Role) -> Result<BpfProgram, BackendError> {
         // With no rule at all, a call is always trapped. The tables agree on which those are.
         trapped.entry(*number).or_default().extend(rule_for(conditions)?);
     }
+    if traps.connects {
+        let (number, when) = syscalls::FOR_ROUTER;
+        trapped.insert(number, Vec::from_iter(rule_for(&[when])?));
+    }
     // The commonest by far comes first.
     let opens = trapped.remove_entry(&libc::SYS_openat);
     let mut tables = Vec::from_iter(opens.map(|opens| ([opens].into(), NOTIFY)));
@@ -106,6 +110,7 @@ fn rule_for(conditions: &[When]) -> Result<Option<SeccompRule>, BackendError> {
         When::Always => None,
         When::IsNotZero(index) => Some(argument(index, SeccompCmpOp::Ne, 0)),
         When::Equals(index, value) => Some(argument(index, SeccompCmpOp::Eq, value)),
+        When::Differs(index, value) => Some(argument(index, SeccompCmpOp::Ne, value)),
         When::LacksBit(index, bit) => Some(argument(index, SeccompCmpOp::MaskedEq(bit), 0)),
     });
     let checks = checks.collect::<Result<Vec<_>, _>>()?;

@@ -17,7 +17,8 @@ use rustix::mount::{MountPropagationFlags, UnmountFlags};
 
 use super::trees::{
     DEVICE, READ_ONLY, Tree, WRITABLE, attach, attach_all, clone_tree, make_dir, make_file,
-    make_link, make_read_only, mount_over, new_file_system, new_tmpfs, open_path, take,
+    make_link, make_own_file, make_read_only, mount_over, new_file_system, new_tmpfs, open_path,
+    take,
 };
 use super::{home, root_files};
 use crate::error::{During, SetupError, Step};
@@ -154,7 +155,7 @@ pub(crate) fn build(spec: &Spec, mut trees: HostTrees) -> Result<Views, SetupErr
     }
     for (path, content) in &spec.files {
         // Before the grants, so that none is written to. A kept home has its own by now.
-        let _ = make_file(path).and_then(|mut file| file.write_all(content));
+        let _ = make_own_file(path, content);
     }
     // A convenience as well, which a link in a kept home can spoil.
     warnings.extend(

@@ -1,12 +1,12 @@
 //! The private folders of a cell that has no mounts. They lie in one folder of the host.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::mounts::Views;
-use super::trees::{make_dir, make_file, make_link, open_path};
+use super::trees::{make_dir, make_file, make_link, make_own_file, open_path};
 use crate::error::{During, SetupError, Step};
 use crate::spec::{Cache, HIDDEN_LIST, OUTPUT_DIR, REPORT_DIR, Spec};
 
@@ -104,7 +104,7 @@ pub(crate) fn fill(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, Setu
         }
         for (path, content) in &spec.files {
             // A kept home has its own by now.
-            let _ = make_file(path).and_then(|mut file| file.write_all(content));
+            let _ = make_own_file(path, content);
         }
         // Conveniences, like all that follows.
         for (link, target) in spec.links.iter().filter(|(link, _)| link.starts_with(&spec.home)) {

@@ -373,9 +373,11 @@ impl StandIns {
             file.write_all(&text)?;
             // The mount is read-only. A copy takes this mode, and should be an ordinary file.
             rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
-            let watch = inotify::add_watch(&self.inotify, &stand_in, WatchFlags::ACCESS)?;
-            self.new_watches.push(watch);
-            self.blanks.insert(watch, note);
+            if !note.is_empty() {
+                let watch = inotify::add_watch(&self.inotify, &stand_in, WatchFlags::ACCESS)?;
+                self.new_watches.push(watch);
+                self.blanks.insert(watch, note);
+            }
         }
         self.stand_ins.insert(file.metadata()?.ino(), stand_in.clone());
         Ok(stand_in)

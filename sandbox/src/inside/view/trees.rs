@@ -104,6 +104,14 @@ pub(crate) fn make_file(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::openat(make_dir(parent)?, name, flags, Mode::from_raw_mode(0o644))?.into())
 }
 
+/// Creates one of [`crate::Spec::files`]. Programs refuse a file of credentials that others can read.
+pub(crate) fn make_own_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = make_file(path)?;
+    let mode = if content.starts_with(b"#!") { 0o700 } else { 0o600 };
+    rustix::fs::fchmod(&file, Mode::from_raw_mode(mode))?;
+    io::Write::write_all(&mut file, content)
+}
+
 pub(crate) fn make_link(link: &Path, target: &Path) -> io::Result<()> {
     let (parent, name) = link.parent().zip(link.file_name()).ok_or(Errno::EXIST)?;
     Ok(rustix::fs::symlinkat(target, make_dir(parent)?, name)?)

@@ -84,7 +84,9 @@ impl Trap<'_> {
         let Some(Blank { text, note }) = self.judge.blank_for(&mut self.resolver, path) else {
             return self.permit_read(path).map(|()| None);
         };
-        self.ledger.refuse(Refusal::Ruled(note));
+        if !note.is_empty() {
+            self.ledger.refuse(Refusal::Ruled(note));
+        }
         Ok(Some(in_memory(&text, SystemTime::now()).map_err(|_| Errno::NOMEM)?.into()))
     }
 

@@ -9,19 +9,18 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::{setsockopt, sockopt::BindToDevice};
-use rustix::fs::{OFlags, Stat};
+use rustix::fs::Stat;
 use rustix::io::Errno;
-use rustix::net::addr::SocketAddrArg;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags};
 
 use super::listeners::{Listeners, Owner};
+use crate::inside::broker::connecting::{Address, connect_at_once, parse_address};
 use crate::inside::broker::resolve::own_link;
-use crate::inside::broker::{Answer, Halt, Outcome, Trap, Wait};
+use crate::inside::broker::{Answer, Halt, Outcome, Trap};
 use crate::inside::census;
 use crate::message::Refusal;
 use crate::spec::View;
-use crate::sys;
 
 const MAX_HELD: usize = 4096;
 const TIDY_INTERVAL: Duration = Duration::from_millis(200);
@@ -91,28 +90,6 @@ impl Sockets {
     pub fn note_removed(&mut self, file: &Stat) {
         self.files.remove(&file_id(file));
     }
-}
-
-enum Address {
-    Internet(SocketAddr),
-    Path(Vec<u8>),
-    Abstract(Vec<u8>),
-}
-
-fn parse_address(bytes: &[u8]) -> Option<Address> {
-    let (family, rest) = bytes.split_first_chunk()?;
-    let port = || Some(u16::from_be_bytes(*rest.first_chunk()?));
-    Some(match (i32::from(u16::from_ne_bytes(*family)), rest) {
-        (libc::AF_INET, _) => {
-            Address::Internet((*rest.get(2..)?.first_chunk::<4>()?, port()?).into())
-        }
-        (libc::AF_INET6, _) => {
-            Address::Internet((*rest.get(6..)?.first_chunk::<16>()?, port()?).into())
-        }
-        (libc::AF_UNIX, [0, name @ ..]) => Address::Abstract(name.into()),
-        (libc::AF_UNIX, [_, ..]) => Address::Path(rest.split(|&byte| byte == 0).next()?.into()),
-        _ => return None,
-    })
 }
 
 impl Trap<'_> {
@@ -209,11 +186,10 @@ impl Trap<'_> {
     pub(super) fn connect(&mut self, number: i32, address: u64, length: u32) -> Outcome<()> {
         let bytes = self.resolver.caller.bytes(address, length.min(128) as usize)?;
         let (socket, inode) = self.socket(number)?;
-        let is_blocking = !rustix::fs::fcntl_getfl(&socket)?.contains(OFlags::NONBLOCK);
         let connected = match parse_address(&bytes).ok_or(Errno::AFNOSUPPORT)? {
             Address::Internet(to) => {
                 self.permit_connection(to)?;
-                connect_at_once(&socket, &to, is_blocking)
+                connect_at_once(&socket, &to)
             }
             Address::Path(path) => {
                 let file = self.resolver.object(libc::AT_FDCWD, &path, 0)?;
@@ -222,7 +198,7 @@ impl Trap<'_> {
                 if !is_granted && !self.state.sockets.files.contains(&file_id(&file.stat)) {
                     return Err(Errno::CONNREFUSED.into());
                 }
-                connect_at_once(&socket, &SocketAddrUnix::new(own_link(&file.fd))?, is_blocking)
+                connect_at_once(&socket, &SocketAddrUnix::new(own_link(&file.fd))?)
             }
             Address::Abstract(name) => {
                 let address = SocketAddrUnix::new_abstract_name(&name)?;
@@ -230,18 +206,13 @@ impl Trap<'_> {
                 if !owner.is_some_and(|inode| open_in_cell().contains(inode)) {
                     return Err(Errno::CONNREFUSED.into());
                 }
-                connect_at_once(&socket, &address, is_blocking)
+                connect_at_once(&socket, &address)
             }
         };
-        if is_blocking && matches!(connected, Err(Errno::AGAIN | Errno::ALREADY)) {
-            return Err(Halt::Wait(Wait::Retry));
-        }
-        let connected = connected
-            .map_err(|error| if error == Errno::ALREADY { Errno::INPROGRESS } else { error });
-        if matches!(connected, Ok(()) | Err(Errno::INPROGRESS)) {
+        if matches!(connected, Ok(()) | Err(Halt::Fail(libc::EINPROGRESS))) {
             self.state.sockets.held.remove(&inode);
         }
-        Ok(connected?)
+        connected
     }
 
     fn permit_connection(&mut self, to: SocketAddr) -> Result<(), Errno> {
@@ -269,19 +240,4 @@ impl Trap<'_> {
             _ => Err(Errno::NETUNREACH),
         }
     }
-}
-
-/// On loopback the outcome is known at once, unless the server's queue is full.
-fn connect_at_once(
-    socket: &OwnedFd,
-    to: &impl SocketAddrArg,
-    is_blocking: bool,
-) -> Result<(), Errno> {
-    rustix::io::ioctl_fionbio(socket, true)?;
-    // The caller shares the flag, and could clear it to make the broker wait.
-    let connected = sys::with_deadline(|| match rustix::net::connect(socket, to) {
-        Err(Errno::INPROGRESS) => rustix::net::connect(socket, to),
-        connected => connected,
-    });
-    rustix::io::ioctl_fionbio(socket, !is_blocking).and(connected)
 }
