@@ -165,7 +165,7 @@ impl BindingArguments {
 
 impl RuleArguments {
     pub fn may_restrict(&self) -> bool {
-        let lists = [&self.settings, &self.ask, &self.deny, &self.deny_domain];
+        let lists = [&self.settings, &self.ask, &self.deny, &self.deny_domain, &self.credential];
         lists.iter().any(|list| !list.is_empty()) || self.binding.strict_rules
     }
 
