@@ -20,7 +20,7 @@ const MIN_MADE_UP_LETTERS: usize = 10;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Credentials {
-    /// One for each variable or file.
+    /// Highest first.
     pub masks: Vec<Mask>,
     /// Whether real values also go into plain HTTP.
     pub allows_plaintext: bool,
@@ -110,8 +110,11 @@ pub enum MaskError {
     #[error("its extract pattern matches nothing")]
     NoMatch(OnNoMatch),
     /// A value could not be told from ordinary text.
-    #[error("its value is shorter than {MIN_BYTES} bytes")]
-    TooShort,
+    #[error("the value in its line {line} is shorter than {MIN_BYTES} bytes")]
+    TooShort {
+        /// From 1.
+        line: usize,
+    },
 }
 
 impl Mask {
@@ -130,17 +133,21 @@ impl Mask {
         self.extract.is_none()
     }
 
-    /// Puts a placeholder in place of each secret in `text`.
-    pub fn apply(&self, text: &str) -> Result<Masked, MaskError> {
+    /// Puts a placeholder in place of each secret in `text`. `earlier` are the placeholders that other
+    /// entries have put there, which stay as they are.
+    pub fn apply(&self, text: &str, earlier: &[&str]) -> Result<Masked, MaskError> {
         let mut masked = Masked { text: text.into(), values: Vec::new() };
         for place in self.places_in(text) {
             let real = &text[place.clone()];
-            if real.len() < MIN_BYTES {
-                return Err(MaskError::TooShort);
+            if earlier.contains(&real) {
+                continue;
+            } else if real.len() < MIN_BYTES {
+                let line = text[..place.start].matches('\n').count() + 1;
+                return Err(MaskError::TooShort { line });
             }
             let known = masked.values.iter().position(|(_, other)| other == real);
             let number = known.unwrap_or(masked.values.len());
-            let placeholder = placeholder_for(real, (&self.source, number));
+            let placeholder = placeholder_for(real, (&self.source, &self.extract, number));
             masked.text.replace_range(place, &placeholder);
             masked.values.extend(known.is_none().then(|| (placeholder, real.into())));
         }
@@ -218,7 +225,7 @@ mod tests {
     #[test]
     fn a_placeholder_keeps_the_length_and_the_public_start_and_nothing_else() {
         let [one, other] = ["ghp_made0up0made0up0made0up", "ghp_another0value0as0long00"]
-            .map(|real| mask(None).apply(real).unwrap().text);
+            .map(|real| mask(None).apply(real, &[]).unwrap().text);
         assert_eq!((&one, one.len()), (&other, 27));
         assert!(one.starts_with("ghp_masked"));
     }
@@ -227,8 +234,8 @@ mod tests {
     fn a_file_as_people_save_it_gives_the_same_secret() {
         for (extract, clean) in [(None, "made-up-é"), (Some("^token=([^\\n]*)"), "token=made-up-é")]
         {
-            let plain = mask(extract).apply(clean).unwrap();
-            let saved = mask(extract).apply(&format!("\u{feff}{clean}\r\n")).unwrap();
+            let plain = mask(extract).apply(clean, &[]).unwrap();
+            let saved = mask(extract).apply(&format!("\u{feff}{clean}\r\n"), &[]).unwrap();
             assert_eq!((&saved.values, saved.values[0].1.as_str()), (&plain.values, "made-up-é"));
             assert_eq!(saved.text, format!("\u{feff}{}\r\n", plain.text));
         }
@@ -237,12 +244,15 @@ mod tests {
     #[test]
     fn each_match_and_each_copy_is_masked() {
         let masked =
-            mask(Some("=(.*)")).apply("a=first-one\nb=second\nc=first-one\n# first-one\nd=");
+            mask(Some("=(.*)")).apply("a=first-one\nb=second\nc=first-one\n# first-one\nd=", &[]);
         let Masked { text, values } = masked.unwrap();
         let [(first, _), (second, _)] = &values[..] else { panic!("{text}") };
         assert_eq!(text, format!("a={first}\nb={second}\nc={first}\n# {first}\nd="));
-        assert_eq!(mask(Some("(x)y")).apply("z").err(), Some(MaskError::NoMatch(OnNoMatch::Deny)));
-        assert_eq!(mask(None).apply("abc").err(), Some(MaskError::TooShort));
+        assert_eq!(
+            mask(Some("(x)y")).apply("z", &[]).err(),
+            Some(MaskError::NoMatch(OnNoMatch::Deny))
+        );
+        assert_eq!(mask(None).apply("abc", &[]).err(), Some(MaskError::TooShort { line: 1 }));
         assert!(extraction("no group").is_err() && extraction("(").is_err());
     }
 }

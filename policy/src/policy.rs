@@ -154,11 +154,21 @@ impl Policy {
     pub fn show_masked(&mut self, path: &Path, real: &Path, text: String) -> Result<(), String> {
         let denies = self.denies_besides_mask(path).chain(self.denies_besides_mask(real));
         if let Some(label) = denies.into_iter().find(|label| label.binds_processes()) {
-            return Err(label.text.clone());
+            return Err(format!("{} ({})", label.text, label.source));
         }
         self.walls.masked.extend([path, real].map(|path| (path.into(), text.clone())));
         self.walls.masked.dedup();
         Ok(())
+    }
+
+    /// For a file that could not be masked: its rule becomes a plain deny.
+    pub fn deny_unmasked(&mut self, path: &Path) {
+        for position in self.walls.deny.reads.positions_matching(path, false) {
+            let text = &mut self.walls.deny.reads.list_mut()[position].label.text;
+            if let Some(rest) = text.strip_prefix(MASK_RULE) {
+                *text = format!("credential that could not be masked{rest}");
+            }
+        }
     }
 
     pub(crate) fn denies_besides_mask(&self, path: &Path) -> impl Iterator<Item = &Label> {

@@ -294,7 +294,7 @@ print(disguised.recv(5))"#,
         let to_other = whoami("$TOKEN").replace("api.", "other.");
         let open = |options| net.cell(Host::Namespaces, options);
         let untrusted = open(json!({"env": {"TOKEN": TOKEN}}));
-        assert_has(warnings(&untrusted), "masked credentials (which are denied instead)");
+        assert_has(warnings(&untrusted), "masked credentials (which are denied");
         assert_eq!(untrusted.sh("echo \"<$TOKEN>\""), "<>\n");
         assert_eq!(
             open(masking()).sh(&format!("{to_other}; {}", whoami("$TOKEN"))),
@@ -304,6 +304,56 @@ print(disguised.recv(5))"#,
         let plain = to_other.replace("https", "http");
         assert_eq!(trusted.sh(&format!("{to_other}; {plain}")), "welcomestranger");
         assert_has(warnings(&trusted), "ignored tlsTerminate");
+    }
+
+    #[needs(Curl, Namespaces, Network)]
+    fn each_part_of_a_file_goes_to_its_own_host(world: &World) {
+        let net = Internet::start(world);
+        world.write(".env", format!("ONE=made-up-for-another\nTWO={TOKEN}\n"));
+        let mask = |name: &str, host: &str| json!({"path": ".env", "mode": "mask", "extract": format!("{name}=(.*)"), "injectHosts": [host]});
+        let mut options = with_masks(
+            json!({"files": [mask("ONE", "other.example.test"), mask("TWO", "api.example.test")]}),
+        );
+        let cell = net.cell(Host::Namespaces, options.clone());
+        assert_eq!(cell.sh("grep -c =masked .env"), "2\n");
+        assert_eq!(
+            cell.sh(&format!(". ./.env; {}; {}", whoami("$TWO"), whoami("$ONE"))),
+            "welcomestranger"
+        );
+        assert!(!net.requests().contains("made-up-for-another"));
+
+        options["settings"]["permissions"] = json!({"deny": ["Read(.env)"]});
+        let denied = net.cell(Host::Namespaces, options);
+        assert_has(
+            warnings(&denied),
+            "until it is removed, the rule Read(.env) (cell/open) denies it",
+        );
+        assert!(!denied.bash("cat .env").fails("deny rule").text().contains("placeholders"));
+    }
+
+    #[needs(Namespaces)]
+    fn a_kept_home_gets_credentials_that_are_masked_later(world: &World) {
+        world.write(world.home.join(".npmrc"), format!("//api.example.test/:_authToken={TOKEN}\n"));
+        world.write(
+            world.home.join(".git-credentials"),
+            format!("https://me:{TOKEN}@api.example.test\n"),
+        );
+        let read_own =
+            || world.cell_with(json!({"keep_home": true})).sh("echo own >>~/.npmrc; cat ~/.npmrc");
+        assert_eq!(read_own(), "own\n");
+        let files = [("~/.npmrc", "Token=(.*)"), ("~/.git-credentials", "me:(.*)@")];
+        let files =
+            files.map(|(path, extract)| json!({"path": path, "mode": "mask", "extract": extract}));
+        let mut options = with_masks(json!({"files": files}));
+        options["keep_home"] = true.into();
+        let seen = world
+            .cell_with(options)
+            .sh("cat ~/.npmrc; echo url=https://api.example.test | git credential fill");
+        assert!(
+            seen.contains("Token=masked") && seen.contains("username=me\npassword=masked"),
+            "{seen}"
+        );
+        assert_eq!(read_own(), "own\nown\n");
     }
 
     fn what_cannot_be_masked_is_denied_with_a_warning(world: &World) {
@@ -346,13 +396,19 @@ print(disguised.recv(5))"#,
             "cannot mask KEY",
         );
         let by_mistake = error(json!({"credentials": {"KEY": ["ghp_made0up0made0up0made0up"]}}));
+        assert_has(
+            error(json!({"credentials": {TOKEN: ["a.test"]}})),
+            "each needs the name of a variable",
+        );
         assert!(by_mistake.contains("needs the hosts") && !by_mistake.contains("made0up"));
 
         world.write(world.outside.join("private"), format!("first {TOKEN}"));
         world.sh("ln -s ../outside/private linked");
         let file = json!({"path": "linked", "mode": "mask", "extract": "(first)"});
-        let cell = world.cell_with(with_masks(json!({"files": [file]})));
+        let misspelt = json!({"path": "linkde", "mode": "mask"});
+        let cell = world.cell_with(with_masks(json!({"files": [file, misspelt]})));
         assert_has(warnings(&cell), "it is a link");
+        assert_has(warnings(&cell), "work/linkde: it does not exist");
         cell.bash("cat linked").fails("linked");
     }
 );

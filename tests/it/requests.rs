@@ -190,22 +190,21 @@ as_both!(
         for (arguments, cause) in [
             (format!("{API}:445"), "its certificate is not valid"),
             (format!("-k --http1.1 --noproxy '*' {API}:445"), "its certificate is not valid"),
-            (format!("{API}:446"), "502"),
+            (format!("{API}:446"), "api.example.test:446: Connection refused"),
             (format!("--noproxy '*' {API}:446"), "api.example.test:446: Connection refused"),
             (format!("--http1.1 -H X:$(printf %066000d 0) {API}"), "431"),
         ] {
             cell.bash(&format!("{curl} {arguments}")).fails(cause);
         }
         world.write("pinned.pem", world.read(net.dir.join("ca.pem")));
-        let mut told = cell
-            .bash(&format!("{curl} --cacert pinned.pem {API}"))
-            .fails("certificate")
-            .text()
-            .to_owned();
-        eventually("the result gives the way out", || {
-            told.push_str(cell.bash("true").text());
-            told.contains("excludeDomains")
-        });
+        let other_key = format!("--pinnedpubkey sha256//{}=", "A".repeat(43));
+        for pin in ["--cacert pinned.pem", &other_key] {
+            let mut told = cell.bash(&format!("{curl} {pin} {API}")).fails("SSL").text().to_owned();
+            eventually("a result gives the way out", || {
+                told.push_str(cell.bash("true").text());
+                told.contains("excludeDomains")
+            });
+        }
         assert_eq!(net.requests(), "");
         let stalls = stalled.finish_call(stalls);
         for cause in ["did not finish the TLS handshake in 10s", "its handshake stalled"] {

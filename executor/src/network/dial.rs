@@ -46,12 +46,21 @@ impl Failure {
 pub(super) type Dialled = (TcpStream, Option<Intercept>);
 
 impl Link {
-    /// A connection whose other end is `to` itself, be it through the host's proxy.
+    /// A connection whose other end is `to` itself, be it through the host's proxy. Programs show no
+    /// more of a failure than a number, so the call's result gives the cause.
     pub(super) async fn open_tunnel(
         &self,
         origin: Origin,
         to: &Destination,
     ) -> Result<End, Failure> {
+        self.try_tunnel(origin, to).await.inspect_err(|failure| {
+            if let Failure::Unreachable(error) = failure {
+                self.gateway.notes.add(format!("The cell {error}."));
+            }
+        })
+    }
+
+    async fn try_tunnel(&self, origin: Origin, to: &Destination) -> Result<End, Failure> {
         let is_inspected = self.gateway.plan.inspection_of(to).is_some();
         let (stream, upstream) = self.dial(origin, to, "https", is_inspected).await?;
         let Some(upstream) = upstream else { return Ok(stream.into()) };

@@ -27,6 +27,15 @@ pub(super) fn router(link: Link) -> Router {
     Arc::new(move |outgoing, listener| Box::pin(link.clone().route(outgoing, listener)))
 }
 
+fn errno_of(failure: &Failure) -> i32 {
+    let Failure::Unreachable(error) = failure else { return libc::EACCES };
+    match error.kind() {
+        io::ErrorKind::ConnectionRefused => libc::ECONNREFUSED,
+        io::ErrorKind::TimedOut => libc::ETIMEDOUT,
+        _ => libc::EHOSTUNREACH,
+    }
+}
+
 impl Link {
     async fn route(self, outgoing: Outgoing, listener: std::net::TcpListener) -> Verdict {
         let (origin, port) = (Origin::Call(outgoing.call), outgoing.to.port());
@@ -71,7 +80,7 @@ impl Link {
     ) {
         let cut = self.cut();
         let server = self.open_tunnel(origin, &to).await;
-        let verdict = server.as_ref().map(drop).map_err(|failure| self.errno_of(failure));
+        let verdict = server.as_ref().map(drop).map_err(errno_of);
         self.remember_outcome(&to, verdict.is_ok());
         if tell.send(verdict).is_ok() && verdict.is_err() {
             return;
@@ -83,21 +92,6 @@ impl Link {
             Ok(server) => self.carry(origin, to, [End::from(client), server], cut, room).await,
             // The program believes that it is connected, and gets a reset.
             Err(_) => drop(client.set_zero_linger()),
-        }
-    }
-
-    /// The program gets only a number, so the call's result gives the cause.
-    fn errno_of(&self, failure: &Failure) -> i32 {
-        match failure {
-            Failure::Refused(_) => libc::EACCES,
-            Failure::Unreachable(error) => {
-                self.gateway.notes.add(format!("The cell {error}."));
-                match error.kind() {
-                    io::ErrorKind::ConnectionRefused => libc::ECONNREFUSED,
-                    io::ErrorKind::TimedOut => libc::ETIMEDOUT,
-                    _ => libc::EHOSTUNREACH,
-                }
-            }
         }
     }
 

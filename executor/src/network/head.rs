@@ -10,6 +10,7 @@ use toolcell_policy::Destination;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// hyper's own bound is 100, which a reply with many cookies passes.
 const MAX_HEADERS: usize = 2048;
+pub(super) const TOO_LARGE: &str = "A request's head may have at most 64 KiB and 2,048 headers.";
 const HOP_BY_HOP: [&str; 6] =
     ["connection", "proxy-connection", "proxy-authorization", "keep-alive", "te", "upgrade"];
 /// With one of these, a GET can send data or be taken for another method.
@@ -56,8 +57,7 @@ pub(super) fn http2_client<E: Clone>(executor: E) -> client::conn::http2::Builde
 pub(super) fn check_size<B>(request: &Request<B>) -> Result<(), (StatusCode, &'static str)> {
     let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
     if fields.sum::<usize>() + request.uri().to_string().len() > MAX_HEAD_BYTES {
-        let why = "A request's head may have at most 64 KiB.";
-        return Err((StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, why));
+        return Err((StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, TOO_LARGE));
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use hyper::body::{Bytes, Incoming};
 use hyper::{Request, StatusCode};
@@ -33,6 +34,8 @@ static OWN_THREAD: LazyLock<io::Result<Handle>> = LazyLock::new(|| {
     thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
     Ok(handle)
 });
+
+const PINNING_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What a connection starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,6 +70,15 @@ impl Opening {
             first = server.fill_buf() => Ok(if first?.is_empty() { Self::Nothing } else { Self::Other }),
         }
     }
+}
+
+/// As [`Opening::wait_for`], once TLS has agreed on `protocols`. A server of HTTP/2 may speak first too.
+async fn first_words(
+    client: &mut Wire,
+    server: Option<&mut Wire>,
+    protocols: &[Vec<u8>],
+) -> io::Result<Opening> {
+    Opening::wait_for(client, server.filter(|_| protocols != [b"h2"])).await
 }
 
 struct Inspection {
@@ -137,7 +149,7 @@ impl Inspection {
         let offered = Vec::from_iter(hello.alpn().into_iter().flatten().map(Vec::from));
 
         // The host goes first, since it chooses the protocol. If it fails, the client is told why in HTTP.
-        let (server, chosen) = match wire::secure(tls, to, server, offered.clone()).await {
+        let (mut server, chosen) = match wire::secure(tls, to, server, offered.clone()).await {
             Ok((server, chosen)) => (Ok(server), Vec::from_iter(chosen)),
             Err(error) => {
                 self.note(format!("The cell cannot reach {to}: {error}."));
@@ -145,27 +157,34 @@ impl Inspection {
             }
         };
         let config = self.config_for_client(chosen.clone()).map_err(io::Error::other)?;
-        let client = within(PATIENCE, start.into_stream(config)).await.inspect_err(|error| {
-            self.note_stall(error);
-            self.note_distrust(error.kind() != io::ErrorKind::TimedOut);
-        });
-        let (mut client, mut server) = (wire::of_stream(client?), server);
-        // A server of HTTP/2 may speak first too.
-        let opening = if server.is_ok() && chosen == [b"h2"] {
-            Opening::Http2
-        } else {
-            Opening::wait_for(&mut client, server.as_mut().ok()).await?
+        let greet = async {
+            let mut client = wire::of_stream(start.into_stream(config).await?);
+            // One that checks a pinned key finishes the handshake, and then hangs up.
+            match tokio::time::timeout(
+                PINNING_PATIENCE,
+                first_words(&mut client, server.as_mut().ok(), &chosen),
+            )
+            .await
+            {
+                Ok(Ok(Opening::Nothing)) => Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(Err(error)) => Err(error),
+                _ => Ok(client),
+            }
         };
+        let mut client =
+            within(PATIENCE, greet).await.inspect_err(|error| self.note_failed_handshake(error))?;
+        let opening = first_words(&mut client, server.as_mut().ok(), &chosen).await?;
         self.pass_on(opening, client, server, Some(chosen)).await
     }
 
-    fn note_distrust(&self, has_given_up: bool) {
-        if has_given_up {
-            self.note(format!(
-                "A program gave up its TLS handshake with {}, for which toolcell shows a certificate of its own. It may pin the real one, or not read $SSL_CERT_FILE. The user can list the host in sandbox.network.tlsTerminate.excludeDomains, and it then gets no masked credential.",
-                self.to
-            ));
+    fn note_failed_handshake(&self, error: &io::Error) {
+        if error.kind() == io::ErrorKind::TimedOut {
+            return self.note_stall(error);
         }
+        self.note(format!(
+            "A program closed its TLS connection to {} before any request. toolcell shows a certificate of its own there, and the program may pin the real one, or not read $SSL_CERT_FILE. The user can list the host in sandbox.network.tlsTerminate.excludeDomains, and it then gets no masked credential.",
+            self.to
+        ));
     }
 
     fn config_for_client(
@@ -211,12 +230,12 @@ impl Inspection {
         let courier = Courier::new(link, origin, way, room).starting_with(server);
         let shared = Arc::new((courier, to));
         let service = hyper::service::service_fn(|request| answer(Arc::clone(&shared), request));
-        // hyper has answered a malformed or oversized request itself.
-        let _ = if is_http2 {
+        let served = if is_http2 {
             head::http2_server(spawner).serve_connection(TokioIo::new(client), service).await
         } else {
             head::server().serve_connection(TokioIo::new(client), service).with_upgrades().await
         };
+        shared.0.link.note_oversized(&served);
         Ok(())
     }
 }

@@ -164,6 +164,13 @@ impl Link {
         tokio::spawn(self.gone.clone().run_until_cancelled_owned(work));
     }
 
+    /// hyper answers a malformed or oversized request itself, with no more than a status.
+    fn note_oversized(&self, served: &hyper::Result<()>) {
+        if served.as_ref().is_err_and(hyper::Error::is_parse_too_large) {
+            self.gateway.notes.add(head::TOO_LARGE.into());
+        }
+    }
+
     fn cut(&self) -> CancellationToken {
         lock(&self.gateway.cut).clone()
     }

@@ -71,13 +71,13 @@ impl Visitor {
             return;
         }
         let service = hyper::service::service_fn(|request| Arc::clone(&self).answer(request));
-        // hyper has answered a malformed or oversized request itself.
-        let _ = head::server()
+        let served = head::server()
             .timer(TokioTimer::new())
             .header_read_timeout(PATIENCE)
             .serve_connection(TokioIo::new(stream), service)
             .with_upgrades()
             .await;
+        self.courier.link.note_oversized(&served);
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> io::Result<Reply> {

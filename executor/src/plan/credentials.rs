@@ -1,12 +1,13 @@
 //! Reads the credentials that are to be masked, and gives the cell placeholders in their place.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use toolcell_guest::read_small_file;
 use toolcell_policy::{CredentialSource, Mask, MaskError, OnNoMatch, Policy};
-use toolcell_sandbox::Spec;
 
+use super::Environment;
 use super::layout::{Layout, host_home, is_reserved, is_system};
 use crate::model::{CellOptions, Error};
 
@@ -30,12 +31,40 @@ pub(crate) struct Masking {
 
 /// Why a credential is not masked.
 enum Unmasked {
-    /// It has no value here, which only a variable is warned of.
     Missing,
-    /// The cell has this text, if it would have had it anyway.
-    LeftAlone(String),
     Withheld(String),
     Fatal(String),
+}
+
+/// A text with placeholders in it, and what those stand for. There may be none.
+type Applied = (String, Vec<Credential>);
+
+/// `masks` are all for one file or variable.
+fn apply(
+    masks: &[&Mask],
+    mut text: String,
+    warnings: &mut Vec<String>,
+) -> Result<Applied, Unmasked> {
+    let mut credentials = Vec::<Credential>::new();
+    for &mask in masks {
+        let earlier = credentials.iter().flat_map(|credential| &credential.values);
+        let earlier = Vec::from_iter(earlier.map(|(placeholder, _)| placeholder.as_str()));
+        match mask.apply(&text, &earlier) {
+            Ok(masked) => {
+                text = masked.text;
+                credentials.push(Credential { mask: mask.clone(), values: masked.values });
+            }
+            Err(error @ MaskError::NoMatch(OnNoMatch::Warn)) => {
+                warnings
+                    .push(format!("cannot mask {}: {error}, so it is left as it is", mask.source));
+            }
+            Err(error @ MaskError::NoMatch(OnNoMatch::Error)) => {
+                return Err(Unmasked::Fatal(error.to_string()));
+            }
+            Err(error) => return Err(Unmasked::Withheld(error.to_string())),
+        }
+    }
+    Ok((text, credentials))
 }
 
 impl Masking {
@@ -45,28 +74,34 @@ impl Masking {
         layout: &mut Layout,
         options: &CellOptions,
     ) -> Result<Self, Error> {
-        let mut masking = Self::default();
-        for mask in policy.credentials().masks.clone() {
-            let source = &mask.source;
-            let values = match source {
-                CredentialSource::Variable(name) => masking.variable(name, &mask, policy, options),
-                CredentialSource::File(path) => mask_file(path, &mask, policy, layout),
+        let (mut masking, all) = (Self::default(), policy.credentials().masks.clone());
+        let mut seen = HashSet::new();
+        for source in all.iter().map(|mask| &mask.source).filter(|&source| seen.insert(source)) {
+            let masks = Vec::from_iter(all.iter().filter(|mask| mask.source == *source));
+            let masked = match source {
+                CredentialSource::Variable(name) => {
+                    let value = value_of(name, policy, options).ok_or(Unmasked::Missing);
+                    masking.variable(
+                        name,
+                        value.and_then(|it| apply(&masks, it, &mut layout.warnings)),
+                    )
+                }
+                CredentialSource::File(path) => mask_file(path, &masks, policy, layout)
+                    .inspect_err(|_| policy.deny_unmasked(path)),
             };
-            let warning = match values {
-                Ok(values) => {
-                    masking.credentials.push(Credential { mask, values });
+            let why = match masked {
+                Ok(credentials) => {
+                    masking.credentials.extend(credentials);
                     continue;
                 }
-                Err(Unmasked::Missing) if matches!(source, CredentialSource::File(_)) => continue,
-                Err(Unmasked::Missing) => "it is not set".into(),
-                Err(Unmasked::LeftAlone(why)) => format!("{why}, so it is left as it is"),
+                Err(Unmasked::Missing) => "it does not exist".into(),
                 Err(Unmasked::Withheld(why)) => format!("{why}, so commands do not get it"),
                 Err(Unmasked::Fatal(why)) => {
                     let cause = format!("cannot mask {source}: {why}");
                     return Err(Error::InvalidOption { name: "credentials", cause });
                 }
             };
-            layout.warnings.push(format!("cannot mask {source}: {warning}"));
+            layout.warnings.push(format!("cannot mask {source}: {why}"));
         }
         Ok(masking)
     }
@@ -74,18 +109,13 @@ impl Masking {
     fn variable(
         &mut self,
         name: &str,
-        mask: &Mask,
-        policy: &Policy,
-        options: &CellOptions,
-    ) -> Result<Vec<(String, String)>, Unmasked> {
-        let given = [&options.secrets.0, &options.env, policy.env()];
-        let value = given.into_iter().find_map(|values| values.get(name).cloned());
-        let value = value.or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty());
-        let masked = mask.apply(&value.ok_or(Unmasked::Missing)?).map_err(Unmasked::from);
-        if !matches!(masked, Err(Unmasked::LeftAlone(_))) {
-            self.variables.insert(name.into(), masked.as_ref().ok().map(|it| it.text.clone()));
+        applied: Result<Applied, Unmasked>,
+    ) -> Result<Vec<Credential>, Unmasked> {
+        // One with nothing to mask is passed only if it would have been anyway.
+        if !matches!(&applied, Ok((_, credentials)) if credentials.is_empty()) {
+            self.variables.insert(name.into(), applied.as_ref().ok().map(|(text, _)| text.clone()));
         }
-        masked.map(|masked| masked.values)
+        applied.map(|(_, credentials)| credentials)
     }
 
     /// `given` without any real value, even under another name.
@@ -104,75 +134,105 @@ impl Masking {
         self.variables.iter().filter_map(|(name, text)| Some((name.clone(), text.clone()?)))
     }
 
-    /// When one of its hosts asks git for a password, it gives the placeholder.
-    pub(super) fn add_git_helpers(&self, spec: &mut Spec) {
-        let mut config = String::new();
-        for Credential { mask, .. } in self.credentials.iter().filter(|it| it.mask.is_whole()) {
-            let CredentialSource::Variable(name) = &mask.source else { continue };
-            // It becomes part of a script.
-            if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-                continue;
-            }
-            for host in mask.hosts() {
-                config.push_str(&format!(
-                    "[credential \"https://{host}\"]\n\thelper = \"!f() {{ echo username=x-access-token; echo password=${name}; }}; f\"\n"
-                ));
-            }
-        }
-        let path = spec.home.join(".gitconfig");
-        match spec.files.iter_mut().find(|(other, _)| *other == path) {
-            Some((_, text)) => text.extend(config.bytes()),
-            None => spec.files.extend((!config.is_empty()).then(|| (path, config.into()))),
+    /// When one of its hosts asks git for a password, git gives the placeholder. This goes by variables,
+    /// since a kept home has its own `.gitconfig`.
+    pub(super) fn add_git_helpers(&self, env: &mut Environment) {
+        const COUNT: &str = "GIT_CONFIG_COUNT";
+        let helpers = self.credentials.iter().flat_map(|Credential { mask, .. }| {
+            let helper = git_helper_for(mask);
+            mask.hosts().filter_map(move |host| Some((host, helper.clone()?)))
+        });
+        for (host, helper) in helpers {
+            let count = env.get(OsStr::new(COUNT)).and_then(|count| count.to_str()?.parse().ok());
+            let number: u32 = count.unwrap_or(0);
+            let variables = [
+                (format!("GIT_CONFIG_KEY_{number}"), format!("credential.https://{host}.helper")),
+                (
+                    format!("GIT_CONFIG_VALUE_{number}"),
+                    format!("!f() {{ [ $1 = get ] && {helper}; :; }}; f"),
+                ),
+                (COUNT.into(), number.saturating_add(1).to_string()),
+            ];
+            env.extend(variables.map(|(name, value)| (name.into(), value.into())));
         }
     }
 }
 
-impl From<MaskError> for Unmasked {
-    fn from(error: MaskError) -> Self {
-        match error {
-            MaskError::NoMatch(OnNoMatch::Warn) => Self::LeftAlone(error.to_string()),
-            MaskError::NoMatch(OnNoMatch::Error) => Self::Fatal(error.to_string()),
-            _ => Self::Withheld(error.to_string()),
+fn git_helper_for(mask: &Mask) -> Option<String> {
+    match &mask.source {
+        CredentialSource::Variable(name) => (mask.is_whole() && is_plain_name(name))
+            .then(|| format!("printf 'username=x-access-token\\npassword=%s\\n' \"${name}\"")),
+        CredentialSource::File(path) => {
+            path.ends_with(".git-credentials").then(|| "git credential-store get".into())
         }
     }
+}
+
+/// Whether a shell can name the variable.
+pub(super) fn is_plain_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+fn value_of(name: &str, policy: &Policy, options: &CellOptions) -> Option<String> {
+    let given = [&options.secrets.0, &options.env, policy.env()];
+    let value = given.into_iter().find_map(|values| values.get(name).cloned());
+    value.or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty())
 }
 
 /// The rule of its entry hides the real file. Where the cell sees that place, the stand-in gets the
-/// copy. A file of the home folder is otherwise copied into the cell's home.
+/// copy. A file of the home folder is also copied into the cell's home.
 fn mask_file(
     path: &Path,
-    mask: &Mask,
+    masks: &[&Mask],
     policy: &mut Policy,
     layout: &mut Layout,
-) -> Result<Vec<(String, String)>, Unmasked> {
+) -> Result<Vec<Credential>, Unmasked> {
     let withheld = |why: &dyn std::fmt::Display| Unmasked::Withheld(why.to_string());
-    let spec = &mut layout.spec;
+    let spec = &layout.spec;
     let real = path.canonicalize().map_err(|error| match error.kind() {
         std::io::ErrorKind::NotFound => Unmasked::Missing,
         _ => withheld(&error),
     })?;
-    let is_writable = |path: &Path| spec.grant_of(path).is_some_and(|grant| grant.writable);
-    if real != path && is_writable(path) {
-        return Err(withheld(&"it is a link that a checkout or a command could have made"));
-    } else if is_reserved(&real) || !real.is_file() {
-        return Err(withheld(&"it is no ordinary file"));
+    let is_writable = spec.grant_of(path).is_some_and(|grant| grant.writable);
+    let is_seen = is_system(path) || spec.grant_of(path).is_some();
+    let in_home = host_home().and_then(|home| Some(spec.home.join(path.strip_prefix(home).ok()?)));
+    let in_home = in_home.filter(|place| spec.is_private(place));
+    let is_in_repository = || real.ancestors().any(|dir| dir.join(".git").exists());
+    let objections = [
+        (real != path && is_writable, "it is a link that a checkout or a command could have made"),
+        (is_reserved(&real) || !real.is_file(), "it is no ordinary file"),
+        (
+            !is_seen && in_home.is_none(),
+            "the cell does not see it (see sandbox.filesystem.allowRead)",
+        ),
+        (
+            is_seen && !spec.brokers_writes && is_in_repository(),
+            "with direct writes nothing would keep git from committing the copy",
+        ),
+    ];
+    if let Some((_, why)) = objections.iter().find(|(holds, _)| *holds) {
+        return Err(withheld(why));
     }
     let bytes = read_small_file(&real).map_err(|error| withheld(&error))?;
     let text = String::from_utf8(bytes).map_err(|_| withheld(&"it is not UTF-8"))?;
-    let is_seen = |path: &Path| is_system(path) || spec.grant_of(path).is_some();
-    let in_home = host_home().and_then(|home| Some(spec.home.join(path.strip_prefix(home).ok()?)));
-    if !is_seen(path) && in_home.is_none() {
-        return Err(withheld(&"the cell does not see it (add it to sandbox.filesystem.allowRead)"));
-    }
-    let (copy, values) = match mask.apply(&text).map_err(Unmasked::from) {
-        Ok(masked) => (masked.text, Ok(masked.values)),
-        Err(left_alone @ Unmasked::LeftAlone(_)) => (text, Err(left_alone)),
-        Err(unmasked) => return Err(unmasked),
-    };
-    let denied = |rule| withheld(&format!("the rule {rule} denies it"));
+    let (copy, credentials) = apply(masks, text, &mut layout.warnings)?;
+    let denied = |rule| withheld(&format!("until it is removed, the rule {rule} denies it"));
     policy.show_masked(path, &real, copy.clone()).map_err(denied)?;
-    if let Some(place) = in_home.filter(|_| !is_seen(path) && values.is_ok()) {
-        spec.files.push((place, copy.into()));
+    if let Some(place) = in_home.filter(|_| !credentials.is_empty()) {
+        copy_into_home(place, copy.into(), layout);
     }
-    values
+    Ok(credentials)
+}
+
+/// A kept home may have a file of its own there, which is not ours to change.
+fn copy_into_home(place: PathBuf, copy: Vec<u8>, Layout { spec, warnings, .. }: &mut Layout) {
+    if spec.has_namespaces() {
+        spec.replaced.push((place.clone(), copy.clone()));
+    } else if read_small_file(&place).is_ok_and(|kept| kept != copy) {
+        let place = place.display();
+        warnings
+            .push(format!("the kept home has its own {place}; remove that to get the masked one"));
+    }
+    spec.files.push((place, copy));
 }

@@ -144,7 +144,7 @@ impl Plan {
             // Not the real value of a masked one: what is held back would show a command when it has guessed a start.
             let secrets = masking.hide_in(environment::secrets(&plan.policy, options));
             plan.redactor = Redactor::new(&secrets.collect())?;
-            masking.add_git_helpers(&mut plan.layout.spec);
+            masking.add_git_helpers(&mut plan.commands.env);
             plan.network = NetworkPlan::new(&plan.policy, options, masking)?;
             plan.history = HistoryPlan::new(options, &mut plan.layout)?;
             landlock_only::finish(&mut plan, proxy_port);

@@ -19,11 +19,10 @@ fn system_file(name: &str) -> Option<PathBuf> {
     std::fs::canonicalize(name).ok().filter(|real| is_system(real))
 }
 
-pub(super) fn point_at_resolver(rules: &NetworkRules, may_connect: bool, spec: &mut Spec) {
+pub(super) fn point_at_resolver(rules: &NetworkRules, spec: &mut Spec) {
     let config = format!("nameserver {}\n", RESOLVER.0);
     spec.replaced.extend(system_file("/etc/resolv.conf").map(|file| (file, config.into())));
-    let hosts = may_connect.then(|| system_file("/etc/hosts")).flatten();
-    spec.replaced.extend(hosts.and_then(|file| {
+    spec.replaced.extend(system_file("/etc/hosts").and_then(|file| {
         let text = String::from_utf8_lossy(&std::fs::read(&file).ok()?).into_owned();
         let own = own_host_name();
         let is_allowed = |name: &str| name != own && name != "localhost" && rules.lists_name(name);

@@ -98,7 +98,7 @@ impl NetworkPlan {
     ) -> Result<(), Error> {
         self.point_at_proxy(proxy_port, spec, &mut commands.env);
         if spec.has_namespaces() {
-            names::point_at_resolver(&self.rules, self.may_connect(), spec);
+            names::point_at_resolver(&self.rules, spec);
         } else if self.may_connect() {
             ssh::point_at_proxy(proxy_port, spec, commands);
             warnings.extend(self.rules.allows_any().then(|| NO_RESOLVER.into()));

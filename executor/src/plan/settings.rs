@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use toolcell_policy::{Given, Locations, Policy, Sources, redact_tokens};
 
+use super::credentials::is_plain_name;
 use super::layout::host_home;
 use crate::model::{ALL_SOURCES, AuditLog, CellOptions, Error};
 
@@ -26,14 +27,26 @@ pub fn settings_for_credentials(
     credentials: &BTreeMap<String, Vec<String>>,
 ) -> Result<Option<Value>, Error> {
     for (name, hosts) in credentials {
-        // It is not shown, since it may be the value, given by mistake.
-        let is_value = |host: &String| {
-            redact_tokens(host) != host.as_str() || std::env::var(name).as_ref() == Ok(host)
+        // What is wrong is not shown, since it may be the value, given by mistake.
+        let is_value = |text: &str| {
+            redact_tokens(text) != text
+                || std::env::vars_os().any(|(_, value)| value == text && text.len() > 15)
         };
-        if hosts.is_empty() || hosts.iter().any(is_value) {
-            let cause = format!("{name} needs the hosts that may get it, such as api.example.com");
-            return Err(Error::InvalidOption { name: "credentials", cause });
-        }
+        let is_host =
+            |host: &String| !host.contains(['/', '@', ' ']) && redact_tokens(host) == host.as_str();
+        let cause = if !is_plain_name(name) || is_value(name) {
+            "each needs the name of a variable, with no $ before it".into()
+        } else if hosts.is_empty()
+            || !hosts.iter().all(is_host)
+            || std::env::var(name).is_ok_and(|it| hosts.contains(&it))
+        {
+            format!(
+                "{name} needs the hosts that may get it, such as api.example.com, and no URL or value"
+            )
+        } else {
+            continue;
+        };
+        return Err(Error::InvalidOption { name: "credentials", cause });
     }
     let entry = |(name, hosts)| json!({"name": name, "mode": "mask", "injectHosts": hosts});
     let network = json!({"allowedDomains": Vec::from_iter(credentials.values().flatten())});

@@ -10,6 +10,7 @@ pub use self::destination::{Destination, Reach};
 pub use self::request::Request;
 pub(crate) use self::request::{RequestPattern, UrlPath};
 use crate::obstacle::Obstacle;
+use crate::problem::{Problem, ProblemKind};
 use crate::rule::{CallPattern, Label, Rule, Rules};
 use crate::verdict::Verdict;
 
@@ -164,6 +165,18 @@ impl NetworkRules {
         self.first_request_rule(to, |_| true).is_some() || self.is_only_partly_allowed(to)
     }
 
+    /// A warning for each allow of part of a site that another entry allows as a whole.
+    pub(crate) fn idle_parts(&self) -> impl Iterator<Item = Problem> {
+        self.allow_requests.iter().filter_map(|Rule { pattern, label }| {
+            let whole = &self.allow.iter().find(|rule| rule.pattern == pattern.host)?.label;
+            let message = format!(
+                "{:?} limits nothing, since {:?} ({}) allows all of that host; use a deny entry",
+                label.text, whole.text, whole.source
+            );
+            Some(Problem::new(ProblemKind::Shadowed, &label.source, label.line, message))
+        })
+    }
+
     /// Whether any entry is about part of a site.
     pub fn has_request_rules(&self) -> bool {
         [&self.allow_requests, &self.ask_requests, &self.deny_requests]
@@ -191,8 +204,11 @@ impl NetworkRules {
     pub fn on_request(&self, to: &Destination, request: &Request) -> Option<Obstacle> {
         let subject = request.describe(to);
         let restriction = self.first_request_rule(to, |pattern| pattern.restricts(to, request));
-        let restriction =
-            restriction.map(|(verdict, rule)| Obstacle::rule(verdict, rule, &subject));
+        let restriction = restriction.map(|(verdict, rule)| {
+            let obstacle = Obstacle::rule(verdict, rule, &subject);
+            let reason = obstacle.reason.replacen(&subject, "the request", 1) + request.remark();
+            Obstacle { reason, ..obstacle }
+        });
         let for_host = || {
             self.allow_requests.iter().filter(|rule| lists([&rule.pattern.host].into_iter(), to))
         };
@@ -200,7 +216,8 @@ impl NetworkRules {
             self.is_only_partly_allowed(to) && !for_host().any(|it| it.pattern.allows(request));
         let unlisted = is_unlisted.then(|| {
             let rules = Vec::from_iter(for_host().map(|rule| rule.label.text.as_str())).join("; ");
-            let reason = format!("only part of {} is allowed, by {rules}", to.host);
+            let reason =
+                format!("only part of {} is allowed, by {rules}{}", to.host, request.remark());
             let hint = "The user can widen that entry.";
             self.asking_unless_strict("unlisted request", reason, hint).with_subject(&subject)
         });
@@ -234,7 +251,13 @@ impl NetworkRules {
         // A whole machine nearby has more to lose than the one service that was asked for.
         let is_near = to.host == "localhost"
             || to.address().is_some_and(|address| Reach::of(address) != Reach::Public);
-        let entry = if is_near { to.to_string() } else { to.host.clone() };
+        let has_other_port =
+            self.allowed().any(|it| it.port.is_some() && it.domain.matches(&to.host));
+        let entry = if is_near || (has_other_port && to.port != 0) {
+            to.to_string()
+        } else {
+            to.host.clone()
+        };
         let hint = format!(
             "The user can add {entry} to sandbox.network.allowedDomains, or pass --allow-domain {entry}."
         );

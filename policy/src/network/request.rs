@@ -31,6 +31,17 @@ impl Request {
         }
     }
 
+    /// What a reader would not guess about how it is judged, as the end of a sentence.
+    pub(super) fn remark(&self) -> &'static str {
+        match (self.method.as_str(), self.access, &self.segments) {
+            ("GET" | "HEAD", Access::Write, _) => {
+                "; with a body, an upgrade or a header that overrides its method, it is a write"
+            }
+            (.., None) => "; servers differ on where such a path leads",
+            _ => "",
+        }
+    }
+
     pub(super) fn describe(&self, to: &Destination) -> String {
         format!("{} {to}{}", self.method, self.path)
     }

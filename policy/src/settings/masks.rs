@@ -21,13 +21,20 @@ pub(super) fn merge(layers: &mut [Layer]) -> Credentials {
         layers.iter().flat_map(|layer| layer.restrictions.withheld_env.clone()).collect();
     for layer in layers.iter_mut() {
         for mut mask in std::mem::take(&mut layer.widenings.masks) {
-            let earlier = credentials.masks.iter().find(|other| other.source == mask.source);
+            // Entries about other parts of one file or variable all hold.
+            let earlier = credentials.masks.iter().find(|other| {
+                other.source == mask.source && (other.is_whole() || other.extract == mask.extract)
+            });
             let doubt = match (&mask.source, earlier) {
                 (CredentialSource::Variable(name), _) if withheld.contains(name) => {
                     Some(format!("{name} is not masked, since another entry denies it"))
                 }
-                (_, Some(earlier)) => (earlier.hosts != mask.hosts)
-                    .then(|| format!("{} is masked as {} says", mask.source, earlier.settings)),
+                (_, Some(earlier)) => (earlier.hosts != mask.hosts).then(|| {
+                    format!(
+                        "these hosts do not get {}, since {} masks it first",
+                        mask.source, earlier.settings
+                    )
+                }),
                 (_, None) => {
                     mask.hosts.get_or_insert_with(|| listed.clone());
                     let doubt = doubt_about(&mask, &listed, &credentials);

@@ -43,6 +43,7 @@ pub(super) fn merge(
         problems: Vec::from_iter(idle_exclusion(&layers)),
     };
     policy.walls.guard.roots.push(locations.workdir.clone());
+    policy.problems.extend(policy.network.idle_parts());
 
     for Layer { restrictions, widenings, problems, hook_problems, origin, .. } in layers {
         policy.walls.deny.append(restrictions.deny);

@@ -10,7 +10,8 @@ use crate::policy::{Openings, PathGrant};
 use crate::problem::{Problem, ProblemKind};
 
 const MANAGED_ONLY: &str = "the managed settings admit only their own";
-const MASKS: &str = "the hosts of masked credentials (which are denied instead)";
+const MASKS: &str =
+    "the hosts of masked credentials (which are denied, unless trusted settings mask them)";
 
 /// `layers` come highest first.
 pub(super) fn apply(layers: &mut [Layer], workdir: &Path, trust_project: bool) {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -16,9 +16,8 @@ use nix::unistd::geteuid;
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 
 use super::trees::{
-    DEVICE, READ_ONLY, Tree, WRITABLE, attach, attach_all, clone_tree, make_dir, make_file,
-    make_link, make_own_file, make_read_only, mount_over, new_file_system, new_tmpfs, open_path,
-    take,
+    DEVICE, READ_ONLY, Tree, WRITABLE, attach, attach_all, clone_tree, make_dir, make_link,
+    make_own_file, make_read_only, mount_over, new_file_system, new_tmpfs, open_path, take,
 };
 use super::{home, root_files};
 use crate::error::{During, SetupError, Step};
@@ -226,8 +225,7 @@ fn own_mounts(
 fn replace_files(spec: &Spec) -> Result<(), SetupError> {
     for (number, (path, content)) in spec.replaced.iter().enumerate() {
         let copy = Path::new(SHARE_DIR).join(format!(".{number}"));
-        make_file(&copy)
-            .and_then(|mut file| file.write_all(content))
+        make_own_file(&copy, content)
             .and_then(|()| mount_over(&copy, path))
             .during(Step::Mounts, format_args!("replace {}", path.display()))?;
     }
