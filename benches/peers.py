@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Times `bash -c true` bare, in toolcell, and in other sandboxes, all in one run.
+"""Times `bash -c true`, an unpack and a build: bare, in toolcell and in other sandboxes, in one run.
 
 Usage: python3 benches/peers.py --binary target/release/toolcell [--chart FILE.svg]
 
 Use a release build. It needs Node.js 20 with npm, and the Debian packages bubblewrap, socat and
-ripgrep (srt needs all three), util-linux and iproute2. The npm packages are installed under
+ripgrep (srt needs all three), util-linux, iproute2, make and gcc. The npm packages are installed under
 target/peers if they are absent; remove that folder to measure their newest versions.
 
 Each sandbox has its working directory writable and no network; the open cell also denies
@@ -36,7 +36,7 @@ PEERS = Path(__file__).resolve().parent.parent / "target" / "peers"
 MODULES = PEERS / "node_modules"
 SRT = "@anthropic-ai/sandbox-runtime"
 CODEX = "@openai/codex"
-PROGRAMS = ("bash", "bwrap", "socat", "rg", "node", "npm", "unshare", "ip")
+PROGRAMS = ("bash", "bwrap", "socat", "rg", "node", "npm", "unshare", "ip", "make", "cc")
 DENY = "Read(.env)"
 # A turn is this long and at least one run, after one run that is not timed. Without that run,
 # a quick case would be charged for the caches that a slow one has just emptied.
@@ -64,6 +64,35 @@ class Case:
     name: str
     version: str
     run: Callable[[str], Outcome]
+
+
+@dataclass(frozen=True)
+class Work:
+    """A longer command. `prepare` runs once and `reset` before each turn, unconfined and untimed."""
+
+    name: str
+    prepare: str
+    reset: str
+    command: str
+
+
+WORK = (
+    Work(
+        "Unpacking 20,000 files",
+        prepare="for dir in source/{1..400}; do mkdir -p $dir; for file in {1..50}; do"
+        " printf '%0960d' 0 >$dir/$file; done; done; tar cf files.tar -C source .; rm -r source",
+        reset="rm -rf out; mkdir out; sync",
+        command="tar xf files.tar -C out",
+    ),
+    Work(
+        "Building 40 C programs",
+        prepare="mkdir build; for name in {1..40}; do"
+        " printf '#include <stdio.h>\\nint main() { puts(\"\"); }' >build/p$name.c; done",
+        reset="rm -f build/p{1..40}",
+        command="make -s -j2 -C build p{1..40}",
+    ),
+)
+WORK_ROUNDS = 5
 
 
 class Scratch:
@@ -194,9 +223,9 @@ def check_confinement(case: Case, scratch: Scratch, confined: bool) -> None:
         target.unlink(missing_ok=True)
 
 
-def time_once(case: Case) -> float:
+def time_once(case: Case, command: str = "true") -> float:
     start = time.perf_counter()
-    outcome = case.run("true")
+    outcome = case.run(command)
     seconds = time.perf_counter() - start
     if not outcome.succeeded:
         sys.exit(f"{case.name} failed\n{outcome.output}")
@@ -215,16 +244,33 @@ def median_milliseconds(cases: list[Case], rounds: int) -> dict[Case, float]:
     return {case: 1000 * statistics.median(times) for case, times in samples.items()}
 
 
+def median_seconds(cases: list[Case], work: Work) -> dict[Case, float]:
+    bare = cases[0]
+    time_once(bare, work.prepare)
+    samples: dict[Case, list[float]] = {case: [] for case in cases}
+    order = random.Random(0)
+    for _ in range(WORK_ROUNDS):
+        for case in order.sample(cases, len(cases)):
+            time_once(bare, work.reset)
+            samples[case].append(time_once(case, work.command))
+    return {case: statistics.median(times) for case, times in samples.items()}
+
+
 def figure(value: float) -> str:
     """About three significant digits, and never an exponent."""
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
-def table(medians: dict[Case, float], bare: float) -> str:
-    rows = ["| `bash -c true` by | Version | Median | Ratio to bare |", "|---|---|---|---|"]
+def table(medians: dict[Case, float], of_work: list[dict[Case, float]]) -> str:
+    """Each figure is a ratio to the first case."""
+    bare = next(iter(medians))
+    rows = [["By", "Version", "`bash -c true`", *(work.name for work in WORK)]]
+    rows.append(["---"] * len(rows[0]))
     for case, ms in medians.items():
-        rows.append(f"| {case.name} | {case.version} | {figure(ms)} ms | {figure(ms / bare)}x |")
-    return "\n".join(rows)
+        cells = [f"{figure(ms / medians[bare])}x ({figure(ms)} ms)"]
+        cells += [f"{figure(times[case] / times[bare])}x" for times in of_work]
+        rows.append([case.name, case.version, *cells])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def chart(medians: dict[Case, float], bare: float, footnote: str) -> str:
@@ -315,6 +361,7 @@ def main() -> None:
             for case in cases:
                 check_confinement(case, scratch, confined=case is not cases[0])
             medians = median_milliseconds(cases, arguments.rounds)
+            of_work = [median_seconds(cases, work) for work in WORK]
         node = scratch.spawn("node", "--version").output.strip().removeprefix("v")
 
     system = os.uname()
@@ -323,7 +370,7 @@ def main() -> None:
         f" {system.machine} CPUs, {arguments.rounds} interleaved rounds."
         f" srt and codex include starting Node.js {node}."
     )
-    print(f"{footnote}\n\n{table(medians, medians[cases[0]])}")
+    print(f"{footnote}\n\n{table(medians, of_work)}")
     if arguments.chart:
         arguments.chart.write_text(chart(medians, medians[cases[0]], footnote))
 

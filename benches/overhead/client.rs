@@ -3,10 +3,14 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Stdio};
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_toolcell");
+/// `TOOLCELL_BENCH_BINARY` names another one, to compare two builds.
+pub static BINARY: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("TOOLCELL_BENCH_BINARY").unwrap_or(env!("CARGO_BIN_EXE_toolcell").into())
+});
 
 pub struct Server {
     child: Child,
@@ -19,7 +23,7 @@ impl Server {
     }
 
     pub fn start_as(arguments: &[&str]) -> Self {
-        let mut child = crate::plain_command(BINARY)
+        let mut child = crate::plain_command(&BINARY)
             .args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

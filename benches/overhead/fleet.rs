@@ -79,7 +79,7 @@ pub fn throughput(dir: &Path) {
     for command in SCRIPTS {
         let in_cells = || timed(|| server.keep_busy(&cells, command, lanes * CALLS));
         let times = compare(11, in_cells, spawning);
-        report(&format!("`{command}` on all CPUs, time / bare spawning"), times, Some(1.43));
+        report(&format!("`{command}` on all CPUs, time / bare spawning"), times, Some(1.18));
     }
 
     let neighbour = open(&mut server, dir, "neighbour");

@@ -88,7 +88,7 @@ fn small_steps(dir: &Path) {
     report("  A one-file edit by Edit", by_tool, Some(1.2));
 
     let start =
-        |flag| run(BINARY, &["run", flag, "--workdir", dir.to_str().unwrap(), "--", "true"]);
+        |flag| run(&BINARY, &["run", flag, "--workdir", dir.to_str().unwrap(), "--", "true"]);
     let starts = compare(501, || start("--history"), || start("--no-history"));
     report("  `toolcell run -- true`", starts, Some(1.05));
 }

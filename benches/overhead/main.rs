@@ -1,7 +1,7 @@
 //! What a cell costs, as ratios to the same work unconfined in the same run.
 //!
 //! `cargo bench` runs all of it; `cargo bench --bench overhead -- GROUP...` runs those groups.
-//! It needs `bwrap` and `rg`.
+//! It needs `bwrap`, `curl`, `npm` and `rg`.
 
 mod client;
 mod decision;
@@ -44,7 +44,9 @@ fn main() {
         ("tree", rules::on_a_large_tree),
         ("search", rules::under_many_rules),
         ("git", git::beside_hidden_files),
-        ("work", rules::on_real_work),
+        ("files", rules::on_small_files),
+        ("npm", rules::on_npm),
+        ("programs", rules::on_program_starts),
         ("decision", decision::run),
         ("calls", calls),
         ("start", start),
@@ -112,7 +114,7 @@ fn calls(dir: &Path) {
         report(
             &format!("Bash `{command}`, back to back / bare"),
             compare(21, || in_a_row(&mut bash), || in_a_row(&mut bare)),
-            Some(1.5),
+            Some(1.0),
         );
         report(
             &format!("Bash `{command}`, paced / bare"),
@@ -150,14 +152,14 @@ fn start(dir: &Path) {
         server.request("cell/close", json!({"cell_id": cell}));
         took
     };
-    report("`cell/open` and first call / bare", compare(200, open_and_call, bare), Some(8.0));
+    report("`cell/open` and first call / bare", compare(200, open_and_call, bare), Some(5.0));
 
     let dir = dir.to_str().unwrap();
-    let toolcell = || run(BINARY, &["run", "--workdir", dir, "--", "true"]);
+    let toolcell = || run(&BINARY, &["run", "--workdir", dir, "--", "true"]);
     report(
         "`toolcell run -- true` / bubblewrap",
         compare(200, toolcell, || bubblewrap(dir, &["true"])),
-        Some(1.5),
+        Some(1.3),
     );
 }
 

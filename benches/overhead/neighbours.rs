@@ -71,7 +71,7 @@ pub fn run(dir: &Path) {
 
 fn beside(dir: &Path, work: &Path, name: &str, request: &str) {
     let socket = dir.join("socket");
-    let mut command = crate::plain_command(BINARY);
+    let mut command = crate::plain_command(&BINARY);
     command.arg("serve").arg("--socket").arg(&socket).arg("--audit-log").arg(dir.join("log"));
     let mut server = command.spawn().unwrap();
     let [mut small, mut large] = [(); 2].map(|()| Client::with_cell(&socket, work));

@@ -43,7 +43,9 @@ fn serve(answer: impl Fn(TcpStream, &[u8]) -> io::Result<()> + Send + 'static) -
 fn serve_tls(certificate_file: &Path) -> u16 {
     let made = rcgen::generate_simple_self_signed([NAME.into()]).unwrap();
     std::fs::write(certificate_file, made.cert.pem()).unwrap();
-    let config = ServerConfig::builder().with_no_client_auth();
+    let config =
+        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let config = config.with_single_cert(vec![made.cert.into()], made.signing_key.into());
     let config = Arc::new(config.unwrap());
     serve(move |stream, block| {
@@ -64,15 +66,17 @@ pub fn run_all(dir: &Path) {
     let mut server = Server::start();
     let mut both = |options: &Value, rounds, script: &str| {
         let cell = server.open_with(dir, options.clone());
+        // curl reads all of its roots for each connection, so it gets only the one that it needs.
+        let script = format!("sed /END/q ${{SSL_CERT_FILE-/dev/null}} >root.pem; {script}");
         let in_cell = || timed(|| server.call(&cell, "Bash", json!({"command": script})));
-        let outside = format!("export SSL_CERT_FILE={} TOKEN=x; {script}", certificate.display());
+        let outside = format!("cd {}; SSL_CERT_FILE=certificate.pem TOKEN=x; {script}", dir.display());
         compare(rounds, in_cell, || run("/bin/bash", &["-c", &outside]))
     };
     let curl = "curl -sf -o /dev/null";
     // curl would not look this name up. Outside there may be nobody to ask.
     let address = format!("$( (getent hosts {NAME} || echo 127.0.0.1) | cut -d' ' -f1)");
     let secure =
-        format!("--cacert $SSL_CERT_FILE -H \"Authorization: $TOKEN\" https://{NAME}:{tls_port}");
+        format!("--cacert root.pem -H \"Authorization: $TOKEN\" https://{NAME}:{tls_port}");
     for (name, options, arguments, target) in [
         ("CONNECT", &allowing, format!("--proxytunnel http://127.0.0.1:{port}"), Some(2.0)),
         ("plain HTTP", &allowing, format!("http://127.0.0.1:{port}"), Some(2.0)),

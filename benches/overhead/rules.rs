@@ -79,7 +79,7 @@ pub fn on_a_large_tree(dir: &Path) {
     report(
         "Bash `true` under rules / bare",
         compare(21, || in_a_row(&mut call), || in_a_row(&mut bare)),
-        Some(1.5),
+        Some(1.0),
     );
     for writes in ["brokered", "direct"] {
         compare_work(
@@ -129,27 +129,47 @@ pub fn under_many_rules(dir: &Path) {
     report("Open with 10,000 rules / 1,000", opens, Some(10.0));
 }
 
-pub fn on_real_work(dir: &Path) {
-    make_tree(&dir.join("source"), 20_000);
-    run(
-        "/bin/bash",
-        &["-c", &format!("cd {}; tar cf files.tar -C source . && rm -r source", dir.display())],
-    );
-    for (writes, target) in [("brokered", 3.0), ("direct", 1.1)] {
-        let scripts = ("rm -rf out; mkdir out; sync", "tar xf files.tar -C out");
-        compare_work(
-            &format!("Unpacking 20,000 files, {writes}"),
-            dir,
-            options(writes),
-            7,
-            scripts,
-            target,
-        );
-    }
+fn in_dir(dir: &Path, script: &str) {
+    run("/bin/bash", &["-ec", &format!("cd {}; {script}", dir.display())]);
+}
 
+pub fn on_small_files(dir: &Path) {
+    make_tree(&dir.join("source"), 20_000);
+    in_dir(
+        dir,
+        "tar cf files.tar -C source .; cd source; git init -q; git add .
+         git -c user.name=x -c user.email=x@example.invalid -c gc.auto=0 commit -qm x; git repack -qad",
+    );
+    let unpack = ("rm -rf out; mkdir out; sync", "tar xf files.tar -C out");
+    let remove = ("mkdir out; tar xf files.tar -C out; sync", "rm -r out");
+    let check_out = ("rm -rf source/*; sync", "git -C source checkout -q -- .");
+    for (name, writes, scripts, target) in [
+        ("Removing", "brokered", remove, 2.0),
+        ("`git checkout` of", "brokered", check_out, 2.0),
+        ("Unpacking", "brokered", unpack, 2.5),
+        ("Unpacking", "direct", unpack, 1.1),
+    ] {
+        let name = format!("{name} 20,000 files, {writes}");
+        compare_work(&name, dir, options(writes), 5, scripts, target);
+    }
+}
+
+/// Needs the npm registry once.
+pub fn on_npm(dir: &Path) {
+    const QUIET: &str = "--ignore-scripts --no-audit --no-fund --loglevel error --cache .cache";
+    let mut install = std::process::Command::new("npm");
+    install.args(["install", "jest@29.7.0", "eslint@8.57.1", "express@4.21.2", "--prefix", "."]);
+    assert!(install.args(QUIET.split(' ')).current_dir(dir).output().unwrap().status.success());
+    let scripts = ("rm -rf node_modules; sync", &*format!("npm ci --offline {QUIET}"));
+    compare_work("`npm ci` from a warm cache", dir, options("brokered"), 5, scripts, 1.3);
+}
+
+pub fn on_program_starts(dir: &Path) {
+    let scripts = (":", "for _ in {1..200}; do /bin/true; done");
+    compare_work("Starting 200 small programs", dir, options("brokered"), 21, scripts, 1.15);
     make_workspace(dir);
-    for (writes, target) in [("brokered", 1.15), ("direct", 1.1)] {
-        compare_work(&format!("A cargo build, {writes}"), dir, options(writes), 5, BUILD, target);
+    for writes in ["brokered", "direct"] {
+        compare_work(&format!("A cargo build, {writes}"), dir, options(writes), 5, BUILD, 1.08);
     }
 }
 
@@ -166,7 +186,7 @@ pub fn without_namespaces(dir: &Path) {
         report(
             &format!("Bash `true`, {name} / bare"),
             compare(21, || in_a_row(&mut call), || in_a_row(&mut bare)),
-            Some(2.0),
+            Some(1.5),
         );
         compare_work(&format!("A cargo build, {name}"), dir, options, 7, BUILD, target);
     }
