@@ -43,7 +43,7 @@ fn on_host(dir: &Path, script: &str) -> Duration {
 }
 
 fn clear(dir: &Path) {
-    on_host(dir, &format!("{BINARY} history clear"));
+    on_host(dir, &format!("{} history clear", *BINARY));
 }
 
 /// Times `work` in a cell with a history and in one without, and returns the two medians.

@@ -1,11 +1,12 @@
 //! What a cell costs, as ratios to the same work unconfined in the same run.
 //!
 //! `cargo bench` runs all of it; `cargo bench --bench overhead -- GROUP...` runs those groups.
-//! It needs `bwrap`, `curl`, `npm` and `rg`.
+//! It needs `bwrap`, `cc`, `curl`, `npm` and `rg`.
 
 mod client;
 mod decision;
 mod fleet;
+mod floor;
 mod git;
 mod history;
 mod measure;
@@ -47,6 +48,7 @@ fn main() {
         ("files", rules::on_small_files),
         ("npm", rules::on_npm),
         ("programs", rules::on_program_starts),
+        ("floor", floor::run_all),
         ("decision", decision::run),
         ("calls", calls),
         ("start", start),

@@ -69,7 +69,8 @@ pub fn run_all(dir: &Path) {
         // curl reads all of its roots for each connection, so it gets only the one that it needs.
         let script = format!("sed /END/q ${{SSL_CERT_FILE-/dev/null}} >root.pem; {script}");
         let in_cell = || timed(|| server.call(&cell, "Bash", json!({"command": script})));
-        let outside = format!("cd {}; SSL_CERT_FILE=certificate.pem TOKEN=x; {script}", dir.display());
+        let outside =
+            format!("cd {}; SSL_CERT_FILE=certificate.pem TOKEN=x; {script}", dir.display());
         compare(rounds, in_cell, || run("/bin/bash", &["-c", &outside]))
     };
     let curl = "curl -sf -o /dev/null";

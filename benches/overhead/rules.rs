@@ -15,6 +15,11 @@ const GLOBS: &str = "Read(.env) Read(.env.*) Read(*.pem) Read(*.key) Read(*.p12)
 const COMMANDS: [&str; 5] =
     ["Bash(git push *)", "Bash(curl *)", "Bash(wget *)", "Bash(sudo *)", "Bash(npm publish *)"];
 
+// Each is a script that is not timed, and one that is.
+pub const UNPACK: (&str, &str) = ("rm -rf out; mkdir out; sync", "tar xf files.tar -C out");
+pub const REMOVE: (&str, &str) = ("mkdir out; tar xf files.tar -C out; sync", "rm -r out");
+pub const CHECK_OUT: (&str, &str) = ("rm -rf source/*; sync", "git -C source checkout -q -- .");
+pub const PROGRAM_STARTS: (&str, &str) = (":", "for _ in {1..200}; do /bin/true; done");
 pub const BUILD: (&str, &str) = ("rm -rf target", "cargo build -q --offline");
 
 fn options(writes: &str) -> Value {
@@ -129,25 +134,26 @@ pub fn under_many_rules(dir: &Path) {
     report("Open with 10,000 rules / 1,000", opens, Some(10.0));
 }
 
-fn in_dir(dir: &Path, script: &str) {
+pub fn in_dir(dir: &Path, script: &str) {
     run("/bin/bash", &["-ec", &format!("cd {}; {script}", dir.display())]);
 }
 
-pub fn on_small_files(dir: &Path) {
+pub fn make_small_files(dir: &Path) {
     make_tree(&dir.join("source"), 20_000);
     in_dir(
         dir,
         "tar cf files.tar -C source .; cd source; git init -q; git add .
          git -c user.name=x -c user.email=x@example.invalid -c gc.auto=0 commit -qm x; git repack -qad",
     );
-    let unpack = ("rm -rf out; mkdir out; sync", "tar xf files.tar -C out");
-    let remove = ("mkdir out; tar xf files.tar -C out; sync", "rm -r out");
-    let check_out = ("rm -rf source/*; sync", "git -C source checkout -q -- .");
+}
+
+pub fn on_small_files(dir: &Path) {
+    make_small_files(dir);
     for (name, writes, scripts, target) in [
-        ("Removing", "brokered", remove, 2.0),
-        ("`git checkout` of", "brokered", check_out, 2.0),
-        ("Unpacking", "brokered", unpack, 2.5),
-        ("Unpacking", "direct", unpack, 1.1),
+        ("Removing", "brokered", REMOVE, 2.0),
+        ("`git checkout` of", "brokered", CHECK_OUT, 2.0),
+        ("Unpacking", "brokered", UNPACK, 2.5),
+        ("Unpacking", "direct", UNPACK, 1.1),
     ] {
         let name = format!("{name} 20,000 files, {writes}");
         compare_work(&name, dir, options(writes), 5, scripts, target);
@@ -165,8 +171,7 @@ pub fn on_npm(dir: &Path) {
 }
 
 pub fn on_program_starts(dir: &Path) {
-    let scripts = (":", "for _ in {1..200}; do /bin/true; done");
-    compare_work("Starting 200 small programs", dir, options("brokered"), 21, scripts, 1.15);
+    compare_work("Starting 200 small programs", dir, options("brokered"), 21, PROGRAM_STARTS, 1.15);
     make_workspace(dir);
     for writes in ["brokered", "direct"] {
         compare_work(&format!("A cargo build, {writes}"), dir, options(writes), 5, BUILD, 1.08);

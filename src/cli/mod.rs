@@ -39,6 +39,8 @@ pub struct Cli {
 }
 
 #[derive(clap::Subcommand)]
+// Only the flags of the one that is used are built.
+#[command(defer = true)]
 pub enum Subcommand {
     /// Start Claude Code, with its Bash and file tools answered by one cell
     #[command(

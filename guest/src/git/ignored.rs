@@ -19,8 +19,9 @@ pub(crate) struct IgnoreFiles {
 impl IgnoreFiles {
     /// Call it before the cell creates, changes, moves or removes `path`.
     pub fn keep(&mut self, path: &Path) {
+        let ends = ["/.gitignore", "/info/exclude", "/git/ignore"];
         let is_one =
-            [".gitignore", "info/exclude", "git/ignore"].iter().any(|name| path.ends_with(name));
+            ends.iter().any(|end| path.as_os_str().as_encoded_bytes().ends_with(end.as_bytes()));
         if is_one && self.former.len() <= MAX_KEPT {
             let read = || read_small_file(path).ok().filter(|bytes| bytes.len() <= MAX_KEPT_BYTES);
             self.former.entry(path.into()).or_insert_with(|| read().unwrap_or_default());

@@ -1,14 +1,16 @@
 //! Remembers which files and folders this cell has created, since some exemptions cover only those.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use super::long_paths;
 
 /// Beyond this, nothing more is recorded, and so nothing counts as the cell's.
 const MAX_ENTRIES: usize = 200_000;
+const TRUST_FOR: Duration = Duration::from_millis(1);
 
 /// With its time of birth, since a new file often gets the inode of one that was just removed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,6 +36,9 @@ enum Origin {
 pub(super) struct Created {
     origins: BTreeMap<PathBuf, Origin>,
     is_full: bool,
+    /// The folder of the last new entry, if it was the cell's. Should the host have replaced it since, an
+    /// entry in it merely fails to count as the cell's.
+    last_own_dir: Option<(OsString, Instant)>,
 }
 
 /// What must be known from before a rename.
@@ -73,14 +78,21 @@ impl Created {
 
     pub fn created(&mut self, path: &Path) {
         self.origins.remove(path);
-        if !path.parent().is_some_and(|dir| self.has(dir))
-            && let Some(id) = FileId::of(path)
-        {
+        let Some(dir) = path.parent() else { return };
+        let is_fresh = |(known, time): &(OsString, Instant)| {
+            known == dir.as_os_str() && time.elapsed() < TRUST_FOR
+        };
+        if self.last_own_dir.as_ref().is_some_and(is_fresh) {
+            return;
+        }
+        self.last_own_dir = self.has(dir).then(|| (dir.into(), Instant::now()));
+        if let Some(id) = self.last_own_dir.is_none().then(|| FileId::of(path)).flatten() {
             self.insert(path.into(), Origin::Created(id));
         }
     }
 
     pub fn removed(&mut self, path: &Path) {
+        self.last_own_dir = None;
         self.origins.remove(path);
     }
 
@@ -89,6 +101,7 @@ impl Created {
     }
 
     pub fn moved(&mut self, from: &Path, to: &Path, Move { stays_made }: Move) {
+        self.last_own_dir = None;
         let inside = self.below(from).map(|(path, origin)| (path.clone(), *origin));
         // After an exchange, the other half finds them still there, which errs on the safe side.
         let is_exchange = long_paths::exists(from);

@@ -48,6 +48,13 @@ pub(super) fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
+pub(super) fn holds_text(path: &Path, text: &[u8]) -> bool {
+    path.as_os_str()
+        .as_encoded_bytes()
+        .windows(text.len())
+        .any(|part| part[1] == text[1] && part == text)
+}
+
 /// Whether git would read hooks or settings from `dir`, if it also held `added`.
 pub(super) fn is_git_dir(dir: &Path, added: &str) -> bool {
     let has = |name: &str| name == added || long_paths::exists(&dir.join(name));
@@ -65,7 +72,7 @@ pub(super) fn is_usual_commondir(git_dir: &Path, content: &[u8]) -> bool {
 /// What a path is to git, and of which repository.
 pub(super) fn role_of(path: &Path) -> Option<(Role, &Path)> {
     let name = name_of(path);
-    let has_hooks = path.to_string_lossy().contains("/hooks");
+    let has_hooks = holds_text(path, b"/hooks");
     let hooks_dirs =
         path.ancestors().take_while(|_| has_hooks).filter(|dir| name_of(dir) == "hooks");
     if let Some(hooks) =

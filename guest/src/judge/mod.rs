@@ -32,6 +32,7 @@ use self::checkouts::Checkouts;
 use self::created::{Created, Move};
 use self::disposable::Tracked;
 use self::git::Repositories;
+use self::git_roles::holds_text;
 use self::hidden_from_git::HiddenFromGit;
 pub use self::hidden_from_git::USER_EXCLUDES;
 use self::obstacles::Obstacles;
@@ -61,6 +62,9 @@ struct RuleJudge {
     ignore_files: IgnoreFiles,
     tracked: Tracked,
     pending: RefCell<Pending>,
+    /// The last path that met no rule and no guard, and whether as a folder. One change is judged several
+    /// times, and the next is often to the same file.
+    last_unruled: RefCell<(OsString, bool)>,
 }
 
 /// What was found out while a change was judged, and is acted on once it has been made.
@@ -90,12 +94,13 @@ pub(crate) fn new(spec: &Spec) -> Option<Box<dyn Judge>> {
         ignore_files: IgnoreFiles::default(),
         tracked: Tracked::default(),
         pending: RefCell::default(),
+        last_unruled: RefCell::default(),
         walls,
     }))
 }
 
 fn is_inside_dot_git(path: &Path) -> bool {
-    path.to_string_lossy().contains("/.git/")
+    holds_text(path, b"/.git/")
 }
 
 fn paths_of(write: Write<'_>) -> impl Iterator<Item = &Path> {

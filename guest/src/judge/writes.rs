@@ -35,8 +35,26 @@ impl RuleJudge {
         self.spec.is_private(dir) || (self.made.has(dir) && self.deny_on_read(dir, true).is_none())
     }
 
+    /// Whether no rule and no guard but git's matches `path`.
+    fn is_unruled(&self, path: &Path, is_dir: bool) -> bool {
+        let (last, was_dir) = &mut *self.last_unruled.borrow_mut();
+        if *last == path.as_os_str() && *was_dir == is_dir {
+            return true;
+        }
+        let is_unruled = self.walls.rule_on_write(path, is_dir).is_none()
+            && self.walls.guard_outside_git(path).is_none();
+        if is_unruled {
+            path.as_os_str().clone_into(last);
+            *was_dir = is_dir;
+        }
+        is_unruled
+    }
+
     /// The rule on changing an entry, which `is_own` frees from Read denies.
     fn rule_on(&self, path: &Path, kind: Kind, is_own: impl FnOnce() -> bool) -> Option<Obstacle> {
+        if self.is_unruled(path, kind != Kind::File) {
+            return None;
+        }
         // A link may stand for a folder.
         let rule = |walls: &Walls| walls.rule_on_write(path, kind != Kind::File);
         let obstacle = rule(&self.walls)?;
@@ -59,7 +77,9 @@ impl RuleJudge {
             return found;
         }
         let git_guard = || (!is_git_safe()).then(|| self.walls.git_guard(path))?;
-        found.and(self.walls.guard_outside_git(path).or_else(git_guard))
+        let is_unguarded = self.last_unruled.borrow().0 == path.as_os_str();
+        let guard = (!is_unguarded).then(|| self.walls.guard_outside_git(path)).flatten();
+        found.and(guard.or_else(git_guard))
     }
 
     /// What stands in the way of a change to an entry that exists.

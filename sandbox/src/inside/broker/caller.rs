@@ -1,7 +1,7 @@
 //! The thread that made a trapped call: its memory, its descriptors and its state.
 
 use std::cell::OnceCell;
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 use std::fs::File;
 use std::io::IoSliceMut;
 use std::os::fd::OwnedFd;
@@ -19,6 +19,8 @@ use crate::inside::census::status_field;
 /// No page is smaller, so a read that ends at a multiple of this cannot run into an unmapped one.
 const PAGE: u64 = 4096;
 const MAX_PATH: usize = libc::PATH_MAX as usize;
+/// Enough of `/proc/PID/status` for its first four lines, with the longest name.
+const STATUS_START: usize = 192;
 /// The kernel's bounds on one argument, and on all of them.
 const MAX_ARGUMENT: usize = 128 << 10;
 const MAX_ARGUMENTS: usize = 6 << 20;
@@ -27,7 +29,8 @@ const MAX_ARGUMENTS: usize = 6 << 20;
 /// it is first needed, since `/proc` is slow and many calls need none.
 pub(super) struct Caller {
     pub thread: Pid,
-    process: OnceCell<Pid>,
+    /// Whether init is the thread's tracer, and so hears when it ends.
+    pub is_followed: bool,
     proc_dir: OnceCell<OwnedFd>,
     status: OnceCell<File>,
     /// With whether it is the thread's own, and not that of its process's first thread.
@@ -49,16 +52,16 @@ impl Caller {
     pub fn new(thread: Pid) -> Self {
         Self {
             thread,
-            process: OnceCell::new(),
+            is_followed: false,
             proc_dir: OnceCell::new(),
             status: OnceCell::new(),
             pidfd: OnceCell::new(),
         }
     }
 
+    /// Never remembered: a handle on a thread that has ended only fails, but a number would be another's.
     pub fn process(&self) -> Result<Pid> {
-        let read = || Ok(Pid::from_raw(self.status(["Tgid"], 10)?[0] as i32));
-        get_or_try(&self.process, read).copied()
+        Ok(Pid::from_raw(self.status::<1, STATUS_START>(["Tgid"], 10)?[0] as i32))
     }
 
     fn open_in_proc(&self, name: &str, flags: OFlags) -> Result<OwnedFd> {
@@ -69,9 +72,13 @@ impl Caller {
         rustix::fs::openat(dir, name, flags | OFlags::CLOEXEC, Mode::empty())
     }
 
-    fn status<const N: usize>(&self, names: [&str; N], radix: u32) -> Result<[u64; N]> {
+    fn status<const N: usize, const BYTES: usize>(
+        &self,
+        names: [&str; N],
+        radix: u32,
+    ) -> Result<[u64; N]> {
         let open = || self.open_in_proc("status", OFlags::RDONLY).map(File::from);
-        let mut buffer = [0; 8192];
+        let mut buffer = [0; BYTES];
         let length =
             get_or_try(&self.status, open)?.read_at(&mut buffer, 0).map_err(|_| Errno::SRCH)?;
         let text = String::from_utf8_lossy(&buffer[..length]);
@@ -88,7 +95,8 @@ impl Caller {
 
     /// Makes the broker's umask the caller's, so that default ACLs work as they would for it.
     pub fn adopt_umask(&self) -> Result<()> {
-        rustix::process::umask(Mode::from_raw_mode(self.status(["Umask"], 8)?[0] as u32));
+        let [mask] = self.status::<1, STATUS_START>(["Umask"], 8)?;
+        rustix::process::umask(Mode::from_raw_mode(mask as u32));
         Ok(())
     }
 
@@ -101,7 +109,7 @@ impl Caller {
 
     /// A signal for the process as a whole counts only if no other thread could take it.
     pub fn has_signal_pending(&self) -> bool {
-        let signals = self.status(["SigPnd", "ShdPnd", "SigBlk", "Threads"], 16);
+        let signals = self.status::<4, 8192>(["SigPnd", "ShdPnd", "SigBlk", "Threads"], 16);
         signals.is_ok_and(|[own, shared, blocked, threads]| {
             (own | if threads == 1 { shared } else { 0 }) & !blocked != 0
         })
@@ -184,39 +192,72 @@ impl Caller {
         }
     }
 
-    fn string(&self, mut address: u64, limit: usize) -> Result<Vec<u8>> {
-        let mut string = Vec::new();
-        while string.len() < limit {
-            let wanted = if string.is_empty() { 256 } else { PAGE };
-            let chunk = self.bytes(address, wanted.min(PAGE - address % PAGE) as usize)?;
-            let end = chunk.iter().position(|&byte| byte == 0);
-            string.extend(&chunk[..end.unwrap_or(chunk.len())]);
-            if end.is_some() && string.len() < limit {
-                return Ok(string);
-            }
-            address = address.wrapping_add(chunk.len() as u64);
-        }
-        Err(Errno::NAMETOOLONG)
-    }
-
     pub fn path(&self, address: u64) -> Result<Vec<u8>> {
-        self.string(address, MAX_PATH)
+        // Most are short, and little of their page is worth copying.
+        let start = self.bytes(address, (PAGE - address % PAGE).min(256) as usize)?;
+        match CStr::from_bytes_until_nul(&start) {
+            Ok(path) => Ok(path.to_bytes().into()),
+            Err(_) => Pages::of(self).string(address, MAX_PATH),
+        }
     }
 
     pub fn argv(&self, address: u64) -> Result<Vec<OsString>> {
+        let (mut pointers, mut strings) = (Pages::of(self), Pages::of(self));
         let (mut argv, mut total) = (Vec::new(), 0);
         while address != 0 && total <= MAX_ARGUMENTS {
-            let pointer = self.bytes(address.wrapping_add(8 * argv.len() as u64), 8)?;
-            let pointer = u64::from_ne_bytes(pointer.try_into().map_err(|_| Errno::FAULT)?);
+            let pointer = pointers.word(address.wrapping_add(8 * argv.len() as u64))?;
             if pointer == 0 {
                 break;
             }
-            let argument = self
+            let argument = strings
                 .string(pointer, MAX_ARGUMENT)
                 .map_err(|error| if error == Errno::NAMETOOLONG { Errno::TOOBIG } else { error })?;
             total += argument.len() + 9;
             argv.push(OsString::from_vec(argument));
         }
         if total > MAX_ARGUMENTS { Err(Errno::TOOBIG) } else { Ok(argv) }
+    }
+}
+
+/// Reads a caller's memory a page at a time, and keeps the last, since arguments lie close together.
+struct Pages<'a> {
+    caller: &'a Caller,
+    last: Option<(u64, Vec<u8>)>,
+}
+
+impl<'a> Pages<'a> {
+    fn of(caller: &'a Caller) -> Self {
+        Self { caller, last: None }
+    }
+
+    /// From `address` to the end of its page.
+    fn rest_at(&mut self, address: u64) -> Result<&[u8]> {
+        let start = address - address % PAGE;
+        let page = match self.last.take().filter(|(known, _)| *known == start) {
+            Some((_, page)) => page,
+            None => self.caller.bytes(start, PAGE as usize)?,
+        };
+        Ok(&self.last.insert((start, page)).1[(address - start) as usize..])
+    }
+
+    fn word(&mut self, address: u64) -> Result<u64> {
+        let mut bytes = [0; 8];
+        for (offset, byte) in (0..).zip(&mut bytes) {
+            *byte = self.rest_at(address.wrapping_add(offset))?[0];
+        }
+        Ok(u64::from_ne_bytes(bytes))
+    }
+
+    fn string(&mut self, address: u64, limit: usize) -> Result<Vec<u8>> {
+        let mut string = Vec::new();
+        while string.len() < limit {
+            let rest = self.rest_at(address.wrapping_add(string.len() as u64))?;
+            let end = CStr::from_bytes_until_nul(rest).ok();
+            string.extend_from_slice(end.map_or(rest, CStr::to_bytes));
+            if end.is_some() && string.len() < limit {
+                return Ok(string);
+            }
+        }
+        Err(Errno::NAMETOOLONG)
     }
 }

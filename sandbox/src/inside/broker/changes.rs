@@ -1,7 +1,9 @@
 //! The net change that a call has made to each file, in bounded memory.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{OFlags, Stat};
@@ -23,10 +25,29 @@ fn stamp(stat: &Stat) -> Stamp {
     (stat.st_size, stat.st_mtime, stat.st_mtime_nsec)
 }
 
+/// A path that sorts as any other does, if it is normal, at a fraction of the cost.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Key(Vec<u8>);
+
+impl Key {
+    /// With NUL for each slash, so that what is inside a folder comes right after it.
+    fn of(path: &Path) -> Self {
+        Self(replaced(path.as_os_str().as_bytes(), b'/', 0))
+    }
+
+    fn path(&self) -> PathBuf {
+        OsString::from_vec(replaced(&self.0, 0, b'/')).into()
+    }
+}
+
+fn replaced(bytes: &[u8], old: u8, new: u8) -> Vec<u8> {
+    bytes.iter().map(|&byte| if byte == old { new } else { byte }).collect()
+}
+
 #[derive(Default)]
 pub(super) struct Changes {
     /// With a stamp, the file was only opened for writing, and counts if it has changed since.
-    files: BTreeMap<PathBuf, (Change, Option<Stamp>)>,
+    files: BTreeMap<Key, (Change, Option<Stamp>)>,
     /// Folders that did not exist before the call, so that moving one is no deletion.
     new_dirs: HashSet<PathBuf>,
     has_dropped_some: bool,
@@ -39,33 +60,37 @@ impl Changes {
 
     /// Whether the call itself has made what lies at `path`.
     pub fn has_made(&self, path: &Path) -> bool {
-        self.new_dirs.contains(path) || matches!(self.files.get(path), Some((Change::Created, _)))
+        self.new_dirs.contains(path)
+            || matches!(self.files.get(&Key::of(path)), Some((Change::Created, _)))
     }
 
     pub fn opened(&mut self, path: &Path, before: &Stat, judge: &dyn Judge) {
-        if !self.files.contains_key(path) {
-            self.insert(path, (Change::Modified, Some(stamp(before))), judge);
-        }
+        self.files.entry(Key::of(path)).or_insert((Change::Modified, Some(stamp(before))));
+        self.keep_within_bounds(judge);
     }
 
     /// Keeps the net effect: a file that came and went is no change.
     pub fn changed(&mut self, path: &Path, change: Change, judge: &dyn Judge) {
-        let net = match (self.files.remove(path).map(|(earlier, _)| earlier), change) {
-            (Some(Change::Created), Change::Deleted) => return,
-            (Some(Change::Created), _) => Change::Created,
-            (Some(Change::Deleted), Change::Created) => Change::Modified,
-            _ => change,
-        };
-        self.insert(path, (net, None), judge);
+        match self.files.entry(Key::of(path)) {
+            Entry::Vacant(free) => drop(free.insert((change, None))),
+            Entry::Occupied(mut known) => match (known.get().0, change) {
+                (Change::Created, Change::Deleted) => drop(known.remove()),
+                (Change::Created, _) => {}
+                (Change::Deleted, Change::Created) => drop(known.insert((Change::Modified, None))),
+                _ => drop(known.insert((change, None))),
+            },
+        }
+        self.keep_within_bounds(judge);
     }
 
-    fn insert(&mut self, path: &Path, change: (Change, Option<Stamp>), judge: &dyn Judge) {
-        self.files.insert(path.into(), change);
+    fn keep_within_bounds(&mut self, judge: &dyn Judge) {
         if self.files.len() > MAX_FOLLOWED {
-            let all = self.files.iter().map(|(path, (change, _))| (path.as_path(), *change));
+            let all =
+                Vec::from_iter(self.files.iter().map(|(key, (change, _))| (key.path(), *change)));
             let kept =
-                most_useful(all.collect(), MAX_FOLLOWED / 2, |path| judge.is_generated(path));
-            self.files = kept.iter().map(|&(path, _)| (path.into(), self.files[path])).collect();
+                most_useful(borrowed(&all), MAX_FOLLOWED / 2, |path| judge.is_generated(path));
+            let mut kept = kept.iter().map(|&(path, _)| Key::of(path)).peekable();
+            self.files.retain(|key, _| kept.next_if_eq(key).is_some());
             self.has_dropped_some = true;
         }
     }
@@ -79,9 +104,9 @@ impl Changes {
     /// A folder that was moved here and then removed has left nothing but its absence elsewhere.
     pub fn removed_dir(&mut self, path: &Path) {
         self.new_dirs.remove(path);
-        if matches!(self.files.get(path), Some((Change::Created, _))) {
+        if matches!(self.files.get(&Key::of(path)), Some((Change::Created, _))) {
             for (inside, _) in self.below(path) {
-                self.files.remove(&inside);
+                self.files.remove(&Key::of(&inside));
             }
         }
     }
@@ -92,18 +117,17 @@ impl Changes {
         self.new_dirs.extend(is_new.then(|| to.into()));
         for (path, change) in self.below(from) {
             if change.0 != Change::Deleted {
-                self.files.remove(&path);
+                self.files.remove(&Key::of(&path));
                 let moved = to.join(path.strip_prefix(from).unwrap_or(&path));
-                self.files.insert(moved.components().collect(), change);
+                self.files.insert(Key::of(&PathBuf::from_iter(moved.components())), change);
             }
         }
         is_new
     }
 
     fn below(&self, dir: &Path) -> Vec<(PathBuf, (Change, Option<Stamp>))> {
-        let inside =
-            self.files.range(dir.to_owned()..).take_while(|(path, _)| path.starts_with(dir));
-        inside.map(|(path, change)| (path.clone(), *change)).collect()
+        let from_here = self.files.range(Key::of(dir)..).map(|(key, change)| (key.path(), *change));
+        from_here.take_while(|(path, _)| path.starts_with(dir)).collect()
     }
 
     /// The list, and whether it leaves anything out.
@@ -112,15 +136,20 @@ impl Changes {
             let now = || long_path::open(path, OFlags::NOFOLLOW).and_then(rustix::fs::fstat).ok();
             before.is_none() || *before != now().as_ref().map(stamp)
         };
-        let changed = self.files.iter().filter(|(path, (_, before))| has_changed(path, before));
-        let all: Vec<_> = changed.map(|(path, (change, _))| (path.as_path(), *change)).collect();
+        let followed = self.files.iter().map(|(key, change)| (key.path(), change));
+        let changed = followed.filter(|(path, (_, before))| has_changed(path, before));
+        let all: Vec<_> = changed.map(|(path, (change, _))| (path, *change)).collect();
         let is_cut = self.has_dropped_some || all.len() > MAX_LISTED;
-        let listed = most_useful(all, MAX_LISTED, |path| judge.is_generated(path));
+        let listed = most_useful(borrowed(&all), MAX_LISTED, |path| judge.is_generated(path));
         (listed.into_iter().map(|(path, change)| (path.into(), change)).collect(), is_cut)
     }
 }
 
 type Listed<'a> = (&'a Path, Change);
+
+fn borrowed(all: &[(PathBuf, Change)]) -> Vec<Listed<'_>> {
+    all.iter().map(|(path, change)| (path.as_path(), *change)).collect()
+}
 
 /// At most `room` of `all`, which is sorted by path and stays so. Generated files get only the room
 /// that the others leave.
@@ -137,7 +166,7 @@ fn most_useful(
     let mut kept = Vec::with_capacity(room);
     share_out(&others, room, MAX_SHARING_DEPTH, &mut kept);
     share_out(&generated, room - kept.len(), MAX_SHARING_DEPTH, &mut kept);
-    kept.sort_by_key(|&(path, _)| path);
+    kept.sort_by_cached_key(|&(path, _)| Key::of(path));
     kept
 }
 
@@ -152,7 +181,7 @@ fn share_out<'a>(sorted: &[Listed<'a>], mut room: usize, depth: usize, kept: &mu
     let common = first.iter().zip(last.iter()).take_while(|(one, other)| one == other).count();
     let mut groups = BTreeMap::<_, Vec<Listed<'a>>>::new();
     for &(path, change) in sorted {
-        let mut rest = path.iter().skip(common);
+        let mut rest = path.as_os_str().as_bytes().split(|&byte| byte == b'/').skip(common);
         let subfolder = rest.next().filter(|_| rest.next().is_some());
         groups.entry(subfolder.ok_or(change as u8)).or_default().push((path, change));
     }

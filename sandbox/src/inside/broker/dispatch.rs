@@ -82,10 +82,16 @@ impl Broker<'_> {
                 if !self.spec.has_namespaces() && !is_own {
                     landlock_only::may_debug(target)?;
                 }
+                self.state.has_debugger = true;
                 Err(make_room_for_debugger(thread, target, tracer))
             }
             Some(Syscall::Exec { at, argv, flags }) => {
-                self.exec(call, notification, (at, argv, flags), tracer)
+                let outcome = self.exec(call, notification, (at, argv, flags), tracer);
+                // It may go on under its process's id, and nobody would tell of the end of this one.
+                if matches!(outcome, Err(Halt::PassOn)) {
+                    self.callers.remove(&thread);
+                }
+                outcome
             }
             // Its flags lie in memory, so one that was passed on could turn into any open.
             Some(Syscall::Open2 { .. })
@@ -154,7 +160,10 @@ impl Broker<'_> {
             return Err(Errno::NOENT.into());
         }
         // It fails if the thread is traced already, by us or by a debugger.
-        let _ = tracer.attach(thread);
+        if let Some((listener, ())) = self.listeners.get_mut(&call).zip(tracer.attach(thread).ok())
+        {
+            listener.is_traced = true;
+        }
         if self.spec.brokers_reads() {
             self.trap(call, notification)?.refuse_hidden_program(at, flags)?;
         }
@@ -178,13 +187,18 @@ impl Broker<'_> {
 
     fn trap<'a>(&'a mut self, call: CallId, notification: &'a Notification) -> Outcome<Trap<'a>> {
         let thread = notification.thread;
-        let Listener { view, ref fd, .. } = *self.listeners.get(&call).ok_or(Errno::NOSYS)?;
-        // A thread under a debugger ends unseen, so its entry may be another's by now.
-        if self.callers.get(&thread).is_none_or(Caller::is_stale) {
+        let Listener { view, ref fd, helper, is_traced } =
+            *self.listeners.get(&call).ok_or(Errno::NOSYS)?;
+        // A thread that init does not trace ends unseen, so its entry may be another's by now.
+        let is_current = |caller: &Caller| {
+            (caller.is_followed && !self.state.has_debugger) || !caller.is_stale()
+        };
+        if !self.callers.get(&thread).is_some_and(is_current) {
             if self.callers.len() >= MAX_KEPT_CALLERS {
                 self.callers.clear();
             }
-            self.callers.insert(thread, Caller::new(thread));
+            let caller = self.callers.entry(thread).insert_entry(Caller::new(thread)).into_mut();
+            caller.is_followed = is_traced && thread != helper;
         }
         Ok(Trap {
             call,

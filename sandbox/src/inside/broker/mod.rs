@@ -60,6 +60,8 @@ struct Listener {
     view: View,
     /// The reaper or worker that made it.
     helper: Pid,
+    /// Whether init has attached to a command that it has started.
+    is_traced: bool,
 }
 
 /// A trapped call that waits.
@@ -134,7 +136,8 @@ impl<'a> Broker<'a> {
         self.announcements.extend(lifeline.map(|lifeline| (call, lifeline)));
         if let Some(listener) = listener {
             notify::prefer_callers_cpu(listener.as_fd());
-            self.listeners.insert(call, Listener { fd: listener, view, helper: pid });
+            self.listeners
+                .insert(call, Listener { fd: listener, view, helper: pid, is_traced: false });
         }
         Ok(())
     }

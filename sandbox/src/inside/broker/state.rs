@@ -23,6 +23,8 @@ pub(super) struct BrokerState {
     pub starting: HashSet<CallId>,
     /// Whether the host wants to know which programs start.
     pub lists_programs: bool,
+    /// Whether any process has ever tried to trace another.
+    pub has_debugger: bool,
     pub forks: u64,
     /// The staged writes that have not reached their files yet.
     pub staged: Vec<StagedWrite>,
