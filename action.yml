@@ -34,11 +34,23 @@ inputs:
   credentials:
     description: Variables to mask, as NAME=HOST,HOST, one a line. Only those hosts get the real value
     default: ""
+  disk-mb:
+    description: How many MiB the script may add to the disk
+    default: ""
+  release:
+    description: The URL or path of a release's archive for this runner. Without it, toolcell is built, which needs Rust
+    default: ""
+  release-sha256:
+    description: That archive's checksum, from the release's SHA256SUMS
+    default: ""
 runs:
   using: composite
   steps:
     - name: Install toolcell
       shell: bash
+      env:
+        TOOLCELL_INPUT_RELEASE: ${{ inputs.release }}
+        TOOLCELL_INPUT_RELEASE_SHA256: ${{ inputs.release-sha256 }}
       run: '"$GITHUB_ACTION_PATH/ci/action/install"'
     - name: Run in a cell
       shell: bash
@@ -55,4 +67,5 @@ runs:
         TOOLCELL_INPUT_ENV: ${{ inputs.env }}
         TOOLCELL_INPUT_SECRETS: ${{ inputs.secrets }}
         TOOLCELL_INPUT_CREDENTIALS: ${{ inputs.credentials }}
+        TOOLCELL_INPUT_DISK_MB: ${{ inputs.disk-mb }}
       run: '"$GITHUB_ACTION_PATH/ci/action/step" "$RUNNER_TEMP/toolcell/bin/toolcell"'

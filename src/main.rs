@@ -63,6 +63,13 @@ fn main() -> ExitCode {
                 output::say(String::from_utf8_lossy(&script));
                 Ok(0)
             }
+            Subcommand::Man { folder } => std::fs::create_dir_all(&folder)
+                .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+                .map(|()| 0)
+                .map_err(|error| Error::InvalidOption {
+                    name: "FOLDER",
+                    cause: format!("{}: {error}", folder.display()),
+                }),
             Subcommand::Run(arguments) => commands::run::run(*arguments).await,
             Subcommand::History(arguments) => Ok(commands::history::history(arguments)),
             Subcommand::Diff(arguments) => Ok(commands::history::diff(&arguments)),

@@ -5,6 +5,7 @@
 
 mod client;
 mod decision;
+mod disk;
 mod fleet;
 mod floor;
 mod git;
@@ -48,6 +49,7 @@ fn main() {
         ("files", rules::on_small_files),
         ("npm", rules::on_npm),
         ("programs", rules::on_program_starts),
+        ("disk", disk::run_all),
         ("floor", floor::run_all),
         ("decision", decision::run),
         ("calls", calls),

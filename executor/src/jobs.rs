@@ -16,7 +16,9 @@ use toolcell_policy::Mode;
 use toolcell_sandbox::{CallId, Exit, Freeze, Process, Record, StoppedCall};
 
 use crate::history::Recording;
-use crate::model::{Client, Error, JobOutput, JobStatus, LimitName, ModeChange, code_and_signal};
+use crate::model::{
+    Client, Error, JobOutput, JobStatus, LimitHit, ModeChange, Reached, code_and_signal,
+};
 use crate::plan::Plan;
 use crate::report::{Clues, Report, Reporter, SaidBefore};
 use crate::runtime::{Instance, OutputFile, limit_name, pump, supervise, whole_characters};
@@ -117,6 +119,7 @@ impl Jobs {
             exit_code: None,
             signal: None,
             limit: None,
+            limit_hit: None,
             output_file: file.as_ref().map(OutputFile::path),
             step: None,
         };
@@ -228,7 +231,8 @@ impl Job {
             *last = Some(exit.clone());
             status.running = false;
             (status.exit_code, status.signal) = code_and_signal(exit.status);
-            status.limit = limit_name(exit.limit, interruption);
+            status.limit_hit = limit_name(Reached::by(&exit), interruption);
+            status.limit = status.limit_hit.and_then(LimitHit::name);
         });
         client.job_exited(&self.status());
         // What the shell left running still counts as the job.
@@ -368,10 +372,10 @@ impl Job {
     }
 
     /// Waits for its shell to end.
-    pub async fn end(&self) -> (Option<Exit>, Option<LimitName>) {
+    pub async fn end(&self) -> (Option<Exit>, Option<LimitHit>) {
         drop(self.progress.subscribe().wait_for(|progress| !progress.status.running).await);
         let progress = self.progress.borrow();
-        (progress.exit.clone(), progress.status.limit)
+        (progress.exit.clone(), progress.status.limit_hit)
     }
 
     pub async fn stop(&self) -> JobStatus {

@@ -57,9 +57,10 @@ pub use model::{
     AUDIT_VERSION, Action, Approval, AuditApproval, AuditEntry, AuditLog, AuditStatus, Caches,
     Call, Ceiling, CellOptions, Change, ChangeCounts, ChangeKind, Client, Content, Denial, Error,
     FileEntry, FileInfo, FileKind, FilePiece, FileRead, FileWrite, HistoryError, ImageSource,
-    Isolation, JobOutput, JobStatus, LimitName, LimitOptions, MAX_PIECE_BYTES, ModeChange, Network,
-    NoClient, OutputChunk, PendingApproval, PermissionRequest, ProcessOutput, ProcessRequest,
-    Remember, Reversal, Secrets, Settled, Step, ToolResult, UndoOptions, UndoProgress, Writes,
+    Isolation, JobOutput, JobStatus, LimitHit, LimitName, LimitOptions, MAX_PIECE_BYTES,
+    ModeChange, Network, NoClient, OutputChunk, PendingApproval, PermissionRequest, ProcessOutput,
+    ProcessRequest, Remember, Reversal, Secrets, Settled, Step, ToolResult, UndoOptions,
+    UndoProgress, Writes,
 };
 /// Only for the fuzz target.
 #[doc(hidden)]

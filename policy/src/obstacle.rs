@@ -28,6 +28,8 @@ pub struct Obstacle {
 pub(crate) const BUILT_IN: &str = "built in";
 /// Starts the text of the rule that hides a masked file's real content.
 pub(crate) const MASK_RULE: &str = "masked credential";
+const WAY_TO_NAMESPACES: &str =
+    "or the user can give toolcell namespaces, as `toolcell doctor` shows.";
 pub(crate) const GUARDED_PATH: &str = "guarded path";
 
 impl Obstacle {
@@ -140,6 +142,25 @@ impl Obstacle {
         };
         let reason = "it is not a server of this cell";
         Self::built_in(Verdict::Deny, "outside the cell", reason, hint).with_subject(to)
+    }
+
+    /// A UDP socket, in a cell that shares the host's network.
+    pub fn udp_needs_namespaces() -> Self {
+        let reason = "this cell has no namespaces, so its loopback is the host's, and a datagram could reach any of the host's services";
+        let hint = format!(
+            "Use TCP or a Unix stream socket, and for other machines the proxy that $https_proxy names; {WAY_TO_NAMESPACES}"
+        );
+        Self::built_in(Verdict::Deny, "landlock isolation", reason, hint).with_subject("UDP")
+    }
+
+    /// A path in the host's `/tmp`, in a cell that has none of its own.
+    pub fn tmp_needs_namespaces(path: &Path) -> Self {
+        let reason =
+            "this cell has no namespaces, so it has no /tmp of its own, and the host's is closed";
+        let hint = format!(
+            "Use $TMPDIR. For a program that insists, the user can share the host's with --allow-write /tmp; {WAY_TO_NAMESPACES}"
+        );
+        Self::built_in(Verdict::Deny, "outside the cell", reason, hint).about(path)
     }
 
     /// A path that the cell does not have, or has only for reading.

@@ -17,6 +17,7 @@ class Limits(TypedDict, total=False):
     cpus: float
     file_mb: int
     tmp_mb: int
+    disk_mb: int
 
 
 class CellOptions(TypedDict, total=False):

@@ -170,6 +170,11 @@ pub trait Judge {
         None
     }
 
+    /// The note to report when a command of a cell without namespaces asks for a UDP socket.
+    fn note_on_udp(&self) -> Option<Vec<u8>> {
+        None
+    }
+
     /// Rules on reading a file. It is asked only in a cell that has stand-ins and no mounts for them.
     fn read(&self, _path: &Path) -> Ruling {
         Ruling::Refuse(Vec::new())

@@ -45,8 +45,8 @@ pub use judge::{
 pub use kind::Kind;
 pub use long_path::{open_long_path, open_long_path_at};
 pub use message::{
-    CallId, Change, Command, Exit, Freeze, Limit, MAX_REFUSALS, Outgoing, Programs, Record,
-    Refusal, Status, StoppedCall, Unenforced, Usage,
+    CallId, Change, Command, DiskLimit, Exit, Freeze, Limit, MAX_REFUSALS, Outgoing, Programs,
+    Record, Refusal, Status, StoppedCall, Unenforced, Usage,
 };
 pub use recorder::{Archive, Author, Intent, Recorder};
 /// An earlier name.

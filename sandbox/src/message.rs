@@ -65,6 +65,16 @@ pub enum Limit {
     Tmp,
 }
 
+/// A limit on what a cell writes to disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum DiskLimit {
+    /// [`crate::Launch::with_disk_cap`]. A write that it refuses fails with `EDQUOT`.
+    Cap,
+    /// The room that every cell leaves free. A write that it refuses fails with `ENOSPC`.
+    Reserve,
+}
+
 /// The end of a command's first process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Exit {
@@ -72,6 +82,8 @@ pub struct Exit {
     pub status: Status,
     /// The limit that it ran into.
     pub limit: Option<Limit>,
+    /// The limit on disk space that it ran into. It may have passed that and ended by itself.
+    pub disk_limit: Option<DiskLimit>,
     /// What it used, unless it was lost track of.
     pub usage: Option<Usage>,
     /// Whether processes that it started are still running.
@@ -226,6 +238,7 @@ pub(crate) struct Order<S> {
     pub cgroup_name: Option<PathBuf>,
     /// The store's path and the settings of a [`crate::Archive`].
     pub archive: Option<(OsString, Vec<u8>)>,
+    pub disk_cap: Option<u64>,
     pub has_router: bool,
 }
 
@@ -278,6 +291,11 @@ pub(crate) enum Request {
     End(CallId),
     /// The call's first process has ended. Answered once its staged writes have been dealt with.
     Settle(CallId),
+    /// The same. Answered, after any [`FromInit::OutOfDisk`], with the limit that refused it a write.
+    CheckDisk {
+        call: CallId,
+        has_left_processes: bool,
+    },
     Collect {
         call: CallId,
         reset: bool,
@@ -325,6 +343,7 @@ pub(crate) enum Reply {
     Recorded(Vec<u8>),
     Programs(Programs),
     Is(bool),
+    NoRoom(Option<DiskLimit>),
     Call(Option<CallId>),
     /// The host fills in the descriptor that came with the reply.
     Socket(#[serde(skip)] Option<OwnedFd>),
@@ -340,6 +359,7 @@ pub(crate) enum FromInit {
         call: CallId,
         limit: Limit,
     },
+    OutOfDisk(CallId, DiskLimit),
     Question {
         call: CallId,
         note: Vec<u8>,

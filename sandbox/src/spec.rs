@@ -232,6 +232,12 @@ impl Spec {
         }
     }
 
+    /// The host's caches that a cell without namespaces reads where they lie.
+    pub(crate) fn borrowed_caches(&self) -> impl Iterator<Item = &Path> {
+        let caches = self.home_contents.caches.iter().filter(|_| !self.has_namespaces());
+        caches.filter_map(|cache| cache.host.as_deref())
+    }
+
     /// The innermost grant that holds `path`. Grants are mounted last, over all else.
     pub fn grant_of(&self, path: &Path) -> Option<&Grant> {
         self.grants

@@ -154,6 +154,9 @@ pub struct CellArguments {
     /// /tmp, /dev/shm and the home folder together, in MiB [default: a quarter of the host's memory]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     tmp_mb: Option<u64>,
+    /// What the cell may add to its writable folders on disk, in MiB [default: all but the disk's last part]
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    disk_mb: Option<u64>,
 }
 
 impl BindingArguments {
@@ -260,6 +263,7 @@ impl CellArguments {
         options.keep_home = self.keep_home;
         options.toolchains = Some(!self.no_toolchains);
         options.limits = LimitOptions { memory_mb, processes, cpus, file_mb, tmp_mb };
+        options.disk_mb = self.disk_mb;
         options.env = variables(self.env);
         options.secrets.0 = variables(self.secret);
         Ok(options)

@@ -111,6 +111,9 @@ pub enum Subcommand {
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(toolcell completions bash)")]
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(after_help = "Example:\n  toolcell man ~/.local/share/man/man1")]
+    Man { folder: PathBuf },
 }
 
 impl Subcommand {
@@ -167,6 +170,9 @@ pub struct ServeArguments {
     /// The same for tmp_mb
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "Ceiling")]
     max_tmp_mb: Option<u64>,
+    /// The same for disk_mb
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = "Ceiling")]
+    pub max_disk_mb: Option<u64>,
 }
 
 impl ServeArguments {
@@ -181,7 +187,10 @@ impl ServeArguments {
     }
 
     pub fn has_bounds(&self) -> bool {
-        let limits = [self.max_memory_mb, self.max_processes, self.max_file_mb, self.max_tmp_mb];
+        let limits = [
+            self.max_memory_mb, self.max_processes, self.max_file_mb, self.max_tmp_mb,
+            self.max_disk_mb,
+        ];
         !self.root.is_empty() || self.max_cpus.is_some() || limits.iter().any(Option::is_some)
     }
 }

@@ -13,7 +13,7 @@ pub fn run(arguments: CacheArguments) -> io::Result<u8> {
     let store = Store::locate()
         .ok_or_else(|| io::Error::other("there is no home folder; set TOOLCELL_CACHE_DIR"))?;
     let Some(CacheAction::Clear { workdir, all, home }) = arguments.action else {
-        show(&store, arguments.json);
+        show(&store, Store::cap_bytes().map_err(io::Error::other)?, arguments.json);
         return Ok(0);
     };
     let workdirs: Vec<PathBuf> = if all {
@@ -35,11 +35,11 @@ pub fn run(arguments: CacheArguments) -> io::Result<u8> {
     Ok(status)
 }
 
-fn show(store: &Store, as_json: bool) {
+fn show(store: &Store, cap_bytes: u64, as_json: bool) {
     let projects = store.projects();
     if as_json {
         return say(printable_json(
-            &json!({ "path": store.root().to_string_lossy(), "projects": projects }),
+            &json!({ "path": store.root().to_string_lossy(), "cap_bytes": cap_bytes, "projects": projects }),
         ));
     }
     if projects.is_empty() {
@@ -52,4 +52,5 @@ fn show(store: &Store, as_json: bool) {
         let (caches, home) = (size(cache_bytes), home_bytes.map_or("-".into(), size));
         say(format_args!("{caches:>10} {home:>10}  {place}"));
     }
+    say(format_args!("The caches are kept within {} (TOOLCELL_CACHE_MB).", size(cap_bytes)));
 }

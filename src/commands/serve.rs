@@ -13,6 +13,7 @@ const USUAL_MAX_CELLS: u32 = 2048;
 pub async fn run(arguments: ServeArguments) -> Result<u8, Error> {
     let mut ceiling = Ceiling::default();
     ceiling.limits = arguments.max_limits();
+    ceiling.disk_mb = arguments.max_disk_mb;
     ceiling.shares_toolchains = arguments.share_toolchains;
     for root in &arguments.root {
         let unusable = |error| Error::InvalidOption {

@@ -85,7 +85,11 @@ impl Methods {
             }
             "cell/open" => {
                 let mode_is_auto = params["mode"] == Mode::AUTO;
-                let mut options: CellOptions = parse(params)?;
+                let limits: LimitParams = parse(params.clone())?;
+                let mut rest = params;
+                rest.as_object_mut().map(|rest| rest.remove("limits"));
+                let mut options: CellOptions = parse(rest)?;
+                limits.put_into(&mut options);
                 options.mode_is_auto = mode_is_auto;
                 self.open(options).await
             }
@@ -164,7 +168,7 @@ impl Methods {
             isolation: cell.isolation(),
             writes: cell.writes(),
             history: cell.has_history(),
-            limits: cell.limits(),
+            limits: Limits::of(&cell),
             limits_by: cell.limits_by(),
             unenforced: cell.unenforced().into(),
             warnings: cell.warnings().into(),

@@ -76,7 +76,11 @@ pub fn document() -> Value {
     all.request::<Nothing, ServerInfo>(
         "server/info", "The versions of the server and the protocol",
     );
-    all.request::<CellOptions, Opened>("cell/open", "Builds a cell");
+    let mut options = params::<CellOptions>(&mut all.read);
+    options.retain(|param| param["name"] != "limits");
+    options.extend(params::<LimitParams>(&mut all.read));
+    let opened = Opened::json_schema(&mut all.written);
+    all.add("cell/open", "Builds a cell", options, Some(opened), "client");
     all.request::<SetModeParams, ModeChange>("cell/set_mode", "Changes the permission mode");
     all.request::<CellParams, Nothing>("cell/close", "Ends a cell and all its processes");
     all.request::<ListParams, Tools>("tool/list", "The tools, ready to hand to a model");

@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolcell_executor::{
-    FileEntry, Isolation, JobStatus, LimitOptions, Mode, Reversal, Step, ToolDefinition, Writes,
+    Cell, CellOptions, FileEntry, Isolation, JobStatus, LimitOptions, Mode, Reversal, Step,
+    ToolDefinition, Writes,
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -22,6 +23,47 @@ pub struct ServerInfo {
     pub protocol: u32,
 }
 
+/// Limits on a cell as a whole. Each one that is absent has a default.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    /// Memory in use, in MiB. Default: half of the host's.
+    memory_mb: Option<u64>,
+    /// Processes and threads. Default: 4,096.
+    processes: Option<u64>,
+    /// CPUs to run on, rounded up. Default: all of up to four, otherwise all but one.
+    cpus: Option<f64>,
+    /// The size of one file, in MiB. Default: 16,384.
+    file_mb: Option<u64>,
+    /// `/tmp`, `/dev/shm` and the home folder together, in MiB. Default: a quarter of the host's memory.
+    tmp_mb: Option<u64>,
+    /// What the cell may add to its writable folders on disk, in MiB. Default: no cap.
+    disk_mb: Option<u64>,
+}
+
+/// The part of `cell/open`'s params that [`CellOptions`] has in two fields.
+#[derive(Deserialize, JsonSchema)]
+pub struct LimitParams {
+    /// Resource limits.
+    #[serde(default)]
+    limits: Limits,
+}
+
+impl Limits {
+    pub fn of(cell: &Cell) -> Self {
+        let LimitOptions { memory_mb, processes, cpus, file_mb, tmp_mb } = cell.limits();
+        Self { memory_mb, processes, cpus, file_mb, tmp_mb, disk_mb: cell.disk_mb() }
+    }
+}
+
+impl LimitParams {
+    pub fn put_into(self, options: &mut CellOptions) {
+        let Limits { memory_mb, processes, cpus, file_mb, tmp_mb, disk_mb } = self.limits;
+        options.limits = LimitOptions { memory_mb, processes, cpus, file_mb, tmp_mb };
+        options.disk_mb = disk_mb;
+    }
+}
+
 #[derive(Serialize, JsonSchema)]
 pub struct Opened {
     /// Names the cell in later requests.
@@ -33,7 +75,7 @@ pub struct Opened {
     pub writes: Writes,
     /// Whether its calls can be undone.
     pub history: bool,
-    pub limits: LimitOptions,
+    pub limits: Limits,
     /// `cgroup` or `watcher`.
     pub limits_by: &'static str,
     /// The names of the protections that this cell lacks.

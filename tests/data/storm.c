@@ -8,7 +8,16 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-static void tick(int signal) { (void)signal; }
+static volatile sig_atomic_t has_ticked = 1;
+
+static void tick(int signal) { has_ticked = signal; }
+
+/* Not periodic, since an emulated machine takes longer than that to deliver one signal. */
+static int rearm(void) {
+    if (!has_ticked) return 0;
+    has_ticked = 0;
+    return setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 1000}}, NULL);
+}
 
 static int fail(const char *what) {
     perror(what);
@@ -22,11 +31,10 @@ int main(void) {
     if (epoll_wait(epoll_create1(0), &event, 1, 200) != 0) return fail("epoll_wait");
 
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick}, NULL);
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
     for (int round = 0; round < 2000; round++) {
-        int file = open("a", O_WRONLY | O_CREAT | O_EXCL, 0644);
-        if (file < 0 || close(file) || mkdir("d", 0755) || rename("a", "d/a") || chmod("d/a", 0600) ||
-            unlink("d/a") || rmdir("d"))
+        int file = rearm() ? -1 : open("a", O_WRONLY | O_CREAT | O_EXCL, 0644);
+        if (file < 0 || close(file) || rearm() || mkdir("d", 0755) || rearm() || rename("a", "d/a") ||
+            rearm() || chmod("d/a", 0600) || rearm() || unlink("d/a") || rearm() || rmdir("d"))
             return fail("a trapped call");
     }
     return 0;

@@ -3,23 +3,29 @@
 use crate::network::{allowing, server_behind};
 use crate::support::*;
 
-fn close(cell: Cell) {
+pub fn close(cell: Cell) {
     cell.request("cell/close", json!({}));
 }
 
-fn hosts_files(world: &World) -> String {
+pub fn hosts_files(world: &World) -> String {
     world.sh("cd; find . -path ./.cache/toolcell -prune -o -path ./.rustup -prune -o -type f -printf '%p %s %T@\\n' | sort")
 }
 
 /// `build` must print 42. It runs in a cell, from that cell's cache in another, and from the host's in a third.
-fn builds_from_cache(world: &World, path: &[&std::path::Path], build: &str, offline: &str) {
+fn builds_from_cache(
+    world: &World,
+    host: Host,
+    path: &[&std::path::Path],
+    build: &str,
+    offline: &str,
+) {
     let site = Site::start(world);
     let server = server_behind(world, &site, path);
-    let (before, first) = (hosts_files(world), server.open(allowing(&["packages.invalid"])));
+    let (before, first) = (hosts_files(world), host.open(&server, allowing(&["packages.invalid"])));
     assert_eq!(first.sh(build), "42\n");
     close(first);
     assert_has(site.requests(), "answer");
-    let second = server.open(json!({}));
+    let second = host.open(&server, json!({}));
     assert_eq!(second.sh(&format!("{offline}; {build}")), "42\n");
     close(second);
     assert_eq!((site.requests(), hosts_files(world)), (String::new(), before));
@@ -34,19 +40,19 @@ fn builds_from_cache(world: &World, path: &[&std::path::Path], build: &str, offl
     ));
     let before = (site.requests(), hosts_files(world)).1;
     assert_eq!(
-        server.open(json!({"caches": "private"})).sh(&format!("{offline}; {build}")),
+        host.open(&server, json!({"caches": "private"})).sh(&format!("{offline}; {build}")),
         "42\n"
     );
     assert_eq!((site.requests(), hosts_files(world)), (String::new(), before));
     assert_eq!(
-        server.open(json!({"caches": "none"})).bash(&format!("{offline}; {build}"))["is_error"],
+        host.open(&server, json!({"caches": "none"})).bash(&format!("{offline}; {build}"))["is_error"],
         true
     );
 }
 
-as_both!(
-    #[needs(Namespaces, OpenSsl)]
-    fn cargo_builds_from_cache(world: &World) {
+in_both_isolations!(
+    #[needs(OpenSsl)]
+    fn cargo_builds_from_cache(world: &World, host: Host) {
         world.write(world.home.join(".cargo/config.toml"), "[source.crates-io]\nreplace-with = 'own'\n[source.own]\nregistry = 'sparse+https://packages.invalid/cargo/'");
         world.write(
             "Cargo.toml",
@@ -55,17 +61,19 @@ as_both!(
         world.write("src/main.rs", "fn main() { println!(\"{}\", answer::VALUE) }");
         builds_from_cache(
             world,
+            host,
             &[&install_rust(world)],
             "rm -rf target; cargo run -q",
             "export CARGO_NET_OFFLINE=true",
         );
     }
 
-    #[needs(Namespaces, OpenSsl, Pip)]
-    fn pip_installs_from_cache(world: &World) {
+    #[needs(OpenSsl, Pip)]
+    fn pip_installs_from_cache(world: &World, host: Host) {
         let install = "python3 -m pip install -q --disable-pip-version-check --retries 0 --target lib https://packages.invalid/answer-1.0-py3-none-any.whl";
         builds_from_cache(
             world,
+            host,
             &[],
             &format!(
                 "rm -rf lib; {install} && cd lib && python3 -c 'import answer; print(answer.VALUE)'"
@@ -74,24 +82,26 @@ as_both!(
         );
     }
 
-    #[needs(Namespaces, OpenSsl, Uv)]
-    fn uv_installs_from_cache(world: &World) {
+    #[needs(OpenSsl, Uv)]
+    fn uv_installs_from_cache(world: &World, host: Host) {
         let install =
             "uv venv -q && uv pip install -q --index-url https://packages.invalid/simple answer";
         let build = format!(
             "rm -rf .venv; {install} && .venv/bin/python -Bc 'import answer; print(answer.VALUE)'"
         );
-        builds_from_cache(world, &[&install_uv(world)], &build, "export UV_OFFLINE=1");
+        builds_from_cache(world, host, &[&install_uv(world)], &build, "export UV_OFFLINE=1");
     }
 
-    #[needs(Namespaces, Node, OpenSsl)]
-    fn npm_installs_from_cache(world: &World) {
+    #[needs(Node, OpenSsl)]
+    fn npm_installs_from_cache(world: &World, host: Host) {
         world.write(world.home.join(".npmrc"), "registry=https://packages.invalid/npm/");
         world.write("package.json", r#"{"dependencies": {"answer": "1"}}"#);
         let build = "rm -rf node_modules; npm install --fetch-retries 0 --loglevel error --no-audit --no-update-notifier >&2 && node -p 'require(\"answer\").VALUE'";
-        builds_from_cache(world, &[], build, "export npm_config_offline=true");
+        builds_from_cache(world, host, &[], build, "export npm_config_offline=true");
     }
+);
 
+as_both!(
     #[needs(Namespaces)]
     fn a_cache_can_be_changed_at_will_and_only_its_project_sees_that(world: &World) {
         world.write(world.home.join(".cache/pip/old/deep/file"), "host");
@@ -226,6 +236,41 @@ as_both!(
 );
 
 in_both_isolations!(
+    fn the_store_drops_what_was_used_longest_ago_but_no_home_and_nothing_in_use(
+        world: &World,
+        host: Host,
+    ) {
+        let mut serve = world.toolcell(&["serve"]);
+        serve.env("TOOLCELL_CACHE_MB", "7");
+        let server = Server::start(serve, &world.work);
+        let open = |name: &str, keep_home: bool| {
+            let workdir = world.write(format!("{name}/file"), "").with_file_name("");
+            host.open(&server, json!({"workdir": workdir, "keep_home": keep_home}))
+        };
+        let fill = |name| {
+            let cell = open(name, false);
+            cell.sh("head -c 2M /dev/zero >~/.cache/pip/big");
+            close(cell);
+        };
+        let is_kept = |name| open(name, false).sh("ls ~/.cache/pip") == "big\n";
+        let with_home = open("home", true);
+        with_home.sh("head -c 9M /dev/zero >~/state");
+        close(with_home);
+        fill("busy");
+        let busy = open("busy", false);
+        ["home", "old"].into_iter().for_each(fill);
+        // As the released version left it.
+        world.sh("rm ~/.cache/toolcell/*/size");
+        fill("new");
+        close(busy);
+        assert_eq!(["busy", "home", "old", "new"].map(is_kept), [true, false, true, true]);
+        assert_eq!(open("home", true).sh("wc -c <~/state"), format!("{}\n", 9 << 20));
+
+        let output =
+            world.toolcell(&["run", "true"]).env("TOOLCELL_CACHE_MB", "7G").output().unwrap();
+        assert_has(String::from_utf8_lossy(&output.stderr), "TOOLCELL_CACHE_MB");
+    }
+
     fn pnpm_and_poetry_find_their_caches_at_one_path_in_every_cell(world: &World, host: Host) {
         world.write("pnpm-lock.yaml", "");
         let dirs = "$(cut -d'\"' -f2 ~/.config/pnpm/rc) ${POETRY_CACHE_DIR:-~/.cache/pypoetry}";

@@ -25,6 +25,39 @@ as_both!(
         ));
     }
 
+    fn a_memfd_counts_once_whether_or_not_it_is_mapped(world: &World) {
+        let cell = world.cell_with(json!({"limits": {"memory_mb": 100}}));
+        let holding = |megabytes, rest: &str| {
+            let fill = format!(
+                "fd = os.memfd_create('held')\nfor _ in range({megabytes}): os.write(fd, bytes(1 << 20))"
+            );
+            python(&format!("import ctypes, mmap, os, time\n{fill}\n{rest}"))
+        };
+        cell.sh(&holding(65, "m = mmap.mmap(fd, 0); m.find(b'x'); os.fork(); time.sleep(0.5)"));
+        let not_dumpable = holding(
+            0,
+            "ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); os.posix_fallocate(fd, 0, 200 << 20); time.sleep(20)",
+        );
+        for script in [holding(200, "time.sleep(20)"), not_dumpable] {
+            assert_eq!(cell.bash(&script).fails("100 MiB")["data"]["limit"], "memory");
+        }
+    }
+
+    #[needs(Namespaces)]
+    fn system_v_segments_count_and_go_with_the_call_that_is_ended(world: &World) {
+        let cell = world.cell_with(json!({"limits": {"memory_mb": 100}}));
+        let leave_one = python(
+            "import ctypes\nc = ctypes.CDLL(None); c.shmat.restype = ctypes.c_void_p\n\
+             ctypes.memset(c.shmat(c.shmget(0, 30 << 20, 0o600), None, 0), 1, 30 << 20)",
+        );
+        let left = || cell.sh("tail -n +2 /proc/sysvipc/shm").lines().count();
+        cell.sh(&format!("{leave_one}\nsleep 0.3"));
+        assert_eq!(left(), 1);
+        let many = cell.bash(&format!("for i in {{1..6}}; do {leave_one}\ndone; sleep 20"));
+        assert_eq!(many.fails("100 MiB")["data"]["limit"], "memory");
+        assert!(left() <= 1);
+    }
+
     fn a_hog_that_was_left_running_is_ended_and_reported(world: &World) {
         let cell = world.cell_with(json!({"limits": {"memory_mb": 100}}));
         cell.sh(&format!("(sleep 0.2; {}) &", hog(200, 20)));

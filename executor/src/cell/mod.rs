@@ -27,7 +27,8 @@ use crate::model::dialects::Translation;
 use crate::model::{
     AuditDraft, AuditStatus, Call, CellOptions, Client, Error, FileEntry, FileInfo, FilePiece,
     FileRead, FileWrite, Isolation, JobOutput, JobStatus, LimitOptions, ModeChange, Notes,
-    ProcessOutput, ProcessRequest, Reversal, Step, ToolResult, UndoOptions, Writes, dialects,
+    ProcessOutput, ProcessRequest, Reached, Reversal, Step, ToolResult, UndoOptions, Writes,
+    dialects,
 };
 use crate::network::{Gateway, ProxyPlace};
 use crate::plan::{Host, Plan};
@@ -377,6 +378,11 @@ impl Cell {
         self.runtime.plan.layout.spec.limits.into()
     }
 
+    /// The cap on what it adds to its folders, in MiB.
+    pub fn disk_mb(&self) -> Option<u64> {
+        self.runtime.plan.disk_mb
+    }
+
     /// `cgroup` or `watcher`.
     pub fn limits_by(&self) -> &'static str {
         if self.runtime.has_cgroup { "cgroup" } else { "watcher" }
@@ -482,13 +488,13 @@ impl Cell {
     /// Writes the audit log's line for a command of [`Cell::spawn`] that has ended.
     pub fn audit_exit(&self, process: &Process, exit: &Exit, report: &Report) -> Result<(), Error> {
         let Spawned { audit, .. } = lock(&self.spawned).remove(&process.call()).unwrap_or_default();
-        audit.note_exit(exit, exit.limit.map(Into::into));
+        audit.note_exit(exit, Reached::by(exit).map(Into::into));
         audit.note_report(report);
         self.auditor.write(&audit)
     }
 
     /// Says which limit a command of [`Cell::spawn`] ran into, if any.
     pub fn explain_limit(&self, exit: &Exit) -> Option<String> {
-        exit.limit.map(|limit| self.runtime.plan.explain_limit(limit))
+        Reached::by(exit).map(|limit| self.runtime.plan.explain_limit(limit))
     }
 }

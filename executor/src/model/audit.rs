@@ -11,7 +11,7 @@ use toolcell_guest::lock;
 use toolcell_policy::{Mode, Verdict};
 use toolcell_sandbox::Exit;
 
-use super::{Action, Change, Denial, LimitName, ToolResult, code_and_signal};
+use super::{Action, Change, Denial, LimitHit, ToolResult, code_and_signal};
 
 /// The `version` of the lines that this writes.
 pub const AUDIT_VERSION: u32 = 1;
@@ -138,7 +138,7 @@ impl AuditDraft {
         }
     }
 
-    pub fn note_exit(&self, exit: &Exit, limit: Option<LimitName>) {
+    pub fn note_exit(&self, exit: &Exit, limit: Option<LimitHit>) {
         self.note(|entry| {
             (entry.exit_code, entry.signal) = code_and_signal(exit.status);
             entry.status =

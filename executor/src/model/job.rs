@@ -5,7 +5,7 @@ use serde::Serialize;
 use toolcell_policy::Mode;
 use toolcell_sandbox::Status;
 
-use super::{Change, Denial, LimitName};
+use super::{Change, Denial, LimitHit, LimitName};
 
 /// A job at one moment.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -22,6 +22,10 @@ pub struct JobStatus {
     /// The signal that ended the shell.
     pub signal: Option<i32>,
     /// The limit that it ran into.
+    #[serde(rename = "limit")]
+    pub limit_hit: Option<LimitHit>,
+    /// The same, unless that is the disk's.
+    #[serde(skip)]
     pub limit: Option<LimitName>,
     /// The file in the cell that holds the start of its output.
     pub output_file: Option<String>,

@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use toolcell_sandbox::{Limit, Limits};
+use toolcell_sandbox::{DiskLimit, Exit, Limit, Limits};
 
 pub(crate) const MIB: u64 = 1 << 20;
 
@@ -34,7 +34,7 @@ impl From<Limits> for LimitOptions {
     }
 }
 
-/// A limit as results name it.
+/// The limits that [`LimitHit`] has too. It cannot name the disk's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LimitName {
@@ -61,8 +61,76 @@ impl From<Limit> for LimitName {
     }
 }
 
+/// A limit as results name it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum LimitHit {
+    /// The call's own timeout.
+    Timeout,
+    /// `memory_mb`.
+    Memory,
+    /// `processes`.
+    Processes,
+    /// `file_mb`.
+    File,
+    /// `tmp_mb`.
+    Tmp,
+    /// `disk_mb`, or the room that every cell leaves free.
+    Disk,
+}
+
+impl LimitHit {
+    pub(crate) fn name(self) -> Option<LimitName> {
+        match self {
+            Self::Timeout => Some(LimitName::Timeout),
+            Self::Memory => Some(LimitName::Memory),
+            Self::Processes => Some(LimitName::Processes),
+            Self::File => Some(LimitName::File),
+            Self::Tmp => Some(LimitName::Tmp),
+            Self::Disk => None,
+        }
+    }
+}
+
+/// Any limit that the sandbox holds.
+#[derive(Clone, Copy)]
+pub(crate) enum Reached {
+    Limit(Limit),
+    Disk(DiskLimit),
+}
+
+impl Reached {
+    pub fn by(exit: &Exit) -> Option<Self> {
+        exit.disk_limit.map(Self::Disk).or(exit.limit.map(Self::Limit))
+    }
+}
+
+impl From<Reached> for LimitHit {
+    fn from(reached: Reached) -> Self {
+        match reached {
+            Reached::Limit(Limit::Memory) => Self::Memory,
+            Reached::Limit(Limit::Processes) => Self::Processes,
+            Reached::Limit(Limit::File) => Self::File,
+            Reached::Limit(Limit::Tmp) => Self::Tmp,
+            Reached::Disk(_) => Self::Disk,
+        }
+    }
+}
+
 /// What happened, and what to do about it.
-pub(crate) fn explain_limit(limit: Limit, limits: &Limits) -> String {
+pub(crate) fn explain_limit(reached: Reached, limits: &Limits, disk_mb: Option<u64>) -> String {
+    let limit = match (reached, disk_mb) {
+        (Reached::Limit(limit), _) => limit,
+        (Reached::Disk(DiskLimit::Cap), Some(cap)) => {
+            return format!(
+                "Stopped by the cell's disk limit: it may add {cap} MiB to its folders in all (disk_mb). Remove files that it has made, and it can write again."
+            );
+        }
+        (Reached::Disk(_), _) => {
+            return "Stopped because the disk is nearly full, and a cell leaves the last of it free. Remove files that are not needed. The history may keep those, until the user runs `toolcell history clear`.".into();
+        }
+    };
     match limit {
         Limit::Memory => format!(
             "Ended by the cell's memory limit of {} MiB (memory_mb). Work on less at a time, or with fewer parallel jobs.",

@@ -74,6 +74,10 @@ pub struct CellOptions {
     /// Resource limits.
     #[serde(default)]
     pub limits: LimitOptions,
+    /// How many MiB the cell may add to its writable folders, over all its calls. The protocol has this
+    /// among the limits.
+    #[serde(skip)]
+    pub disk_mb: Option<u64>,
     /// Variables to set in the cell.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
@@ -217,6 +221,8 @@ pub struct Ceiling {
     pub roots: Vec<PathBuf>,
     /// The most that a cell may ask for.
     pub limits: LimitOptions,
+    /// The same for [`CellOptions::disk_mb`], which is this where a cell names none.
+    pub disk_mb: Option<u64>,
     /// Whether cells get the server's toolchains, package caches and store although these lie
     /// outside the roots.
     pub shares_toolchains: bool,

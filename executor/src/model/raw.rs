@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::{Change, Denial, LimitName};
+use super::{Change, Denial, LimitHit, LimitName};
 
 /// The most bytes that one request reads, or keeps of one stream.
 pub const MAX_PIECE_BYTES: u64 = 32 << 20;
@@ -62,6 +62,10 @@ pub struct ProcessOutput {
     /// The signal that ended it.
     pub signal: Option<i32>,
     /// The limit that it ran into, its timeout included.
+    #[serde(rename = "limit")]
+    pub limit_hit: Option<LimitHit>,
+    /// The same, unless that is the disk's.
+    #[serde(skip)]
     pub limit: Option<LimitName>,
     /// Whether either stream was longer than `max_output_bytes`.
     pub truncated: bool,

@@ -79,6 +79,15 @@ impl Ceiling {
         bounds.check_options(options).map(|()| bounds)
     }
 
+    pub(crate) fn disk_limit(&self, asked: Option<u64>) -> Result<Option<u64>, Error> {
+        match self.disk_mb {
+            Some(most) if asked > Some(most) => {
+                refuse(format!("disk_mb above {most}")).map(|()| None)
+            }
+            most => Ok(asked.or(most)),
+        }
+    }
+
     /// What was asked for, with the ceiling in place of a default that is above it.
     pub(crate) fn limit(&self, asked: LimitOptions) -> Result<LimitOptions, Error> {
         fn bounded<T: PartialOrd + Copy + std::fmt::Display>(
@@ -133,6 +142,7 @@ impl Bounds<'_> {
             credentials: _,
             ssh_agent: _,
             limits: _,
+            disk_mb: _,
             toolchains: _,
             caches: _,
             with_repository: _,

@@ -32,7 +32,7 @@ use serde_json::Value;
 use toolcell_guest::{StandInRules, USER_EXCLUDES, random_id, with_real_search_path};
 use toolcell_policy::{Access, HookEvent, Mode, PathGrant, Policy, Question, Verdict, Walls};
 use toolcell_sandbox as sandbox;
-use toolcell_sandbox::{Limit, Limits, Spec};
+use toolcell_sandbox::{Limits, Spec};
 
 use self::credentials::Masking;
 pub(crate) use self::environment::{Commands, Environment};
@@ -56,7 +56,7 @@ use self::toolchains::add_toolchains;
 pub(crate) use self::tuning::Tuning;
 use self::user_dir::user_dir_beyond;
 pub(crate) use self::user_dir::user_dirs;
-use crate::model::{Ceiling, CellOptions, Error, NEED_NAMESPACES, Writes, explain_limit};
+use crate::model::{Ceiling, CellOptions, Error, NEED_NAMESPACES, Reached, Writes, explain_limit};
 use crate::secrets::Redactor;
 
 /// All that is settled about a cell before it runs.
@@ -69,6 +69,7 @@ pub(crate) struct Plan {
     pub walls: Walls,
     /// Mounts, grants, limits and the isolation.
     pub layout: Layout,
+    pub disk_mb: Option<u64>,
     pub first_mode: Mode,
     pub commands: Commands,
     pub network: NetworkPlan,
@@ -111,6 +112,8 @@ impl Plan {
             Some(sandbox::Isolation::LandlockOnly) => landlock_only::place(&mut layout, options)?,
             None => {}
         }
+        let disk_mb = ceiling.map_or(Ok(options.disk_mb), |it| it.disk_limit(options.disk_mb))?;
+        let disk_mb = disk_mb.map(|cap| limits::check_disk_cap(cap, &layout.spec)).transpose()?;
         let seen_store = history::keep_store_out_of_reach(&layout, &mut policy)?;
         let masking = host.map(|_| Masking::new(&mut policy, &mut layout, options)).transpose()?;
         let (masking, walls) = (masking.unwrap_or_default(), policy.walls_for_processes());
@@ -126,6 +129,7 @@ impl Plan {
             policy,
             walls,
             layout,
+            disk_mb,
             first_mode,
             commands: Commands::default(),
             network: NetworkPlan::default(),
@@ -176,8 +180,8 @@ impl Plan {
         !self.serves_claude_code && self.policy.hooks().iter().any(|hook| hook.event == event)
     }
 
-    pub fn explain_limit(&self, limit: Limit) -> String {
-        explain_limit(limit, &self.layout.spec.limits)
+    pub fn explain_limit(&self, limit: Reached) -> String {
+        explain_limit(limit, &self.layout.spec.limits, self.disk_mb)
     }
 
     pub fn warnings(&self) -> Vec<String> {

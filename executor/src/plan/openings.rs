@@ -89,6 +89,7 @@ impl Layout {
         if !keeps_caches && !options.keep_home {
             return Ok(());
         }
+        Store::cap_bytes()?;
         let withholds = |ceiling: &Ceiling| {
             Store::locate().is_some_and(|store| !ceiling.admits_store(store.root()))
         };

@@ -16,6 +16,7 @@ const NO_REPOSITORY: [&str; 4] = [
     "not a git repository", "not in a git directory", "could not find repository",
     ".git can't be found",
 ];
+const NO_UDP: [&str; 3] = ["protocol not supported", "eprotonosupport", "no network interface"];
 const QUOTES: [char; 5] = ['\'', '"', '‘', '’', '`'];
 
 /// A command, and how it went.
@@ -86,6 +87,10 @@ impl Clues<'_> {
 
     pub(super) fn misses_repository(&self) -> bool {
         self.lines(|line| says(line, &NO_REPOSITORY)).next().is_some()
+    }
+
+    pub(super) fn complains_of_protocol(&self) -> bool {
+        self.lines(|line| says(line, &NO_UDP)).next().is_some()
     }
 
     pub(super) fn complains_of_any_file(&self) -> bool {

@@ -34,6 +34,8 @@ pub struct Report {
     pub has_lost_writes: bool,
     /// Refusals of what programs try as a matter of course. They count only if the output names them.
     probes: Vec<Denial>,
+    /// The refusal of a UDP socket, which likewise counts only if the output suggests it.
+    udp: Option<Denial>,
     /// The places in `denials` of those that a program may well do without.
     survivable: Vec<usize>,
     /// Whether it did, as far as its status and output tell.
@@ -88,7 +90,7 @@ impl Report {
 
 fn denial_for(Note { action, mut obstacle, effect, .. }: Note) -> Denial {
     match effect {
-        Effect::Error | Effect::Blank => {}
+        Effect::Error | Effect::Blank | Effect::NoUdp => {}
         Effect::Dropped => {
             obstacle.reason.push_str(". The program saw no error, but its change has been dropped");
         }
@@ -112,6 +114,11 @@ fn is_probe(path: &Path) -> bool {
     };
     let mut names = path.iter().filter_map(|name| name.to_str());
     path.ends_with(".git/index.lock") || names.any(|it| it == "__pycache__" || is_pnpms(it))
+}
+
+/// What lies deeper is more likely somebody's folder than a program's scratch file.
+fn is_top_of_tmp(path: &Path) -> bool {
+    path.ancestors().take(2).any(|dir| dir == Path::new("/tmp"))
 }
 
 /// Makes the reports of one cell.
@@ -138,6 +145,9 @@ impl<'a> Reporter<'a> {
             _ if path.ends_with(".git") && access == Access::Read => {
                 Obstacle { hint: "Do without git, or leave that to the user.".into(), ..obstacle }
             }
+            _ if !self.plan.layout.spec.has_namespaces() && is_top_of_tmp(path) => {
+                Obstacle::tmp_needs_namespaces(path)
+            }
             _ => obstacle,
         }
     }
@@ -153,6 +163,10 @@ impl<'a> Reporter<'a> {
             let (denial, is_survivable) = match refusal {
                 Refusal::Ruled(note) => {
                     let Ok(note) = serde_json::from_slice::<Note>(&note) else { continue };
+                    if note.effect == Effect::NoUdp {
+                        report.udp = Some(denial_for(note));
+                        continue;
+                    }
                     report.has_lost_writes |=
                         matches!(note.effect, Effect::Dropped | Effect::HalfDoneCheckout);
                     let is_failed_read =
@@ -209,6 +223,7 @@ impl<'a> Reporter<'a> {
             || clues.has_failed || clues.complains_of_any_file() || clues.misses_repository();
         let noticed = report.probes.drain(..).filter(|probe| is_named(probe) && is_noticed());
         report.denials.extend(noticed);
+        report.denials.extend(report.udp.take_if(|_| clues.complains_of_protocol()));
         let mut survivable = report.survivable.iter().filter_map(|&at| report.denials.get(at));
         report.has_survived =
             !report.survivable.is_empty() && !is_noticed() && !survivable.any(is_named);
@@ -219,8 +234,10 @@ impl<'a> Reporter<'a> {
             report.add_inferred(inference.likely_causes(), &self.plan.redactor);
         }
         let is_unexplained = clues.has_failed && report.denials.is_empty();
-        let guess = is_unexplained.then(|| inference.guess(told)).flatten();
-        let notes = guess.into_iter().chain(inference.note_on_private_sibling(told));
+        let udp = report.udp.take().filter(|_| clues.is_unexplained());
+        let udp = udp.map(|denial| format!("In case this failed for want of UDP: {denial}"));
+        let guess = is_unexplained.then(|| inference.guess(told).into_iter().chain(udp));
+        let notes = guess.into_iter().flatten().chain(inference.note_on_private_sibling(told));
         report.notes = notes.map(|note| self.plan.redactor.redact(&note).into()).collect();
     }
 }

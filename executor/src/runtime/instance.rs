@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use toolcell_sandbox::{self as sandbox, Launch};
 
 use super::{OutputStore, Service};
-use crate::model::Error;
+use crate::model::{Error, MIB};
 use crate::plan::Plan;
 
 pub(crate) struct Instance {
@@ -25,12 +25,15 @@ fn identity_of(path: &Path) -> Option<(u64, u64)> {
 impl Instance {
     pub(super) async fn open(
         mut launch: Launch,
-        Plan { layout, history, network: reach, .. }: &Plan,
+        Plan { layout, history, network: reach, disk_mb, .. }: &Plan,
         network: &Arc<dyn Service>,
     ) -> Result<Arc<Self>, Error> {
         let workdir_identity = identity_of(&layout.workdir);
         if let Some(history) = history {
             launch = launch.with_archive(history.archive()?);
+        }
+        if let Some(cap) = disk_mb {
+            launch = launch.with_disk_cap(cap * MIB);
         }
         if reach.may_connect() {
             launch = launch.with_router();

@@ -33,8 +33,8 @@ pub(crate) use self::wrapper::ShellMode;
 pub use self::wrapper::quote;
 use crate::lane::Lane;
 use crate::model::dialects::Translation;
-use crate::model::{Error, Notes, Pending, dialects};
-use crate::plan::{Locator, Plan, real_workdir, view_of};
+use crate::model::{Error, Notes, Pending, Reached, dialects};
+use crate::plan::{Locator, Plan, Store, real_workdir, view_of};
 
 pub(crate) struct Runtime {
     pub plan: Arc<Plan>,
@@ -142,7 +142,9 @@ impl Runtime {
                 "{cause}, so the cell was rebuilt. Its processes and its /tmp are gone."
             ));
         }
-        for limit in instance.sandbox.take_unclaimed_limits() {
+        let of_disk = instance.sandbox.take_unclaimed_disk_limits().into_iter().map(Reached::Disk);
+        let others = instance.sandbox.take_unclaimed_limits().into_iter().map(Reached::Limit);
+        for limit in others.chain(of_disk) {
             let why = self.plan.explain_limit(limit);
             self.notes.add(format!("Processes that an earlier call left running are gone. {why}"));
         }
@@ -202,10 +204,21 @@ impl Runtime {
         self.closed.cancel();
         self.dismiss_spare().await;
         self.instance.lock().await.close().await;
+        self.keep_store_within_cap().await;
         // Its keeper removes it, unless that was killed.
         let own_dir = self.plan.layout.spec.shared.as_ref().map(|own| &own.dir);
         if let Some(user_dir) = own_dir.filter(|dir| dir.exists()).and_then(|dir| dir.parent()) {
             sandbox::sweep_abandoned(user_dir);
+        }
+    }
+
+    async fn keep_store_within_cap(&self) {
+        let home = &self.plan.layout.spec.home_contents;
+        let folder = home.store.clone().filter(|_| home.keeps_caches);
+        if let (Some(folder), Some(store), Ok(cap)) = (folder, Store::locate(), Store::cap_bytes())
+        {
+            let trim = move || Store::measure(&folder, cap).then(|| store.trim(cap));
+            let _ = tokio::task::spawn_blocking(trim).await;
         }
     }
 }

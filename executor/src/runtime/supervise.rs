@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
-use toolcell_sandbox::{Exit, Limit, Process};
+use toolcell_sandbox::{Exit, Process};
 
-use crate::model::LimitName;
+use crate::model::{LimitHit, Reached};
 
 /// Time for a process substitution to write its last lines after bash has exited.
 const STRAGGLER_PAUSE: Duration = Duration::from_millis(15);
@@ -38,12 +38,12 @@ pub(crate) async fn supervise(
 }
 
 pub(crate) fn limit_name(
-    limit: Option<Limit>,
+    reached: Option<Reached>,
     interruption: Option<Interruption>,
-) -> Option<LimitName> {
+) -> Option<LimitHit> {
     match interruption {
-        Some(Interruption::Timeout(_)) => Some(LimitName::Timeout),
-        _ => limit.map(LimitName::from),
+        Some(Interruption::Timeout(_)) => Some(LimitHit::Timeout),
+        _ => reached.map(LimitHit::from),
     }
 }
 

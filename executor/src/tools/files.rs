@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use toolcell_guest::{Failure, FileCall, Fingerprint, Outcome, Reply, Request, lock};
 use toolcell_policy::{Access, HookEvent, Place, Resolved, access_of, is_search};
-use toolcell_sandbox::{self as sandbox, Asker, Limit, View, Worker};
+use toolcell_sandbox::{self as sandbox, Asker, DiskLimit, Limit, View, Worker};
 
 use super::{Context, Run};
 use crate::lane::Lane;
 use crate::leftovers::TempFiles;
-use crate::model::{Error, LimitName, Pending, ProcessOutput, ToolResult};
+use crate::model::{Error, LimitHit, Pending, ProcessOutput, Reached, ToolResult};
 use crate::plan::view_of;
 use crate::report::{Report, Reporter};
 
@@ -174,7 +174,9 @@ impl Context<'_> {
                 Outcome::decode(bytes).unwrap_or_else(|| Err(Failure::CutShort(ended.into())))
             }
             Err(sandbox::Error::Gone) => match worker.limit_hit().await {
-                Some(limit) => Err(Failure::CutShort(self.runtime.plan.explain_limit(limit))),
+                Some(limit) => {
+                    Err(Failure::CutShort(self.runtime.plan.explain_limit(Reached::Limit(limit))))
+                }
                 None => Err(Failure::CutShort(ended.into())),
             },
             Err(error) => return Err(error.into()),
@@ -182,12 +184,19 @@ impl Context<'_> {
     }
 
     fn finish(&self, reply: Reply, file: &Resolved, writes: bool) -> ToolResult {
-        let limit = |limit: Limit, message: &str| {
+        let limit = |limit: Reached, message: &str| {
             let mut result = ToolResult::failure(message);
-            result.data = serde_json::json!({ "limit": LimitName::from(limit) });
+            result.data = serde_json::json!({ "limit": LimitHit::from(limit) });
             result.add_note(&self.runtime.plan.explain_limit(limit));
             result
         };
+        let too_large = Reached::Limit(Limit::File);
+        let no_space =
+            if file.place == Place::Private && self.runtime.plan.layout.spec.has_namespaces() {
+                Reached::Limit(Limit::Tmp)
+            } else {
+                Reached::Disk(DiskLimit::Reserve)
+            };
         match reply {
             Ok(Outcome { mut result, seen, bytes }) => {
                 if let Some(raw) = &self.call.raw {
@@ -203,18 +212,19 @@ impl Context<'_> {
             }
             Err(Failure::System { errno, message }) => {
                 let mut result = match errno {
-                    libc::EFBIG => limit(Limit::File, &message),
-                    libc::ENOSPC if file.place == Place::Private => limit(Limit::Tmp, &message),
+                    libc::EFBIG => limit(too_large, &message),
+                    libc::ENOSPC => limit(no_space, &message),
+                    libc::EDQUOT if self.runtime.plan.disk_mb.is_some() => {
+                        limit(Reached::Disk(DiskLimit::Cap), &message)
+                    }
                     _ => ToolResult::failure(message),
                 };
                 result.data["errno"] = errno.into();
                 result
             }
-            Err(Failure::TooLarge(message)) => limit(Limit::File, &message),
-            Err(Failure::Full(message)) if file.place == Place::Private => {
-                limit(Limit::Tmp, &message)
-            }
-            Err(Failure::Full(message) | Failure::CutShort(message) | Failure::Other(message)) => {
+            Err(Failure::TooLarge(message)) => limit(too_large, &message),
+            Err(Failure::Full(message)) => limit(no_space, &message),
+            Err(Failure::CutShort(message) | Failure::Other(message)) => {
                 ToolResult::failure(message)
             }
         }

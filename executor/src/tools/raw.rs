@@ -15,8 +15,8 @@ use toolcell_sandbox::{Command, SpawnError, Status, Stream};
 use super::files::FileToolCall;
 use super::{Context, Run};
 use crate::model::{
-    Content, Error, MAX_PIECE_BYTES, Pending, ProcessOutput, ProcessRequest, ToolResult,
-    code_and_signal,
+    Content, Error, LimitHit, MAX_PIECE_BYTES, Pending, ProcessOutput, ProcessRequest, Reached,
+    ToolResult, code_and_signal,
 };
 use crate::report::{Clues, Reporter};
 use crate::runtime::{Interruption, discard_rest, limit_name, output_pipe, pump, supervise};
@@ -148,7 +148,7 @@ impl RawProcess {
             keep_start(stderr, room, &exited, &plan.redactor),
         );
         let (limit, (exit_code, signal)) =
-            (limit_name(exit.limit, interruption), code_and_signal(exit.status));
+            (limit_name(Reached::by(&exit), interruption), code_and_signal(exit.status));
         call.audit.note_exit(&exit, limit);
         let reporter = Reporter::new(plan, Some(&instance));
         let mut report = reporter.report(process.take_record().await);
@@ -174,7 +174,9 @@ impl RawProcess {
         let timed_out = interruption.filter(|it| *it != Interruption::Cancelled);
         let timed_out =
             timeout.zip(timed_out).map(|(after, _)| format!("Timed out after {after:?}."));
-        for note in exit.limit.map(|limit| plan.explain_limit(limit)).into_iter().chain(timed_out) {
+        for note in
+            Reached::by(&exit).map(|limit| plan.explain_limit(limit)).into_iter().chain(timed_out)
+        {
             result.add_note(&note);
         }
         report.add_to(&mut result);
@@ -184,7 +186,8 @@ impl RawProcess {
             stderr,
             exit_code,
             signal,
-            limit,
+            limit_hit: limit,
+            limit: limit.and_then(LimitHit::name),
             truncated,
             ..Default::default()
         };

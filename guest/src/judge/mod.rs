@@ -178,6 +178,11 @@ impl Judge for RuleJudge {
         self.on_read_only_checkout(actor, write).map(|note| note.encode())
     }
 
+    fn note_on_udp(&self) -> Option<Vec<u8>> {
+        let note = Note::new(Action::Connect, toolcell_policy::Obstacle::udp_needs_namespaces());
+        Some(Note { effect: Effect::NoUdp, ..note }.encode())
+    }
+
     fn read(&self, path: &Path) -> Ruling {
         Obstacles::from(self.deny_on_read(path, false)).ruling(Action::Read)
     }

@@ -43,6 +43,8 @@ pub enum Effect {
     Dropped,
     /// It is git, which goes on with the other files and may report success.
     HalfDoneCheckout,
+    /// It gets no UDP socket. The C library asks for one in many look-ups, and does well without.
+    NoUdp,
 }
 
 impl Note {

@@ -10,7 +10,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, XattrFlags};
+use rustix::fs::{AtFlags, CWD, FallocateFlags, Mode, OFlags, RenameFlags, XattrFlags};
 use rustix::io::Errno;
 
 use super::swap::{Swap, WriteError, staged_name};
@@ -19,6 +19,7 @@ use crate::fs::{open_exactly, open_regular};
 
 /// The kernel's bound on a list of attribute names, and on one value.
 const MAX_XATTR_BYTES: usize = 64 << 10;
+const ASK_FOR_ROOM_FROM: usize = 64 << 10;
 
 /// The file that is to be replaced.
 pub(super) struct Original {
@@ -95,6 +96,14 @@ impl<'a> Draft<'a> {
             file => (file?, false),
         };
         let mut draft = Self { dir, file, temporary, has_name };
+        if bytes.len() >= ASK_FOR_ROOM_FROM {
+            // The broker refuses what would pass a limit. Any other error only says that there is no such call.
+            let length = bytes.len() as u64;
+            let room = rustix::fs::fallocate(&draft.file, FallocateFlags::empty(), 0, length);
+            if let Err(error @ (Errno::NOSPC | Errno::DQUOT)) = room {
+                return Err(error.into());
+            }
+        }
         draft.file.write_all(bytes)?;
         if let Some(original) = original {
             copy_metadata(original, &draft.file)?;

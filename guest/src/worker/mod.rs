@@ -122,7 +122,11 @@ impl Failure {
             io::ErrorKind::FileTooLarge => {
                 Self::TooLarge(format!("{message} The file is unchanged."))
             }
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::Full(format!(
+            io::ErrorKind::QuotaExceeded => Self::System {
+                errno: libc::EDQUOT,
+                message: format!("{message} The file is unchanged."),
+            },
+            io::ErrorKind::StorageFull => Self::Full(format!(
                 "{message} The file is unchanged. Free some space and try again."
             )),
             io::ErrorKind::NotFound => {

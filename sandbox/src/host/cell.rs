@@ -19,8 +19,8 @@ use crate::cgroup::CellGroup;
 use crate::error::{During, Error, Step};
 use crate::inside::{CELL_ARG0, LANDLOCK_ONLY_ARG};
 use crate::message::{
-    CallId, Command, Freeze, Limit, Opened, Order, Protocol, Record, Reply, Request, Role,
-    Shortfalls, Unenforced,
+    CallId, Command, DiskLimit, Freeze, Limit, Opened, Order, Protocol, Record, Reply, Request,
+    Role, Shortfalls, Unenforced,
 };
 use crate::recorder::Archive;
 use crate::spec::{Isolation, Spec, View};
@@ -57,6 +57,7 @@ pub struct Launch {
     keeper: Child,
     archive: Option<Archive>,
     has_router: bool,
+    disk_cap: Option<u64>,
 }
 
 impl Launch {
@@ -78,7 +79,7 @@ impl Launch {
             .stderr(Stdio::null())
             .spawn()
             .during(Step::Launch, "start the keeper")?;
-        Ok(Self { init, keeper, archive: None, has_router: false })
+        Ok(Self { init, keeper, archive: None, has_router: false, disk_cap: None })
     }
 
     /// Has every change put to a [`crate::Recorder`] first. That needs [`Spec::brokers_writes`].
@@ -91,6 +92,12 @@ impl Launch {
     pub fn with_router(self) -> Self {
         Self { has_router: true, ..self }
     }
+
+    /// Caps how many bytes the cell may add to the folders that it can write on disk, over all its
+    /// calls. That needs [`Spec::brokers_writes`].
+    pub fn with_disk_cap(self, bytes: u64) -> Self {
+        Self { disk_cap: Some(bytes), ..self }
+    }
 }
 
 impl Cell {
@@ -101,12 +108,13 @@ impl Cell {
 
     /// As [`Cell::open`].
     pub async fn finish(launch: Launch, spec: &Spec) -> Result<Self, Error> {
-        let Launch { mut init, keeper, archive, has_router } = launch;
+        let Launch { mut init, keeper, archive, has_router, disk_cap } = launch;
         let (cgroup, cgroup_fds) =
             CellGroup::create(&spec.limits).during(Step::Limits, "create a cgroup")?.unzip();
         let order = Order {
             spec,
             has_router,
+            disk_cap,
             usual_open_files: USUAL_OPEN_FILES.get().copied(),
             cgroup_name: cgroup.as_ref().map(|group| group.name().into()),
             archive: archive.as_ref().map(|it| (it.store_path.clone().into(), it.settings.clone())),
@@ -133,7 +141,7 @@ impl Cell {
         let (opened, fds) = exchange.await.during(Step::Launch, "hear from the keeper")?;
         let shortfalls = opened?;
         let [output_dir, root, requests] = fds.try_into().map_err(|_| Error::Gone)?;
-        let control = Arc::new(Control::start(init, keeper, cgroup));
+        let control = Arc::new(Control::start(init, keeper, cgroup, disk_cap.is_some()));
         let stand_ins = subscription
             .map(|subscription| {
                 StandInFeed::follow(subscription, requests, &control, root.as_fd(), spec)
@@ -341,6 +349,11 @@ impl Cell {
     /// The limits for which processes of finished calls were ended since this was last asked.
     pub fn take_unclaimed_limits(&self) -> Vec<Limit> {
         self.control.take_unclaimed_limits()
+    }
+
+    /// The same for the limits on disk space.
+    pub fn take_unclaimed_disk_limits(&self) -> Vec<DiskLimit> {
+        self.control.take_unclaimed_disk_limits()
     }
 
     /// Ends the cell, and waits until all of its processes are gone.

@@ -19,7 +19,8 @@ use crate::cgroup::CellGroup;
 use crate::error::Error;
 use crate::inside::AWAKE_FOR;
 use crate::message::{
-    CallId, FromInit, Limit, Outgoing, Record, Refusal, Reply, Request, Role, ToInit,
+    CallId, DiskLimit, Exit, FromInit, Limit, Outgoing, Record, Refusal, Reply, Request, Role,
+    ToInit,
 };
 use crate::recorder::Author;
 use crate::spec::View;
@@ -72,6 +73,7 @@ struct State {
     router: Option<Router>,
     waiting: HashMap<u64, oneshot::Sender<Reply>>,
     limits_hit: HashMap<CallId, Limit>,
+    disk_limits_hit: HashMap<CallId, DiskLimit>,
     /// Calls that have a handle, which will ask for their limit itself.
     in_use: HashMap<CallId, Use>,
     /// What each helper was last used for.
@@ -100,13 +102,14 @@ pub(super) struct Control {
     state: Arc<Mutex<State>>,
     next_id: AtomicU64,
     cgroup: Option<Weak<CellGroup>>,
+    has_disk_cap: bool,
     pub stand_ins: OnceLock<Weak<StandInFeed>>,
     /// Closes when every process of the cell is gone.
     gone: watch::Receiver<()>,
 }
 
 impl Control {
-    pub fn start(init: Link, keeper: Child, cgroup: Option<CellGroup>) -> Self {
+    pub fn start(init: Link, keeper: Child, cgroup: Option<CellGroup>, has_disk_cap: bool) -> Self {
         let cgroup = cgroup.map(Arc::new);
         let weak_cgroup = cgroup.as_ref().map(Arc::downgrade);
         let (orders, queue) = mpsc::unbounded_channel();
@@ -125,6 +128,7 @@ impl Control {
             state,
             next_id: AtomicU64::new(0),
             cgroup: weak_cgroup,
+            has_disk_cap,
             stand_ins: OnceLock::new(),
             gone,
         }
@@ -207,6 +211,21 @@ impl Control {
         lock(&self.state).limits_hit.remove(&call)
     }
 
+    /// The limit on disk space that a call has passed, or for which it has failed.
+    pub async fn disk_limit_behind(&self, call: CallId, exit: &Exit) -> Option<DiskLimit> {
+        let code = exit.status.shell_code();
+        let may_be_the_cause = code == 128 + libc::SIGKILL || (code != 0 && exit.has_record);
+        let mut refused = None;
+        // A short call can pass the cap between two looks.
+        if self.has_disk_cap || may_be_the_cause {
+            let check = Request::CheckDisk { call, has_left_processes: exit.left_processes };
+            if let Ok(Reply::NoRoom(limit)) = self.ask(check, None).await {
+                refused = limit.filter(|_| code != 0);
+            }
+        }
+        lock(&self.state).disk_limits_hit.remove(&call).or(refused)
+    }
+
     pub fn begin_use(&self, call: CallId, asker: Option<&Asker>) {
         let mut state = lock(&self.state);
         state.in_use.insert(call, Use { asker: asker.cloned(), since: Instant::now() });
@@ -284,6 +303,11 @@ impl Control {
             .extract_if(|call, _| !in_use.contains_key(call))
             .map(|(_, limit)| limit)
             .collect()
+    }
+
+    pub fn take_unclaimed_disk_limits(&self) -> Vec<DiskLimit> {
+        let State { disk_limits_hit, in_use, .. } = &mut *lock(&self.state);
+        disk_limits_hit.extract_if(|call, _| !in_use.contains_key(call)).map(|(_, it)| it).collect()
     }
 
     pub async fn close(&self) {
@@ -381,6 +405,7 @@ async fn converse(
                 FromInit::Numbered(call, number) => {
                     state.work.get(&call).inspect(|work| work.set_number(number));
                 }
+                FromInit::OutOfDisk(call, limit) => drop(state.disk_limits_hit.insert(call, limit)),
                 FromInit::LimitHit { call, limit } => drop(state.limits_hit.insert(call, limit)),
             }
         }

@@ -36,6 +36,7 @@ pub struct Process {
     terminal: Option<OwnedFd>,
     reaper: Option<Helper>,
     exit: Option<Exit>,
+    has_checked_disk: bool,
     memory_kills_before: u64,
 }
 
@@ -67,6 +68,7 @@ impl Process {
                 terminal: None,
                 reaper: None,
                 exit: None,
+                has_checked_disk: false,
                 memory_kills_before: control.memory_kills(),
             };
             let answer = async {
@@ -140,6 +142,7 @@ impl Process {
                 self.exit.insert(reported.unwrap_or(Exit {
                     status: killed,
                     limit: None,
+                    disk_limit: None,
                     usage: None,
                     left_processes: true,
                     report: None,
@@ -151,6 +154,12 @@ impl Process {
         if exit.status.shell_code() == 128 + libc::SIGKILL {
             self.reaper = None;
             exit.limit = self.control.limit_that_ended(self.call).await.or(exit.limit);
+        }
+        if !self.has_checked_disk {
+            exit.disk_limit = self.control.disk_limit_behind(self.call, exit).await;
+            self.has_checked_disk = true;
+            // Init may have dismissed it.
+            self.reaper.take_if(|_| exit.disk_limit.is_some());
         }
         // The kernel kills only the largest process, and does not say whose that was.
         if exit.status != Status::Code(0) && self.control.memory_kills() > self.memory_kills_before

@@ -28,6 +28,7 @@ pub(crate) enum Syscall {
     Rename { from: At, to: At, flags: u32 },
     Unlink { at: At, flags: i32 },
     Truncate { at: At, length: i64 },
+    Allocate { fd: i32, mode: u32, range: (i64, i64) },
     Chmod { subject: Subject, mode: u32 },
     Chown { subject: Subject, user: u32, group: u32 },
     SetXattr { subject: Subject, name: u64, value: u64, size: u64, flags: u32 },

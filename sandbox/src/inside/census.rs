@@ -21,7 +21,7 @@ pub(crate) struct Task {
     pub threads: u64,
     pub resident_bytes: u64,
     /// A thread through which the process's memory can be read.
-    live_thread: Pid,
+    pub live_thread: Pid,
 }
 
 impl Task {
@@ -187,6 +187,11 @@ impl Census {
             }
         }
         census
+    }
+
+    /// Each process of a command, with its call.
+    pub fn commands(&self) -> impl Iterator<Item = (CallId, &Task)> {
+        self.calls.iter().flat_map(|(&call, tasks)| tasks.iter().map(move |task| (call, task)))
     }
 
     pub fn of(&self, call: CallId) -> &[Task] {

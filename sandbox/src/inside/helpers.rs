@@ -152,6 +152,10 @@ impl<'a> Helpers<'a> {
         self.helpers.get(&call).is_some_and(|helper| helper.view == view)
     }
 
+    pub fn is_command(&self, call: CallId) -> bool {
+        self.helpers.get(&call).is_some_and(|helper| helper.role == Role::Reaper)
+    }
+
     pub fn has_worker_among(&self, census: &Census) -> bool {
         let is_worker =
             |call| self.helpers.get(call).is_some_and(|helper| helper.role == Role::Worker);

@@ -55,7 +55,7 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
         enter_namespaces()?;
     }
     // Read only now, so that the host can work it out meanwhile.
-    let Orders { spec, inotify, cgroup, cgroup_place, archive, has_router } =
+    let Orders { spec, inotify, cgroup, cgroup_place, archive, has_router, disk_cap } =
         receive_orders(host, isolation)?;
     let claim = Claim::take(&spec.home_contents)?;
     let _own_dir = spec.shared.as_ref().map(|own| OwnDir::create(&own.dir)).transpose()?;
@@ -80,7 +80,7 @@ fn keep(host: &mut Channel, plugins: Plugins) -> Result<(), SetupError> {
             Channel::new(theirs),
             Channel::new(answers),
             &spec,
-            Materials { trees, cgroup, archive, has_router },
+            Materials { trees, cgroup, archive, has_router, disk_cap },
             plugins,
         );
     })
@@ -122,12 +122,13 @@ struct Orders {
     cgroup_place: Option<(OwnedFd, PathBuf)>,
     archive: Option<Archive>,
     has_router: bool,
+    disk_cap: Option<u64>,
 }
 
 fn receive_orders(host: &mut Channel, isolation: Isolation) -> Result<Orders, SetupError> {
     const READ: &str = "read the cell's description";
     let mut frame = host.receive().during(Step::Launch, READ)?;
-    let Order::<Spec> { spec, usual_open_files, cgroup_name, archive, has_router } =
+    let Order::<Spec> { spec, usual_open_files, cgroup_name, archive, has_router, disk_cap } =
         frame.decode().during(Step::Launch, READ)?;
     let wants_archive = archive.is_some();
     let archive = archive.filter(|_| spec.brokers_writes).and_then(|(path, settings)| {
@@ -141,6 +142,7 @@ fn receive_orders(host: &mut Channel, isolation: Isolation) -> Result<Orders, Se
         || inotify.is_some() != spec.covers.is_some()
         || cgroup.is_some() != cgroup_name.is_some()
         || archive.is_some() != wants_archive
+        || (disk_cap.is_some() && !spec.brokers_writes)
     {
         return Err("it does not fit this keeper").during(Step::Launch, READ);
     }
@@ -152,6 +154,7 @@ fn receive_orders(host: &mut Channel, isolation: Isolation) -> Result<Orders, Se
         cgroup_place: cgroup_parent.zip(cgroup_name),
         archive,
         has_router,
+        disk_cap,
     })
 }
 

@@ -128,6 +128,7 @@ fn rules(spec: &Spec, views: &Views, view: View, may_write: bool) -> Result<Rule
         .iter()
         .map(PathBuf::from)
         .chain([spec.place(SHARE_DIR)])
+        .chain(spec.borrowed_caches().map(PathBuf::from))
         .filter(|dir| dir.exists());
     let read_only = system
         .chain(spec.grants.iter().filter(|grant| !grant.writable).map(|grant| grant.path.clone()));

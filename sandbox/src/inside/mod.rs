@@ -15,7 +15,9 @@ mod arguments;
 mod broker;
 mod census;
 mod command;
+mod disk;
 mod helpers;
+mod holdings;
 mod init;
 mod keeper;
 mod landlock;
@@ -48,4 +50,6 @@ pub fn become_cell_if_asked(plugins: Plugins) {
         Some(JANITOR_ARG0) => become_janitor(),
         _ => {}
     }
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    crate::sys::use_built_in_name_services();
 }

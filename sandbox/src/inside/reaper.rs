@@ -60,6 +60,7 @@ fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>, spec: &Spec) -> io:
             status,
             limit: limit_behind(status)
                 .filter(|&limit| limit != Limit::Tmp || spec.has_namespaces()),
+            disk_limit: None,
             usage: Some(usage),
             left_processes: has_children(),
             report: report

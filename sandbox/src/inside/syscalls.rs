@@ -78,6 +78,7 @@ const COMMON: &[Row] = &[
     (&[SYS_renameat2], Broker(|[a, b, c, d, e, ..]| Rename { from: at(a, b), to: at(c, d), flags: e as u32 })),
     (&[SYS_unlinkat], Broker(|[a, b, c, ..]| Unlink { at: at(a, b), flags: c as i32 })),
     (&[SYS_truncate], Broker(|[a, b, ..]| Truncate { at: here(a), length: b as i64 })),
+    (&[SYS_fallocate], Broker(|[a, b, c, d, ..]| Allocate { fd: a as i32, mode: b as u32, range: (c as i64, d as i64) })),
     (&[SYS_fchmod], Broker(|[a, b, ..]| Chmod { subject: Fd(a as i32), mode: b as u32 })),
     (&[SYS_fchmodat], Broker(|[a, b, c, ..]| Chmod { subject: Path(at(a, b), 0), mode: c as u32 })),
     (&[SYS_FCHMODAT2], Broker(|[a, b, c, d, ..]| Chmod { subject: Path(at(a, b), d as i32), mode: c as u32 })),
@@ -134,7 +135,7 @@ const COMMON: &[Row] = &[
     // Reading and writing through descriptors.
     (&[SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv, SYS_pwritev,
        SYS_preadv2, SYS_pwritev2, SYS_lseek, SYS_sendfile, SYS_splice, SYS_tee, SYS_vmsplice,
-       SYS_copy_file_range, SYS_ftruncate, SYS_fallocate, SYS_fadvise64, SYS_readahead, SYS_fsync,
+       SYS_copy_file_range, SYS_ftruncate, SYS_fadvise64, SYS_readahead, SYS_fsync,
        SYS_fdatasync, SYS_sync, SYS_syncfs, SYS_sync_file_range, SYS_flock, SYS_ioctl, SYS_io_setup,
        SYS_io_destroy, SYS_io_submit, SYS_io_cancel, SYS_io_getevents], Allow),
     // Making and closing them.
@@ -238,7 +239,6 @@ pub(crate) const FOR_RECORDER: &[(c_long, &[When], DecodeUnseen)] = &[
     #[cfg(target_arch = "x86_64")]
     (SYS_futimesat, &[], |[a, b, ..]| UnseenChange::Times(path_or_fd(a, b, 0))),
     (SYS_ftruncate, &[], |[a, ..]| Content(a as i32)),
-    (SYS_fallocate, &[IsNotZero(1)], |[a, ..]| Content(a as i32)),
     (SYS_fcntl, &[Equals(1, F_SETFL as u64), LacksBit(2, O_APPEND as u64)], |[a, ..]| Content(a as i32)),
     // For RWF_NOAPPEND.
     (SYS_pwritev2, &[IsNotZero(5)], |[a, ..]| Content(a as i32)),

@@ -7,6 +7,8 @@
 pub(crate) mod lease;
 pub(crate) mod notify;
 pub(crate) mod spawn;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod tracee;
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -80,6 +82,28 @@ pub(crate) fn wait_with_usage() -> io::Result<(Pid, ExitStatus, Usage)> {
         peak_memory_bytes: usage.ru_maxrss as u64 * 1024,
     };
     Ok((Pid::from_raw(pid), ExitStatus::from_raw(status), usage))
+}
+
+/// Has a System V segment removed once nobody has it attached. It may be gone already.
+pub(crate) fn remove_segment(id: i32) {
+    // SAFETY: IPC_RMID neither reads nor writes the buffer.
+    unsafe { libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()) };
+}
+
+/// Keeps a static program's look-ups of hosts and users to what is linked into it. For any other
+/// source, glibc would load a library of the host's that was built for another version, and may crash.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+pub(crate) fn use_built_in_name_services() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            sources: *const libc::c_char,
+        ) -> libc::c_int;
+    }
+    for (database, sources) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+        // SAFETY: both are C strings, and no other thread has started that could be in a look-up.
+        unsafe { __nss_configure_lookup(database.as_ptr(), sources.as_ptr()) };
+    }
 }
 
 /// Chooses whether the kernel reaps this process's children by itself.
@@ -164,6 +188,8 @@ pub(crate) fn bring_up_loopback(socket: BorrowedFd<'_>) -> io::Result<()> {
 #[derive(Clone, Copy)]
 pub(crate) enum Resume {
     Run(i32),
+    /// The same, until it enters or leaves a system call.
+    RunToCall(i32),
     /// Stays stopped, as job control wants, but can be woken by SIGCONT.
     Listen,
     Detach(i32),
@@ -173,6 +199,7 @@ pub(crate) enum Resume {
 pub(crate) fn ptrace_resume(thread: Pid, resume: Resume) -> io::Result<()> {
     let (request, signal) = match resume {
         Resume::Run(signal) => (libc::PTRACE_CONT, signal),
+        Resume::RunToCall(signal) => (libc::PTRACE_SYSCALL, signal),
         Resume::Listen => (libc::PTRACE_LISTEN, 0),
         Resume::Detach(signal) => (libc::PTRACE_DETACH, signal),
     };

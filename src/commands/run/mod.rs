@@ -86,7 +86,8 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
         complain(format_args!("cannot write the command's output: {error}"));
         return Ok(exit.status.shell_code().max(1) as u8);
     }
-    Ok(exit_status(exit.status).max(report.has_lost_writes.into()))
+    let has_failed_unawares = report.has_lost_writes || exit.disk_limit.is_some();
+    Ok(exit_status(exit.status).max(has_failed_unawares.into()))
 }
 
 /// A shell stops its loop or script only if its child dies of SIGINT, and not on status 130.

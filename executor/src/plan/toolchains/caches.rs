@@ -26,6 +26,7 @@ impl Finder<'_> {
             if self.layout.spec.grant_of(&path).is_some() {
                 continue;
             }
+            let host = self.hosts_cache(cache, &path);
             if let Some(dir) = self.lasting_folder_without_mounts(cache) {
                 match cache.path {
                     PNPM_STORE => pnpm_store = dir.join("own"),
@@ -35,10 +36,9 @@ impl Finder<'_> {
                     _ => {}
                 }
                 let name = dir.to_string_lossy().into();
-                self.layout.spec.home_contents.caches.push(Cache { name, path, host: None });
+                self.layout.spec.home_contents.caches.push(Cache { name, path, host });
                 continue;
             }
-            let host = self.hosts_cache(cache, &path);
             let mut name = cache.name.to_owned();
             // What was recorded beside the host's entries, or at another path, would lead nowhere.
             if cache.records_its_path && host.is_none() {
@@ -82,14 +82,16 @@ impl Finder<'_> {
         let moved =
             cache.moved_by.iter().find_map(|(name, rest)| Some(join(&path_in(name)?, rest)));
         let on_host = moved.or_else(|| Some(self.home.as_ref()?.join(cache.path)));
-        let host = self.resolve(&on_host.filter(|_| self.layout.spec.has_namespaces())?)?;
+        let host = self.resolve(&on_host?)?;
         let may_hold_denied = |dir: &Path| self.walls.may_deny_inside(Access::Read, dir);
         let is_usable = !self.is_too_broad(&host)
             && host.is_dir()
             && (!cache.records_its_path || host == in_cell)
             && !may_hold_denied(&host)
             && !may_hold_denied(in_cell);
-        (is_usable && self.is_our_own(cache.name, &host)).then_some(host)
+        // Without mounts it is only read, whoever owns it.
+        let is_overlaid = self.layout.spec.has_namespaces();
+        (is_usable && (!is_overlaid || self.is_our_own(cache.name, &host))).then_some(host)
     }
 
     /// Unless told, pnpm takes a store that it cannot link from for one on another disk, and makes

@@ -18,7 +18,7 @@ use toolcell_sandbox::Stream;
 
 use self::capture::{Capture, Spill};
 use crate::jobs::JobStreams;
-use crate::model::{Error, Pending, ToolResult};
+use crate::model::{Error, Pending, Reached, ToolResult};
 use crate::plan::Tuning;
 use crate::report::{Clues, Reporter};
 use crate::runtime::{Runtime, ShellMode, Started, limit_name, output_pipe, supervise};
@@ -153,7 +153,7 @@ async fn run_in_foreground(
         Capture::read("stdout", stdout, &plan.redactor, &spill, call.output.as_ref(), &exited),
         Capture::read("stderr", stderr, &plan.redactor, &spill, call.output.as_ref(), &exited),
     );
-    call.audit.note_exit(&exit, limit_name(exit.limit, interruption));
+    call.audit.note_exit(&exit, limit_name(Reached::by(&exit), interruption));
     let record = process.take_record().await;
     process.recycle();
 
@@ -162,8 +162,8 @@ async fn run_in_foreground(
     if !instance.sandbox.is_alive() {
         result.add_note("The cell was closed or killed while the command ran.");
     }
-    if let Some(left) = exit.report.and_then(|report| {
-        runtime.shell.update(&before, &report, |dir| plan.layout.keeps_shell_in(dir))
+    if let Some(left) = exit.report.as_ref().and_then(|report| {
+        runtime.shell.update(&before, report, |dir| plan.layout.keeps_shell_in(dir))
     }) {
         result.add_note(&format!(
             "{} is outside the working directories, so the next command starts in {}.",
@@ -173,7 +173,7 @@ async fn run_in_foreground(
     }
     let cwds = [before.cwd.as_path(), &runtime.shell.state().cwd];
     // An interruption or a limit has its own note.
-    let has_failed = result.is_error && interruption.is_none() && exit.limit.is_none();
+    let has_failed = result.is_error && interruption.is_none() && Reached::by(&exit).is_none();
     let clues = Clues { command: script, output: &result.text(), cwds: &cwds, has_failed };
     let reporter = Reporter::new(plan, Some(&instance));
     let mut report = reporter.report(record);

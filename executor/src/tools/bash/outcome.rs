@@ -4,7 +4,7 @@ use serde::Serialize;
 use toolcell_sandbox::{Exit, Limit, Status};
 
 use super::capture::{Capture, Spill};
-use crate::model::{JobStatus, LimitName, ToolResult, code_and_signal};
+use crate::model::{JobStatus, LimitHit, Reached, ToolResult, code_and_signal};
 use crate::plan::Plan;
 use crate::runtime::{Interruption, limit_name};
 
@@ -15,7 +15,7 @@ struct BashData {
     stderr: String,
     exit_code: Option<i32>,
     signal: Option<i32>,
-    limit: Option<LimitName>,
+    limit: Option<LimitHit>,
     job_id: Option<String>,
     cancelled: bool,
     output_file: Option<String>,
@@ -45,7 +45,7 @@ pub(super) fn describe(
     // Python ignores SIGXFSZ, and bash carries on after a child dies of it.
     let says_too_large = stderr.contains("File size limit exceeded")
         || (failed && stderr.contains("File too large"));
-    let limit = exit.limit.or(says_too_large.then_some(Limit::File));
+    let limit = Reached::by(exit).or(says_too_large.then_some(Reached::Limit(Limit::File)));
 
     let mut text = stdout.clone();
     for part in
@@ -75,7 +75,8 @@ pub(super) fn describe(
     let mut result = ToolResult::success(text, serde_json::json!(data));
     let is_an_answer =
         exit.status == Status::Code(1) && data.stderr.is_empty() && exit_one_is_an_answer(script);
-    result.is_error = (failed && !is_an_answer) || interruption.is_some();
+    result.is_error =
+        (failed && !is_an_answer) || interruption.is_some() || exit.disk_limit.is_some();
     let notes = [
         spill.explain(),
         limit.map(|limit| plan.explain_limit(limit)),

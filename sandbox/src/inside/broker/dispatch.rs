@@ -19,17 +19,24 @@ use crate::sys::notify::{self, Notification, Response};
 
 /// Each holds up to three descriptors.
 const MAX_KEPT_CALLERS: usize = 32;
+const ROUNDS_AT_ONCE: usize = 8;
 
 impl Broker<'_> {
     pub(super) fn handle(&mut self, call: CallId, notification: Notification, tracer: &mut Tracer) {
         let thread = notification.thread;
         self.finish_staged_writes(|_| Progress::Running);
         // What comes after a write must not overtake it.
-        let outcome = if self.awaits_answer(call) {
+        let mut outcome = if self.awaits_answer(call) {
             Err(Halt::Wait(Wait::Uninterruptible))
         } else {
             self.perform(call, &notification, tracer)
         };
+        // Each round has replaced one link of the path. Other calls get their turn in a deep one.
+        for _ in 0..ROUNDS_AT_ONCE {
+            if matches!(outcome, Err(Halt::Wait(Wait::Again))) {
+                outcome = self.perform(call, &notification, tracer);
+            }
+        }
         if let Some(recording) = &mut self.state.recording {
             recording.recorder.after(matches!(outcome, Ok(_) | Err(Halt::PassOn)));
         }
@@ -210,11 +217,14 @@ impl Broker<'_> {
                 own_fds: self.own_fds.as_fd(),
                 file_names: &mut self.file_names,
                 links_followed: 0,
+                borrower: Some(self.spec).filter(|spec| !spec.has_namespaces()),
+                borrowed_link: None,
             },
             recipient: Recipient { listener: fd.as_fd(), notification },
             judge: &mut *self.judge,
             ledger: self.ledgers.entry(call).or_default(),
             state: &mut self.state,
+            disk: &mut self.disk,
             questions: &mut self.questions,
         })
     }

@@ -6,7 +6,7 @@ use super::changes::Changes;
 use super::locks::Locks;
 use super::recording::Authorship;
 use crate::judge::{Judge, Ruling};
-use crate::message::{MAX_REFUSALS, Programs, Record, Refusal};
+use crate::message::{DiskLimit, MAX_REFUSALS, Programs, Record, Refusal};
 
 /// For one call. Further ones are refusals.
 const MAX_QUESTIONS: usize = 10_000;
@@ -27,6 +27,8 @@ pub(super) struct Ledger {
     pub programs: Programs,
     pub locks: Locks,
     pub authorship: Authorship,
+    /// The limit for which a write was refused.
+    pub no_room: Option<DiskLimit>,
     is_announced: bool,
     /// The host's answer to each note that was put to it; `None` while it has not answered.
     pub answers: HashMap<Vec<u8>, Option<bool>>,
@@ -67,6 +69,7 @@ impl Ledger {
             && self.answers.is_empty()
             && self.programs.listed.is_empty()
             && matches!(self.authorship, Authorship::Unknown)
+            && self.no_room.is_none()
             && !has_staged_write;
         !is_empty && !std::mem::replace(&mut self.is_announced, true)
     }

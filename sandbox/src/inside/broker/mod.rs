@@ -38,17 +38,16 @@ pub(super) use self::recording::Recording;
 use self::resolve::FileNames;
 use self::state::BrokerState;
 use self::trap::{Answer, Halt, Outcome, Recipient, Trap, Wait};
-#[cfg(target_arch = "x86_64")]
-pub(super) use self::traps::may_wait_for_fifo;
-pub(super) use self::traps::{ATTACH_REQUESTS, LARGE_FILE, Traps, WRITE_FLAGS};
+pub(super) use self::traps::{ATTACH_REQUESTS, LARGE_FILE, Traps, WRITE_FLAGS, may_wait_for_fifo};
 pub(super) use self::writes::Progress;
 use super::census::Task;
+use super::disk::Disk;
 use super::helpers::Started;
 use super::landlock::Governed;
 use super::tracer::{ERESTARTNOINTR, Tracer};
 use crate::error::{During, SetupError, Step};
 use crate::judge::Judge;
-use crate::message::{CallId, Record, Refusal};
+use crate::message::{CallId, DiskLimit, Record, Refusal};
 use crate::spec::{Spec, View};
 use crate::sys::notify::{self, Notification, Response};
 
@@ -80,6 +79,7 @@ pub(super) struct Broker<'a> {
     judge: Box<dyn Judge>,
     governed: Governed,
     state: BrokerState,
+    disk: Disk,
     listeners: BTreeMap<CallId, Listener>,
     /// A reaper's lifeline. A byte on it says that its call has a record, which spares most calls the asking.
     announcements: HashMap<CallId, OwnedFd>,
@@ -98,6 +98,7 @@ impl<'a> Broker<'a> {
         judge: Box<dyn Judge>,
         governed: Governed,
         recording: Option<Recording>,
+        disk: Disk,
     ) -> io::Result<Self> {
         Ok(Self {
             spec: traps.spec,
@@ -112,6 +113,7 @@ impl<'a> Broker<'a> {
             judge,
             governed,
             state: BrokerState { recording, ..BrokerState::default() },
+            disk,
             listeners: BTreeMap::new(),
             announcements: HashMap::new(),
             ledgers: BTreeMap::new(),
@@ -154,6 +156,16 @@ impl<'a> Broker<'a> {
 
     pub fn is_own_address(&self, address: SocketAddr) -> bool {
         self.spec.has_namespaces() || self.state.sockets.listens_at(address)
+    }
+
+    pub fn disk(&mut self) -> &mut Disk {
+        &mut self.disk
+    }
+
+    /// Call it when a call's first process has ended. Returns the limit for which it was refused a write.
+    pub fn settle_disk(&mut self, call: CallId, has_left_processes: bool) -> Option<DiskLimit> {
+        self.disk.settle(call, has_left_processes);
+        self.ledgers.get_mut(&call)?.no_room.take()
     }
 
     pub fn tidy(&mut self) {

@@ -13,6 +13,7 @@ use rustix::io::{Errno, Result};
 use super::caller::Caller;
 use crate::kind::Kind;
 use crate::long_path;
+use crate::spec::Spec;
 
 const MAX_LINKS: u32 = 40;
 const MAX_DEEP_FILES: usize = 64;
@@ -87,6 +88,10 @@ pub(super) struct Resolver<'a> {
     pub own_fds: BorrowedFd<'a>,
     pub file_names: &'a mut FileNames,
     pub links_followed: u32,
+    /// Set in a cell that [borrows caches](crate::inside::view::borrowed).
+    pub borrower: Option<&'a Spec>,
+    /// The last link that has led from the cell's cache into the host's, with its target.
+    pub borrowed_link: Option<(Entry, PathBuf)>,
 }
 
 impl Resolver<'_> {
@@ -188,6 +193,14 @@ impl Resolver<'_> {
                 }
                 _ => rustix::fs::readlinkat(&entry.dir, name, Vec::new())?.into_bytes(),
             };
+            let path = Path::new(OsStr::from_bytes(&target));
+            if self.borrower.is_some_and(|spec| {
+                spec.borrowed_caches().any(|cache| path.starts_with(cache))
+                    && spec.is_private(&entry.path)
+            }) {
+                self.borrowed_link =
+                    Some((Entry { name: name.into(), ..entry.try_clone()? }, path.into()));
+            }
             let target = [&target, slashes].concat();
             entry = self.entry_from(Some(entry.dir), &target)?;
         }
@@ -284,6 +297,13 @@ impl Found {
         }
     }
 
+    /// The file or its folder.
+    pub fn near(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Entry(Entry { dir: fd, .. }) | Self::Object(Object { fd, .. }) => fd.as_fd(),
+        }
+    }
+
     pub fn stat(&self) -> Result<Stat> {
         match self {
             Self::Entry(entry) => entry.stat,
@@ -333,6 +353,8 @@ mod tests {
                 own_fds: own_fds.as_fd(),
                 file_names: &mut FileNames::default(),
                 links_followed: 0,
+                borrower: None,
+                borrowed_link: None,
             };
             resolver.entry(libc::AT_FDCWD, top.join(path).as_os_str().as_encoded_bytes())
         };

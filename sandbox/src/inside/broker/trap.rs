@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use super::ledger::{Ledger, Resolution};
 use super::resolve::Resolver;
 use super::state::BrokerState;
+use crate::inside::disk::Disk;
 use crate::judge::{Detail, Judge, Ruling, Write};
 use crate::message::CallId;
 use crate::spec::{Spec, View};
@@ -34,6 +35,8 @@ pub(super) enum Wait {
     Uninterruptible,
     /// As the kernel would, for something that only trying again can tell of.
     Retry,
+    /// Not at all: the broker has changed what the path leads to.
+    Again,
 }
 
 impl From<Errno> for Halt {
@@ -66,6 +69,7 @@ pub(super) struct Trap<'a> {
     pub judge: &'a mut dyn Judge,
     pub ledger: &'a mut Ledger,
     pub state: &'a mut BrokerState,
+    pub disk: &'a mut Disk,
     pub questions: &'a mut Vec<(CallId, Vec<u8>)>,
 }
 

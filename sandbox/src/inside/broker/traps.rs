@@ -44,7 +44,6 @@ impl Traps<'_> {
     }
 
     /// Whether a call with these arguments waits for the broker before it does anything.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub fn include(self, number: c_long, arguments: [u64; 6]) -> bool {
         let Self { spec, plain_reads, unseen_changes, connects } = self;
         match syscalls::decode(number, arguments) {
@@ -63,7 +62,6 @@ impl Traps<'_> {
 }
 
 /// Whether a call is an open that was passed on to the kernel, and may be waiting there for a FIFO's writer.
-#[cfg(target_arch = "x86_64")]
 pub(crate) fn may_wait_for_fifo(
     thread: nix::unistd::Pid,
     number: c_long,

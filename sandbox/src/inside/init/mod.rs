@@ -2,6 +2,7 @@
 //! When it exits, the kernel kills every process of the cell, or without namespaces the keeper does.
 
 mod freeze;
+mod memory;
 mod peers;
 mod probes;
 mod requests;
@@ -110,8 +111,9 @@ impl Init<'_> {
     /// Waits for something to happen, and deals with it.
     fn turn(&mut self) -> io::Result<()> {
         let until_retry = self.broker.next_retry(&self.tracer);
-        let timers = [self.watcher.until_next_look(), until_retry, self.broker.tick_recorder()];
-        let patience = timers.into_iter().flatten().min();
+        let looks = [self.watcher.until_next_look(), self.until_look_at_disk()];
+        let timers = looks.into_iter().chain([until_retry, self.broker.tick_recorder()]);
+        let patience = timers.flatten().min();
         for event in self.wait(patience.map(|time| time.as_millis() as u16 + 1), true)? {
             match event {
                 Event::Child => self.reap(),
@@ -136,6 +138,9 @@ impl Init<'_> {
         }
         if self.watcher.until_next_look() == Some(Duration::ZERO) {
             self.watch()?;
+        }
+        if self.until_look_at_disk() == Some(Duration::ZERO) {
+            self.watch_disk()?;
         }
         Ok(())
     }

@@ -69,6 +69,10 @@ impl Init<'_> {
                 return Ok(());
             }
             Request::Collect { call, reset } => Reply::Collected(self.broker.collect(call, reset)),
+            Request::CheckDisk { call, has_left_processes } => {
+                self.watch_disk()?;
+                Reply::NoRoom(self.broker.settle_disk(call, has_left_processes))
+            }
             Request::TakePrograms(call) => Reply::Programs(self.broker.take_programs(call)),
             Request::FinishWork { author, has_left_processes } => {
                 Reply::Recorded(self.broker.finish_work(author, has_left_processes))

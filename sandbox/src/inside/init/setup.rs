@@ -11,6 +11,7 @@ use super::{probes, route};
 use crate::cgroup;
 use crate::error::{During, SetupError, Step};
 use crate::inside::broker::{Broker, Recording, Traps};
+use crate::inside::disk::Disk;
 use crate::inside::helpers::Helpers;
 use crate::inside::spawner::Blueprint;
 use crate::inside::tracer::Tracer;
@@ -30,6 +31,7 @@ pub(crate) struct Materials {
     pub cgroup: Option<cgroup::Inside>,
     pub archive: Option<Archive>,
     pub has_router: bool,
+    pub disk_cap: Option<u64>,
 }
 
 pub(super) struct Parts<'a> {
@@ -43,7 +45,7 @@ pub(super) struct Parts<'a> {
 pub(super) fn set_up<'a>(
     spec: &'a Spec,
     keeper: &mut Channel,
-    Materials { trees, cgroup, archive, has_router }: Materials,
+    Materials { trees, cgroup, archive, has_router, disk_cap }: Materials,
     plugins: Plugins,
 ) -> Result<Parts<'a>, SetupError> {
     let has_namespaces = spec.has_namespaces();
@@ -110,8 +112,9 @@ pub(super) fn set_up<'a>(
             (View::ReadOnly, views.read_only_root.try_clone()?),
         ])
     };
+    let disk = Disk::new(spec, &views.cache_dirs, disk_cap);
     let broker = roots()
-        .and_then(|roots| Broker::new(traps, roots.into(), judge, governed, recording))
+        .and_then(|roots| Broker::new(traps, roots.into(), judge, governed, recording, disk))
         .during(Step::Broker, "open the views")?;
     let shortfalls = Shortfalls {
         unenforced: gaps.into_iter().flatten().collect(),

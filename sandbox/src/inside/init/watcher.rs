@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::Init;
+use super::{Init, memory};
 use crate::inside::census::{Census, Own, Task};
 use crate::inside::helpers::signal_cell;
 use crate::message::{CallId, FromInit, Limit};
@@ -117,6 +117,30 @@ impl Init<'_> {
         self.watcher.plan_next_look(started, &census, newest_id, self.helpers.any_ending());
         Ok(())
     }
+
+    pub(super) fn until_look_at_disk(&mut self) -> Option<Duration> {
+        self.broker.disk().until_next_look(self.watcher.next_look.is_some())
+    }
+
+    /// Ends the commands that write beyond the disk's limits. A file tool is left to finish, since
+    /// it asks for its room first.
+    pub(super) fn watch_disk(&mut self) -> io::Result<()> {
+        let mut offenders = self.broker.disk().look(|| self.helpers.census());
+        offenders
+            .retain(|&(call, _)| self.helpers.is_command(call) && !self.helpers.is_ending(call));
+        if offenders.is_empty() {
+            return Ok(());
+        }
+        let census = self.helpers.census();
+        for (call, limit) in offenders {
+            self.host.send(&FromInit::OutOfDisk(call, limit), &[])?;
+            if !census.of(call).is_empty() {
+                self.helpers.end(call, &census, Duration::ZERO);
+            }
+        }
+        self.watcher.look_soon();
+        Ok(())
+    }
 }
 
 /// The limit that is exceeded, and the call that uses the most of it.
@@ -127,39 +151,21 @@ fn find_offender(
     limits: &Limits,
     is_ending: impl Fn(CallId) -> bool,
 ) -> Option<(CallId, Limit)> {
-    let commands = || {
-        census.calls.iter().flat_map(|(&call, tasks)| tasks.iter().map(move |task| (call, task)))
-    };
-    let helpers = || {
-        census.own.iter().filter_map(|(own, task)| match own {
-            Own::Helper(call) => Some((*call, task)),
-            Own::Spawner => None,
-        })
-    };
+    let helpers = census.own.iter().filter_map(|(own, task)| match own {
+        Own::Helper(call) => Some((*call, task)),
+        Own::Spawner => None,
+    });
     let counted = |(call, _): &(CallId, &Task)| !is_ending(*call);
-    let everything = || commands().chain(helpers()).filter(counted);
-
-    if let Some(call) =
-        largest_if_over(commands().filter(counted), limits.processes, |task| task.threads)
-    {
+    let mut threads = BTreeMap::<CallId, u64>::new();
+    for (call, task) in census.commands().filter(counted) {
+        *threads.entry(call).or_default() += task.threads;
+    }
+    if threads.values().sum::<u64>() > limits.processes {
+        let (call, _) = threads.into_iter().max_by_key(|&(_, count)| count)?;
         return Some((call, Limit::Processes));
     }
-    largest_if_over(everything(), limits.memory_bytes, |task| task.resident_bytes)?;
-    largest_if_over(everything(), limits.memory_bytes, Task::memory_bytes)
-        .map(|call| (call, Limit::Memory))
-}
-
-fn largest_if_over<'a>(
-    tasks: impl Iterator<Item = (CallId, &'a Task)>,
-    limit: u64,
-    measure: impl Fn(&Task) -> u64,
-) -> Option<CallId> {
-    let mut use_by_call = BTreeMap::<CallId, u64>::new();
-    for (call, task) in tasks {
-        *use_by_call.entry(call).or_default() += measure(task);
-    }
-    let over = use_by_call.values().sum::<u64>() > limit;
-    use_by_call.into_iter().max_by_key(|&(_, used)| used).filter(|_| over).map(|(call, _)| call)
+    let everything: Vec<_> = census.commands().chain(helpers).filter(counted).collect();
+    memory::condemn_largest(&everything, limits.memory_bytes).map(|call| (call, Limit::Memory))
 }
 
 /// Whether processes multiply faster than they can be ended one by one.

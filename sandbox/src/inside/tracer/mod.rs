@@ -11,10 +11,14 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 use rustix::process::WaitStatus;
 
+use self::restart::Restarts;
 pub(crate) use self::restart::{ERESTARTNOINTR, ERESTARTSYS};
 use crate::inside::broker::Traps;
 use crate::inside::census::{Task, threads_of};
 use crate::sys::{self, Resume};
+
+/// In place of a signal, for a stop at a system call.
+const AT_SYSTEM_CALL: i32 = libc::SIGTRAP | 0x80;
 
 enum Hold {
     /// Will stop before it runs another instruction, but may still be inside a system call.
@@ -42,6 +46,7 @@ pub(crate) struct Tracer<'a> {
     leaving: HashSet<Pid>,
     /// Threads whose wait the broker ended so that a signal could interrupt it.
     interrupted: HashSet<Pid>,
+    restarts: Restarts,
 }
 
 impl<'a> Tracer<'a> {
@@ -53,13 +58,14 @@ impl<'a> Tracer<'a> {
             frozen: HashMap::new(),
             leaving: HashSet::new(),
             interrupted: HashSet::new(),
+            restarts: Restarts::default(),
         }
     }
 
     /// Follows a thread and all that it starts. Fails if it has a tracer already, this one included.
     pub fn attach(&self, thread: Pid) -> nix::Result<()> {
         // EXITKILL: if init dies, its tracees must not get a moment to run.
-        let mut options = Options::PTRACE_O_EXITKILL;
+        let mut options = Options::PTRACE_O_EXITKILL | Options::PTRACE_O_TRACESYSGOOD;
         if self.stays_attached {
             options |= Options::PTRACE_O_TRACEFORK
                 | Options::PTRACE_O_TRACEVFORK
@@ -127,12 +133,16 @@ impl<'a> Tracer<'a> {
         let is_interrupted = self.interrupted.remove(&thread);
         let Some(signal) = status.stopping_signal() else {
             self.leaving.remove(&thread);
-            return;
+            return self.restarts.give_up(thread);
         };
         let resume = match status.as_raw() >> 16 {
+            0 if signal == AT_SYSTEM_CALL => {
+                self.restarts.at_system_call(thread);
+                Resume::Run(0)
+            }
             0 => {
                 if self.stays_attached && !is_interrupted {
-                    restart::hide_interruption(self.traps, thread, signal);
+                    self.restarts.at_signal(self.traps, thread, signal);
                 }
                 Resume::Run(signal)
             }
@@ -151,8 +161,14 @@ impl<'a> Tracer<'a> {
         let resume = match (resume, self.leaving.remove(&thread) || !self.stays_attached) {
             (Resume::Run(signal), true) => Resume::Detach(signal),
             (_, true) => Resume::Detach(0),
+            (Resume::Run(signal), false) if self.restarts.is_under_way(thread) => {
+                Resume::RunToCall(signal)
+            }
             (_, false) => resume,
         };
+        if matches!(resume, Resume::Detach(_)) {
+            self.restarts.give_up(thread);
+        }
         // This fails only if the thread was killed meanwhile.
         let _ = sys::ptrace_resume(thread, resume);
     }

@@ -1,5 +1,6 @@
 //! What a cell sees of the file system: mounts, or without namespaces a folder of its own.
 
+pub(crate) mod borrowed;
 mod entries;
 pub(super) mod home;
 pub(super) mod mounts;

@@ -4,7 +4,9 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
+use super::borrowed;
 use super::mounts::Views;
 use super::trees::{make_dir, make_file, make_link, make_own_file, open_path};
 use crate::error::{During, SetupError, Step};
@@ -110,11 +112,7 @@ pub(crate) fn fill(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, Setu
         for (link, target) in spec.links.iter().filter(|(link, _)| link.starts_with(&spec.home)) {
             let _ = make_link(link, target);
         }
-        let link_cache = |cache: &Cache| {
-            let dir = cache_slot?.join(&cache.name).join("own");
-            make_dir(&dir).and_then(|_| make_link(&cache.path, &dir)).ok().map(|()| dir)
-        };
-        let cache_dirs = spec.home_contents.caches.iter().filter_map(link_cache).collect();
+        let cache_dirs = place_caches(&spec.home_contents.caches, cache_slot);
         io::Result::Ok(Views {
             namespaces: None,
             output_dir,
@@ -126,4 +124,42 @@ pub(crate) fn fill(spec: &Spec, cache_slot: Option<&Path>) -> Result<Views, Setu
         })
     };
     fill().during(Step::PrivateFolders, "fill the cell's own folder")
+}
+
+/// Returns the folders that lie in the store. A cache is a convenience, so one that cannot be made stays empty.
+fn place_caches(caches: &[Cache], slot: Option<&Path>) -> Vec<PathBuf> {
+    let mut placed: Vec<(&Path, PathBuf)> = Vec::new();
+    for Cache { name, path, host } in caches {
+        // One entry of a cache that is shown in parts.
+        if let Some(link) =
+            placed.iter().find_map(|(outer, dir)| Some(dir.join(path.strip_prefix(outer).ok()?)))
+        {
+            let _ = host.as_ref().map(|host| make_link(&link, host));
+            continue;
+        }
+        let lasting = slot.map(|slot| slot.join(name));
+        let dir = lasting.as_ref().map_or_else(|| path.clone(), |it| it.join("own"));
+        if slot.is_none()
+            && host.is_none()
+            && !caches.iter().any(|it| it.path.parent() == Some(path))
+        {
+            continue;
+        }
+        let Ok(own) = make_dir(&dir) else { continue };
+        if slot.is_some() && make_link(path, &dir).is_err() {
+            continue;
+        }
+        if let Some(host) = host {
+            // Its time says when the links were last brought up to date.
+            let mark = lasting.map(|it| it.join("linked"));
+            let since =
+                mark.as_ref().and_then(|mark| mark.metadata().ok()).map_or(0, |it| it.mtime());
+            let started = SystemTime::now() - Duration::from_secs(1);
+            if let (Ok(()), Some(mark)) = (borrowed::catch_up(host, &own, since), mark) {
+                let _ = File::create(mark).and_then(|mark| mark.set_modified(started));
+            }
+        }
+        placed.push((path, dir));
+    }
+    placed.into_iter().map(|(_, dir)| dir).filter(|_| slot.is_some()).collect()
 }

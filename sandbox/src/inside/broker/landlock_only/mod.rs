@@ -3,6 +3,7 @@
 //! No mount, empty network or process list of its own stands behind these calls. So one whose meaning
 //! lies in the caller's memory is performed here or refused, and never passed on.
 
+mod caches;
 mod devices;
 mod listeners;
 mod metadata;

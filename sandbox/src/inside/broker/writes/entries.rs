@@ -1,6 +1,6 @@
 //! Adds names to folders, and removes them.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -9,6 +9,8 @@ use rustix::net::SocketAddrUnix;
 use crate::inside::arguments::At;
 use crate::inside::broker::resolve::{Entry, kind_of, own_link};
 use crate::inside::broker::{Halt, Outcome, Trap};
+use crate::inside::disk::ENTRY_BYTES;
+use crate::inside::holdings::space_of;
 use crate::judge::{Detail, Ruling, Write};
 use crate::kind::Kind;
 use crate::message::Change;
@@ -70,6 +72,7 @@ impl Trap<'_> {
             Detail::HardLink(source) if checked.is_none() => Intent::Link(source, &entry.path),
             _ => Intent::Create(&entry.path, kind),
         };
+        self.make_room(&entry.path, entry.dir.as_fd(), ENTRY_BYTES)?;
         self.record(&entry.path, intent)?;
         if kind != Kind::Link {
             self.resolver.caller.adopt_umask()?;
@@ -78,6 +81,12 @@ impl Trap<'_> {
             // A copy, since the file could still be changed by its other name.
             Some(bytes) => write_new(entry, &bytes, Mode::from_raw_mode(0o666)).map(drop)?,
             None => make(entry)?,
+        }
+        if self.disk.growth.is_some() {
+            let made = rustix::fs::statat(&entry.dir, &entry.name[..], AtFlags::SYMLINK_NOFOLLOW);
+            let is_new = !matches!(intent, Intent::Link(..));
+            let content = made.ok().filter(|_| is_new).map_or(0, |made| space_of(&made));
+            self.count(&entry.path, entry.dir.as_fd(), ENTRY_BYTES + content as i64);
         }
         self.judge.done(write);
         match kind {
@@ -152,6 +161,7 @@ impl Trap<'_> {
         self.record(&entry.path, Intent::Remove(&entry.path))?;
         rustix::fs::unlinkat(&entry.dir, &entry.name[..], AtFlags::from_bits_retain(flags as u32))?;
         self.judge.done(write);
+        self.count_removal(&entry);
         self.ledger.locks.release(&entry.path);
         if file.st_nlink == 1 {
             self.state.sockets.note_removed(&file);

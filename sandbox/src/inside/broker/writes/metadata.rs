@@ -1,5 +1,7 @@
 //! Changes of mode, owner, attributes and length, which Landlock may not govern and so are never passed on.
 
+use std::os::fd::AsFd;
+
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags};
 use rustix::io::Errno;
 
@@ -67,7 +69,10 @@ impl Trap<'_> {
         if name == b"system.posix_acl_access" {
             self.record_on(&file, |path| Intent::Attributes(path))?;
         }
-        Ok(rustix::fs::setxattr(own_link(&file.fd), &name[..], &value, flags)?)
+        self.make_room(&file.path, file.fd.as_fd(), size as i64)?;
+        rustix::fs::setxattr(own_link(&file.fd), &name[..], &value, flags)?;
+        self.count(&file.path, file.fd.as_fd(), size as i64);
+        Ok(())
     }
 
     pub(super) fn remove_xattr(&mut self, subject: Subject, name: u64) -> Outcome<()> {
@@ -106,6 +111,7 @@ impl Trap<'_> {
             OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
             Mode::empty(),
         )?;
+        self.follow_growth(&file.path, file.fd.as_fd(), writable.as_fd())?;
         rustix::fs::ftruncate(writable, length as u64)?;
         self.judge.done(write);
         self.list(&file.path, Change::Modified);

@@ -9,6 +9,7 @@ mod entries;
 mod metadata;
 mod open;
 mod rename;
+mod space;
 mod staged;
 mod staging;
 
@@ -54,6 +55,7 @@ impl Trap<'_> {
                     self.resolver.caller.bytes(how, 4)?.try_into().map_or(0, i32::from_ne_bytes);
                 return Err(if may_write(flags) { Errno::NOSYS.into() } else { Halt::PassOn });
             }
+            Syscall::Allocate { fd, mode, range } => return self.allocate(fd, mode, range),
             Syscall::Mkdir { at, mode } => self.create(at, Kind::Dir, Detail::None, |new| {
                 rustix::fs::mkdirat(&new.dir, &new.name[..], mode_of(mode))
             })?,
@@ -113,6 +115,7 @@ impl Trap<'_> {
         if self.is_changeable(path) {
             return Ok(true);
         }
+        self.take_over_borrowed(path)?;
         match self.spec.grant_of(path) {
             Some(grant) if grant.writable => {
                 self.ledger.refuse(Refusal::ReadOnlyView(path.into()));

@@ -10,6 +10,8 @@ use crate::inside::arguments::At;
 use crate::inside::broker::resolve::{Found, kind_of, own_link};
 use crate::inside::broker::traps::may_write;
 use crate::inside::broker::{Answer, Halt, Outcome, Trap, Wait};
+use crate::inside::disk::ENTRY_BYTES;
+use crate::inside::holdings::space_of;
 use crate::judge::{Detail, Stage, Write};
 use crate::kind::Kind;
 use crate::message::Change;
@@ -82,8 +84,10 @@ impl Trap<'_> {
             Effect::Read if self.is_changeable(path) => self.open_to_read(at, flags),
             Effect::Read => Err(Halt::PassOn),
             Effect::CreateNameless if self.check_writable(path)? => {
+                self.make_room(path, found.near(), 0)?;
                 self.resolver.caller.adopt_umask()?;
                 let file = found.open(flags, mode)?;
+                self.follow_growth(path, found.near(), file.as_fd())?;
                 self.resolver.note_opened(&file, path);
                 self.hand_over(file.as_fd(), flags)
             }
@@ -109,6 +113,7 @@ impl Trap<'_> {
         let Found::Entry(entry) = found else { return Err(Errno::NOENT.into()) };
         let write = Write::Create(&entry.path, Kind::File);
         let stage = self.permit_or_stage(&entry.path, write, flags)?;
+        self.make_room(&entry.path, found.near(), ENTRY_BYTES)?;
         self.record(&entry.path, Intent::Create(&entry.path, Kind::File))?;
         self.resolver.caller.adopt_umask()?;
         if stage == Some(Stage::AsNewFile) {
@@ -119,16 +124,19 @@ impl Trap<'_> {
             Err(Errno::EXIST) if !flags.contains(OFlags::EXCL) => return Err(raced_by_the_host()),
             file => file?,
         };
-        let handed = if stage.is_some() {
-            self.hand_over_copy(found, flags, Some(&file))
-        } else {
-            self.hand_over(file.as_fd(), flags)
-        };
+        let handed = self.follow_growth(&entry.path, found.near(), file.as_fd()).and_then(|()| {
+            if stage.is_some() {
+                self.hand_over_copy(found, flags, Some(&file))
+            } else {
+                self.hand_over(file.as_fd(), flags)
+            }
+        });
         // A caller that is out of descriptors must find nothing made.
         let answer = handed.inspect_err(|_| {
             let _ = rustix::fs::unlinkat(&entry.dir, &entry.name[..], AtFlags::empty());
         })?;
         self.resolver.note_opened(&file, &entry.path);
+        self.count(&entry.path, found.near(), ENTRY_BYTES);
         self.judge.done(write);
         self.list(&entry.path, Change::Created);
         if flags.contains(OFlags::EXCL) && self.judge.is_lock(&entry.path) {
@@ -148,6 +156,14 @@ impl Trap<'_> {
         if self.spec.brokers_reads() {
             self.permit_read(path)?;
         }
+        let truncates = flags.contains(OFlags::TRUNC) && kind == FileType::RegularFile;
+        if kind == FileType::RegularFile {
+            self.make_room(
+                path,
+                found.near(),
+                if truncates { -(space_of(stat) as i64) } else { 0 },
+            )?;
+        }
         if kind == FileType::RegularFile && stat.st_nlink > 0 {
             if self.may_be_saved_copy(path, stat) {
                 return Err(Errno::ACCESS.into());
@@ -163,8 +179,10 @@ impl Trap<'_> {
         if stage.is_some() {
             return self.hand_over_copy(found, flags, None);
         }
-        let truncates = flags.contains(OFlags::TRUNC) && kind == FileType::RegularFile;
         let file = open_without_waiting(found, flags - OFlags::TRUNC, kind)?;
+        if kind == FileType::RegularFile {
+            self.follow_growth(path, found.near(), file.as_fd())?;
+        }
         let emptier = truncates.then(|| writer_of(&file, flags)).transpose()?;
         // Emptied only once the caller is known to have room for the descriptor.
         let answer = self.hand_over(file.as_fd(), flags)?;

@@ -79,6 +79,10 @@ impl Trap<'_> {
         for write in [forth].into_iter().chain(back) {
             self.judge.done(write);
         }
+        let id = |entry: &Entry| entry.stat.map(|file| (file.st_dev, file.st_ino));
+        if back.is_none() && id(&from) != id(&to) {
+            self.count_removal(&to);
+        }
         self.ledger.locks.release(&from.path);
         let is_new_dir = kind == Kind::Dir && self.ledger.changes.moved_dir(&from.path, &to.path);
         if from.path != to.path && !is_new_dir {

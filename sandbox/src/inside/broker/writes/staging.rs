@@ -74,6 +74,7 @@ impl Trap<'_> {
             Some(file) => rustix::io::fcntl_dupfd_cloexec(file, 0)?,
             None => open_without_waiting(found, OFlags::RDWR, FileType::RegularFile)?,
         });
+        self.follow_growth(&entry.path, entry.dir.as_fd(), real.as_fd())?;
         let mode = mode_of(rustix::fs::fstat(&real)?.st_mode);
         let copy = in_memory(mode)?;
         let is_removal = |other: &mut StagedWrite| other.is_removal_of(self.call, &entry.path);
@@ -98,6 +99,7 @@ impl Trap<'_> {
                 // The file system has no such files, so the content will be copied.
                 Err(_) => in_memory(mode - Mode::WGRP - Mode::WOTH)?,
             };
+        self.follow_growth(&entry.path, entry.dir.as_fd(), writer.as_fd())?;
         // The broker's own handle must not count as a writer.
         let copy = File::open(own_link(&writer)).map_err(errno_of)?;
         let mode = mode_of(rustix::fs::fstat(&copy)?.st_mode);

@@ -1,20 +1,23 @@
 //! Where each project's caches and kept home last on the host.
 
+mod cap;
+
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use toolcell_guest::random_id;
 use toolcell_sandbox::remove_tree;
 
+use self::cap::Usage;
 use super::environment::path_in;
 use super::layout::host_home;
 
-/// The file in a project's folder that names its working directory.
+/// The file in a project's folder that names its working directory. Its time is that of the last use.
 const WORKDIR_FILE: &str = "workdir";
 const TRASH_PREFIX: &str = ".trash-";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
@@ -67,6 +70,9 @@ impl Store {
         if folder.metadata()?.uid() != rustix::process::geteuid().as_raw() {
             return Err(io::Error::other("it belongs to another user"));
         }
+        // A store that cannot be written fails later, with the path that matters.
+        let _ =
+            File::open(folder.join(WORKDIR_FILE)).and_then(|it| it.set_modified(SystemTime::now()));
         folder.canonicalize()
     }
 
@@ -114,10 +120,10 @@ impl Store {
     pub fn projects(&self) -> Vec<StoredProject> {
         let measured = |(workdir, path): (PathBuf, PathBuf)| StoredProject {
             workdir,
-            cache_bytes: disk_usage(&path.join("caches")),
+            cache_bytes: Usage::of(&path.join("caches")).bytes,
             home_bytes: Some(path.join("home"))
                 .filter(|home| home.exists())
-                .map(|home| disk_usage(&home)),
+                .map(|home| Usage::of(&home).bytes),
             path,
         };
         self.folders().into_iter().map(measured).collect()
@@ -134,6 +140,7 @@ impl Store {
         in_use
             .try_lock()
             .map_err(|_| io::Error::new(io::ErrorKind::ResourceBusy, "a cell is using them"))?;
+        Self::forget_size(&folder);
         let doomed =
             if with_home || !folder.join("home").exists() { folder } else { folder.join("caches") };
         if !doomed.exists() {
@@ -156,10 +163,4 @@ impl Store {
 /// What a store calls a working directory's folder.
 pub(super) fn folder_name_of(workdir: &Path) -> String {
     hex::encode(&Sha256::digest(workdir.as_os_str().as_encoded_bytes())[..12])
-}
-
-fn disk_usage(top: &Path) -> u64 {
-    let files = ignore::WalkBuilder::new(top).standard_filters(false).build().flatten();
-    let entries = files.filter_map(|entry| entry.metadata().ok());
-    entries.filter(|file| !file.is_dir()).map(|file| file.blocks() * 512).sum()
 }
