@@ -23,7 +23,7 @@ const sentBy = (sender) =>
         schema: { description: summary, ...object([{ name: "params", schema: object(params) }, result ?? []].flat()) },
       })),
   );
-const withUnknowns = (key, schema) => (["input", "data", "settings"].includes(key) && isAny(schema) ? { ...schema, tsType: "unknown" } : schema);
+const withUnknowns = (key, schema) => (["id", "input", "data", "settings"].includes(key) && isAny(schema) ? { ...schema, tsType: "unknown" } : schema);
 
 const options = { additionalProperties: false, bannerComment: "" };
 const types = Object.entries({ Requests: "client", Events: "server" }).map(([name, sender]) =>

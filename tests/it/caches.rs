@@ -236,10 +236,7 @@ as_both!(
 );
 
 in_both_isolations!(
-    fn the_store_drops_what_was_used_longest_ago_but_no_home_and_nothing_in_use(
-        world: &World,
-        host: Host,
-    ) {
+    fn the_store_drops_the_oldest_caches_and_no_home(world: &World, host: Host) {
         let mut serve = world.toolcell(&["serve"]);
         serve.env("TOOLCELL_CACHE_MB", "7");
         let server = Server::start(serve, &world.work);
