@@ -19,7 +19,7 @@ pub(super) fn point_at_proxy(port: u16, spec: &mut Spec, commands: &mut Commands
     let known_hosts = spec.home.join(".ssh/known_hosts");
     let text =
         format!("{proxy}\nUserKnownHostsFile {known_hosts:?}\nInclude /etc/ssh/ssh_config\n");
-    let [config_name, option] = [&config, Path::new(&proxy)].map(|text| quoted(text));
+    let [config_name, option] = [&config, Path::new(&proxy)].map(quoted);
     spec.files.extend([(config, text.into()), (script, include_bytes!("ssh-proxy.bash").into())]);
     let dirs = search_path();
     for name in ["ssh", "scp", "sftp"] {
