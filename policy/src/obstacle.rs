@@ -150,7 +150,8 @@ impl Obstacle {
         let hint = format!(
             "Use TCP or a Unix stream socket, and for other machines the proxy that $https_proxy names; {WAY_TO_NAMESPACES}"
         );
-        Self::built_in(Verdict::Deny, "landlock isolation", reason, hint).with_subject("UDP")
+        Self::built_in(Verdict::Deny, "landlock isolation", reason, hint)
+            .with_subject("a UDP or datagram socket")
     }
 
     /// A path in the host's `/tmp`, in a cell that has none of its own.

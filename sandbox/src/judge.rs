@@ -170,7 +170,7 @@ pub trait Judge {
         None
     }
 
-    /// The note to report when a command of a cell without namespaces asks for a UDP socket.
+    /// The note to report when a command of a cell without namespaces asks for a UDP or other datagram socket.
     fn note_on_udp(&self) -> Option<Vec<u8>> {
         None
     }

@@ -82,8 +82,10 @@ pub struct Exit {
     pub status: Status,
     /// The limit that it ran into.
     pub limit: Option<Limit>,
-    /// The limit on disk space that it ran into. It may have passed that and ended by itself.
+    /// The limit on disk space that refused it a write, or that it passed.
     pub disk_limit: Option<DiskLimit>,
+    /// Whether it passed that limit. It was then ended, unless it had ended by itself.
+    pub has_passed_disk_limit: bool,
     /// What it used, unless it was lost track of.
     pub usage: Option<Usage>,
     /// Whether processes that it started are still running.

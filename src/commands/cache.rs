@@ -52,5 +52,5 @@ fn show(store: &Store, cap_bytes: u64, as_json: bool) {
         let (caches, home) = (size(cache_bytes), home_bytes.map_or("-".into(), size));
         say(format_args!("{caches:>10} {home:>10}  {place}"));
     }
-    say(format_args!("The caches are kept within {} (TOOLCELL_CACHE_MB).", size(cap_bytes)));
+    say(format_args!("The caches are kept within {} MiB (TOOLCELL_CACHE_MB).", cap_bytes >> 20));
 }

@@ -28,6 +28,21 @@ as_both!(
         assert_eq!(private.sh("echo own >>~/.cache/pip/top; cat ~/.cache/pip/top"), "host\nown\n");
     }
 
+    fn one_cell_after_another_has_its_home_at_the_same_path_and_empty(world: &World) {
+        let run = || {
+            let mut run =
+                Host::Docker.toolcell(world, &["run", "sh", "-c", "echo ~; ls ~; touch ~/left"]);
+            String::from_utf8(run.output().unwrap().stdout).unwrap()
+        };
+        let first = run();
+        assert!(first.starts_with('/') && !first.contains("left"));
+        assert_eq!(run(), first);
+        let open = cell(world);
+        open.sh("touch ~/mine");
+        let beside = run();
+        assert!(beside.starts_with('/') && beside != first && !beside.contains("mine"));
+    }
+
     fn a_forged_link_lends_nothing_else(world: &World) {
         let hosts = world.write(world.home.join(".cache/pip/file"), "host").with_file_name("");
         world.write(world.home.join("secret"), "made-up");
@@ -79,7 +94,7 @@ as_both!(
         let cell = cell(world);
         let open = "import socket\nsocket.socket(type=socket.SOCK_DGRAM)";
         let refused = cell.bash(&python(open)).fails("has no namespaces").fails("toolcell doctor");
-        assert_eq!(refused["denials"][0]["target"], "UDP");
+        assert_eq!(refused["denials"][0]["target"], "a UDP or datagram socket");
         cell.bash(&format!("({}\n) 2>/dev/null", python(open))).fails("for want of UDP");
         let does_without = cell.bash(&format!("({}\n) 2>/dev/null; true", python(open))).ok();
         assert!(does_without["denials"] == json!([]) && !does_without.text().contains("UDP"));

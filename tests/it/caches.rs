@@ -263,6 +263,11 @@ in_both_isolations!(
         assert_eq!(["busy", "home", "old", "new"].map(is_kept), [true, false, true, true]);
         assert_eq!(open("home", true).sh("wc -c <~/state"), format!("{}\n", 9 << 20));
 
+        let mut run = world.toolcell(&["run", "--isolation", host.isolation(), "sh", "-c"]);
+        run.arg("head -c 8M /dev/zero >~/.cache/pip/big").env("TOOLCELL_CACHE_MB", "7");
+        assert!(run.status().unwrap().success());
+        assert!(!is_kept("."));
+
         let output =
             world.toolcell(&["run", "true"]).env("TOOLCELL_CACHE_MB", "7G").output().unwrap();
         assert_has(String::from_utf8_lossy(&output.stderr), "TOOLCELL_CACHE_MB");

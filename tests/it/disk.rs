@@ -39,6 +39,7 @@ in_both_isolations!(
             is_stopped(cell.bash(script));
         }
         is_stopped(cell.write("d", "text"));
+        assert_eq!(cell.bash("touch d; true").ok()["data"]["limit"], "disk");
         assert_eq!(cell.sh("cat notes; mv b moved; rm moved c"), "the person's");
         cell.sh(&write(4, "b"));
         // Replacing a file adds only the difference.
@@ -141,7 +142,7 @@ in_both_isolations!(
         let said = on_small_disk(world, "size=128m,nr_inodes=2000", &flood);
         assert!(said.contains("the disk is nearly full") && said.ends_with("\nhost\n"), "{said}");
         // One that is nearly full to begin with stays usable.
-        let script = format!("head -c 110M /dev/zero >host; {run} sh -c '{}'; ls", write(4, "new"));
+        let script = format!("head -c 100M /dev/zero >host; {run} sh -c '{}'; ls", write(4, "new"));
         let said = on_small_disk(world, "size=128m", &script);
         assert!(said.ends_with("host\nnew\n") && !said.contains("full"), "{said}");
     }

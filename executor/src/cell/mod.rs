@@ -233,6 +233,12 @@ impl Cell {
         self.auditor.close().await;
     }
 
+    /// In place of [`Cell::close`], for a program that is about to exit and so ends the cell anyway.
+    /// It keeps the cache store within its cap, and waits for nothing else.
+    pub async fn leave(&self) {
+        self.runtime.leave().await;
+    }
+
     // The raw methods. A refusal is `Error::Denied`, and a failed system call is `Error::Io`.
 
     /// Runs a program to its end, with its input and output as bytes. It is judged as a Bash call.

@@ -124,11 +124,11 @@ pub(crate) fn explain_limit(reached: Reached, limits: &Limits, disk_mb: Option<u
         (Reached::Limit(limit), _) => limit,
         (Reached::Disk(DiskLimit::Cap), Some(cap)) => {
             return format!(
-                "Stopped by the cell's disk limit: it may add {cap} MiB to its folders in all (disk_mb). Remove files that it has made, and it can write again."
+                "The cell has reached its disk limit: it may add {cap} MiB to its folders in all (disk_mb). Remove files that it has made, and it can write again; or the user can raise --disk-mb."
             );
         }
         (Reached::Disk(_), _) => {
-            return "Stopped because the disk is nearly full, and a cell leaves the last of it free. Remove files that are not needed. The history may keep those, until the user runs `toolcell history clear`.".into();
+            return "The cell may write no more, since the disk is nearly full, in bytes or in inodes, and a cell leaves the last of it free. Remove files that are not needed. The history may keep those, until the user runs `toolcell history clear`.".into();
         }
     };
     match limit {

@@ -1,15 +1,22 @@
 //! What differs in the plan of a cell without namespaces, which lives among the host's own files and ports.
 
+use std::fs::File;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use toolcell_guest::random_id;
-use toolcell_sandbox::{LandlockOnly, Spec};
+use toolcell_sandbox::{LandlockOnly, Spec, sweep_abandoned};
 
 use super::layout::{Layout, host_home};
+use super::store::folder_name_of;
 use super::user_dir::user_dir_beyond;
 use super::{Environment, Plan};
 use crate::model::{CellOptions, Error, Writes};
+
+/// Short, since a socket's path may have only 107 bytes.
+const NAME_LENGTH: usize = 10;
+const WAIT_FOR_LAST_CELL: Duration = Duration::from_millis(500);
 
 /// Gives the cell its private folders on the host, where no grant of its own reaches them.
 pub(super) fn place(layout: &mut Layout, options: &CellOptions) -> Result<(), Error> {
@@ -17,12 +24,16 @@ pub(super) fn place(layout: &mut Layout, options: &CellOptions) -> Result<(), Er
         name: "TMPDIR",
         cause: "without namespaces a cell needs a writable temporary folder outside its working directories".into(),
     })?;
-    move_into(&mut layout.spec, &parent);
+    layout.use_store(options)?;
+    let lasting =
+        layout.spec.home_contents.store.as_ref().and_then(|it| claim_lasting_name(it, &parent));
+    let (name, claim) = lasting.unzip();
+    layout.claim_on_name = claim;
+    move_to(&mut layout.spec, &parent, &name.unwrap_or_else(random_id));
     if options.writes == Some(Writes::Direct) {
         let why = "since without namespaces nothing else holds the rules";
         layout.warnings.push(format!("writes are brokered, {why}"));
     }
-    layout.use_store(options)?;
     // With no mount to put it in the usual place, a kept home is used where it lies, caches and all.
     let home = &mut layout.spec.home_contents;
     if let Some(store) = home.store.as_ref().filter(|_| home.is_kept) {
@@ -32,9 +43,28 @@ pub(super) fn place(layout: &mut Layout, options: &CellOptions) -> Result<(), Er
     Ok(())
 }
 
+/// Builds record the paths of their dependencies, which lie in the home folder. So one cell of a project
+/// at a time has its folders where the last one had, and cargo does not build everything again.
+fn claim_lasting_name(store: &Path, user_dir: &Path) -> Option<(String, File)> {
+    let claim = File::create(store.join("private-folders")).ok()?;
+    claim.try_lock().ok()?;
+    let name = folder_name_of(store);
+    let (dir, started) = (user_dir.join(&name[..NAME_LENGTH]), Instant::now());
+    // The last cell's keeper removes them after `toolcell run` has exited, unless it was killed.
+    while dir.exists() {
+        sweep_abandoned(user_dir);
+        std::thread::sleep(Duration::from_millis(1));
+        (started.elapsed() < WAIT_FOR_LAST_CELL).then_some(())?;
+    }
+    Some((name, claim))
+}
+
 pub(super) fn move_into(spec: &mut Spec, user_dir: &Path) {
-    // Short, since a socket's path may have only 107 bytes.
-    let dir = user_dir.join(&random_id()[..10]);
+    move_to(spec, user_dir, &random_id());
+}
+
+fn move_to(spec: &mut Spec, user_dir: &Path, name: &str) {
+    let dir = user_dir.join(&name[..NAME_LENGTH]);
     spec.home = dir.join("home");
     spec.brokers_writes = true;
     spec.shared = Some(LandlockOnly::new(dir));

@@ -20,6 +20,8 @@ pub(crate) struct Layout {
     pub warnings: Vec<String>,
     /// The root of the repository that `with_repository` would show.
     pub unseen_repository: Option<PathBuf>,
+    /// Without namespaces: a lock that keeps other cells from the path of the private folders.
+    pub claim_on_name: Option<std::fs::File>,
 }
 
 pub(crate) fn view_of(mode: Mode) -> View {
@@ -35,8 +37,13 @@ impl Layout {
         mode: Mode,
     ) -> Self {
         let spec = Spec::new(SPARE_HOME.into(), limits, view_of(mode));
-        let mut layout =
-            Self { warnings: warnings_about(&workdir), spec, workdir, unseen_repository: None };
+        let mut layout = Self {
+            warnings: warnings_about(&workdir),
+            spec,
+            workdir,
+            unseen_repository: None,
+            claim_on_name: None,
+        };
         layout.show(given_workdir, layout.workdir.clone(), true);
         // Writable ones first and outer ones first, so that each finds what already covers it.
         let mut wanted: Vec<&PathGrant> = wanted.iter().collect();

@@ -235,7 +235,9 @@ impl<'a> Reporter<'a> {
         }
         let is_unexplained = clues.has_failed && report.denials.is_empty();
         let udp = report.udp.take().filter(|_| clues.is_unexplained());
-        let udp = udp.map(|denial| format!("In case this failed for want of UDP: {denial}"));
+        let udp = udp.map(|Denial { reason, hint, .. }| {
+            format!("This may have failed for want of UDP: {reason}. {hint}")
+        });
         let guess = is_unexplained.then(|| inference.guess(told).into_iter().chain(udp));
         let notes = guess.into_iter().flatten().chain(inference.note_on_private_sibling(told));
         report.notes = notes.map(|note| self.plan.redactor.redact(&note).into()).collect();

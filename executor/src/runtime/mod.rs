@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use toolcell_guest::Editor;
 use toolcell_policy::{Access, Files, Mode, Policy, Question, path_from_text};
@@ -204,7 +205,9 @@ impl Runtime {
         self.closed.cancel();
         self.dismiss_spare().await;
         self.instance.lock().await.close().await;
-        self.keep_store_within_cap().await;
+        if self.have_caches_grown().await {
+            trim_store().await;
+        }
         // Its keeper removes it, unless that was killed.
         let own_dir = self.plan.layout.spec.shared.as_ref().map(|own| &own.dir);
         if let Some(user_dir) = own_dir.filter(|dir| dir.exists()).and_then(|dir| dir.parent()) {
@@ -212,13 +215,24 @@ impl Runtime {
         }
     }
 
-    async fn keep_store_within_cap(&self) {
+    /// Only the caches of a closed cell can be dropped.
+    pub async fn leave(&self) {
+        if self.have_caches_grown().await {
+            self.close().await;
+            trim_store().await;
+        }
+    }
+
+    async fn have_caches_grown(&self) -> bool {
         let home = &self.plan.layout.spec.home_contents;
         let folder = home.store.clone().filter(|_| home.keeps_caches);
-        if let (Some(folder), Some(store), Ok(cap)) = (folder, Store::locate(), Store::cap_bytes())
-        {
-            let trim = move || Store::measure(&folder, cap).then(|| store.trim(cap));
-            let _ = tokio::task::spawn_blocking(trim).await;
-        }
+        let Some((folder, cap)) = folder.zip(Store::cap_bytes().ok()) else { return false };
+        spawn_blocking(move || Store::measure(&folder, cap)).await.unwrap_or(false)
+    }
+}
+
+async fn trim_store() {
+    if let Some((store, cap)) = Store::locate().zip(Store::cap_bytes().ok()) {
+        let _ = spawn_blocking(move || store.trim(cap)).await;
     }
 }

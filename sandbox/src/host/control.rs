@@ -211,19 +211,18 @@ impl Control {
         lock(&self.state).limits_hit.remove(&call)
     }
 
-    /// The limit on disk space that a call has passed, or for which it has failed.
-    pub async fn disk_limit_behind(&self, call: CallId, exit: &Exit) -> Option<DiskLimit> {
-        let code = exit.status.shell_code();
-        let may_be_the_cause = code == 128 + libc::SIGKILL || (code != 0 && exit.has_record);
-        let mut refused = None;
-        // A short call can pass the cap between two looks.
-        if self.has_disk_cap || may_be_the_cause {
+    pub async fn add_disk_limit(&self, call: CallId, exit: &mut Exit) {
+        let was_killed = exit.status.shell_code() == 128 + libc::SIGKILL;
+        // With a cap always, since a short call can pass it between two looks.
+        if self.has_disk_cap || was_killed || exit.has_record {
             let check = Request::CheckDisk { call, has_left_processes: exit.left_processes };
             if let Ok(Reply::NoRoom(limit)) = self.ask(check, None).await {
-                refused = limit.filter(|_| code != 0);
+                exit.disk_limit = limit;
             }
         }
-        lock(&self.state).disk_limits_hit.remove(&call).or(refused)
+        if let Some(limit) = lock(&self.state).disk_limits_hit.remove(&call) {
+            (exit.disk_limit, exit.has_passed_disk_limit) = (Some(limit), true);
+        }
     }
 
     pub fn begin_use(&self, call: CallId, asker: Option<&Asker>) {

@@ -143,6 +143,7 @@ impl Process {
                     status: killed,
                     limit: None,
                     disk_limit: None,
+                    has_passed_disk_limit: false,
                     usage: None,
                     left_processes: true,
                     report: None,
@@ -156,10 +157,10 @@ impl Process {
             exit.limit = self.control.limit_that_ended(self.call).await.or(exit.limit);
         }
         if !self.has_checked_disk {
-            exit.disk_limit = self.control.disk_limit_behind(self.call, exit).await;
+            self.control.add_disk_limit(self.call, exit).await;
             self.has_checked_disk = true;
             // Init may have dismissed it.
-            self.reaper.take_if(|_| exit.disk_limit.is_some());
+            self.reaper.take_if(|_| exit.has_passed_disk_limit);
         }
         // The kernel kills only the largest process, and does not say whose that was.
         if exit.status != Status::Code(0) && self.control.memory_kills() > self.memory_kills_before

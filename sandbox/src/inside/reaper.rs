@@ -61,6 +61,7 @@ fn serve_calls(host: &mut Channel, lifeline: BorrowedFd<'_>, spec: &Spec) -> io:
             limit: limit_behind(status)
                 .filter(|&limit| limit != Limit::Tmp || spec.has_namespaces()),
             disk_limit: None,
+            has_passed_disk_limit: false,
             usage: Some(usage),
             left_processes: has_children(),
             report: report

@@ -20,8 +20,9 @@ pub(crate) fn swap_signal_mask(thread: Pid, mask: u64) -> io::Result<u64> {
     Ok(former)
 }
 
-/// Sets the number of the call that a stopped thread is in. With -1 it is in none.
-pub(crate) fn set_call(thread: Pid, mut number: libc::c_int) -> io::Result<()> {
+/// Cancels the call that a stopped thread is entering, and leaves its registers as they are.
+pub(crate) fn skip_call(thread: Pid) -> io::Result<()> {
+    let mut number: libc::c_int = -1;
     let mut set = libc::iovec { iov_base: (&raw mut number).cast(), iov_len: size_of_val(&number) };
     let request = libc::PTRACE_SETREGSET;
     // SAFETY: the kernel reads `iov_len` bytes of `number`, and writes the length back to `set`.

@@ -78,6 +78,7 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
         let _ = io::stderr().write_all(b"\n");
     }
     remarks.iter().for_each(complain);
+    cell.leave().await;
     if let Some(error) = audit_error {
         complain(error);
         return Ok(exit.status.shell_code().max(1) as u8);
@@ -86,7 +87,7 @@ pub async fn run(arguments: RunArguments) -> Result<u8, Error> {
         complain(format_args!("cannot write the command's output: {error}"));
         return Ok(exit.status.shell_code().max(1) as u8);
     }
-    let has_failed_unawares = report.has_lost_writes || exit.disk_limit.is_some();
+    let has_failed_unawares = report.has_lost_writes || exit.has_passed_disk_limit;
     Ok(exit_status(exit.status).max(has_failed_unawares.into()))
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex};
 
-use super::{PATIENCE, Value, assert_has, json};
+use super::{Value, assert_has, json, patience};
 
 /// A running `toolcell serve`. Its output is read only while a test waits for a message.
 #[derive(Clone)]
@@ -93,7 +93,7 @@ impl Server {
             return kept.remove(position);
         }
         loop {
-            let message = messages.recv_timeout(PATIENCE).expect("the server did not answer");
+            let message = messages.recv_timeout(patience()).expect("the server did not answer");
             if is_wanted(&message) {
                 return message;
             }

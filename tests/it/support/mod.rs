@@ -26,8 +26,10 @@ pub use tools::{install_rust, install_uv};
 pub use trees::picture_of;
 pub use world::{Who, World, dying_at, refusing};
 
-/// Only a hung test ever waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// Only a hung test ever waits this long. An emulated machine sets `PATIENCE`, in seconds.
+pub fn patience() -> Duration {
+    Duration::from_secs(std::env::var("PATIENCE").map_or(60, |seconds| seconds.parse().unwrap()))
+}
 
 /// Declares the test `MODULE::NAME` for one user, with what it needs beyond the first tier.
 macro_rules! declare {
@@ -86,7 +88,7 @@ macro_rules! in_both_isolations {
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience();
     while !holds() {
         assert!(Instant::now() < deadline, "never happened: {what}");
         std::thread::sleep(Duration::from_millis(10));

@@ -103,6 +103,9 @@ impl World {
             .env("PATH", "/usr/local/bin:/usr/bin:/bin")
             .env("HOME", &self.home)
             .env("LANG", "C.UTF-8");
+        if std::env::var_os("PATIENCE").is_some() {
+            command.env("BASH_DEFAULT_TIMEOUT_MS", super::patience().as_millis().to_string());
+        }
         command
     }
 

@@ -69,7 +69,7 @@ impl Finder<'_> {
         let lock_file = cache.remembered_beside.filter(|_| !spec.has_namespaces())?;
         if workdir.join(lock_file).exists() {
             warnings.push(format!(
-                "without namespaces the {0} cache is not at the host's path, so what {0} installs on the host must be installed again in a cell, and the other way round",
+                "without namespaces the {0} cache is not at the host's path, so what {0} installs on the host must be removed and installed again in a cell, and the other way round",
                 cache.name
             ));
         }

@@ -76,7 +76,7 @@ pub(super) fn describe(
     let is_an_answer =
         exit.status == Status::Code(1) && data.stderr.is_empty() && exit_one_is_an_answer(script);
     result.is_error =
-        (failed && !is_an_answer) || interruption.is_some() || exit.disk_limit.is_some();
+        (failed && !is_an_answer) || interruption.is_some() || exit.has_passed_disk_limit;
     let notes = [
         spill.explain(),
         limit.map(|limit| plan.explain_limit(limit)),

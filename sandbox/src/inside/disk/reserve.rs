@@ -17,10 +17,10 @@ const MIB: u64 = 1 << 20;
 const INODE_BYTES: u64 = 64 << 10;
 
 /// A twentieth, from 32 MiB to 1 GiB. A disk that is that full already must stay usable, so a cell may take
-/// half of what it finds.
+/// half of what it finds, but not the very last: each new cell would halve that again.
 fn to_keep_free(size: u64, free: u64) -> u64 {
     let usual = (size / 20).clamp(32 * MIB, 1024 * MIB).min(size / 4);
-    usual.min(free / 2).max(usual.min(4 * MIB))
+    usual.min(free / 2).max((usual / 2).min(64 * MIB))
 }
 
 fn free_bytes(disk: &StatVfs) -> u64 {
@@ -153,7 +153,8 @@ mod tests {
             (200, 200, 32),
             (8, 8, 2),
             (500_000, 300, 150),
-            (500_000, 2, 4),
+            (500_000, 2, 64),
+            (200, 20, 16),
         ] {
             assert_eq!(to_keep_free(size * MIB, free * MIB) / MIB, kept);
         }

@@ -105,7 +105,7 @@ impl Trap<'_> {
             matches!((family, kind), (libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_SEQPACKET));
         // Without a capability, this one only tells of the interfaces.
         if !is_tcp && !is_local && (family, protocol) != (libc::AF_NETLINK, libc::NETLINK_ROUTE) {
-            if matches!((family, kind), (libc::AF_INET | libc::AF_INET6, libc::SOCK_DGRAM))
+            if kind == libc::SOCK_DGRAM
                 && let Some(note) = self.judge.note_on_udp()
             {
                 self.ledger.refuse(Refusal::Ruled(note));

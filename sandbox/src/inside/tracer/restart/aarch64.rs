@@ -7,20 +7,20 @@
 //!
 //! Each ptrace request fails only if the thread was killed meanwhile.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use libc::user_regs_struct as Registers;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::{is_ignored, is_in_set, waits_only_for_broker};
+use super::{is_ignored, is_in_set, signal_sets, waits_only_for_broker};
 use crate::inside::broker::Traps;
+use crate::inside::census::open_files;
 use crate::sys::tracee;
 
 /// `svc #0`, the instruction that makes a system call.
 const SVC: u32 = 0xd400_0001;
 const INSTRUCTION_BYTES: u64 = 4;
-const NO_CALL: i32 = -1;
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -31,7 +31,11 @@ enum Step {
 }
 
 #[derive(Default)]
-pub(crate) struct Restarts(HashMap<Pid, Step>);
+pub(crate) struct Restarts {
+    steps: HashMap<Pid, Step>,
+    /// Threads whose wait a handler has ended. As that returns, they look as if they had just been woken.
+    interrupted: HashSet<Pid>,
+}
 
 fn is_call_at(thread: Pid, address: u64) -> bool {
     // A word is two instructions, and the second may lie beyond the mapping.
@@ -52,10 +56,14 @@ impl Restarts {
             && is_in_set(thread, "SigCgt", signal)
         {
             if let Ok(mask) = tracee::swap_signal_mask(thread, u64::MAX) {
-                self.0.insert(thread, Step::Blocked(mask));
+                self.steps.insert(thread, Step::Blocked(mask));
             }
-        } else if a as i64 == -i64::from(libc::EINTR) && is_ignored(thread, signal) {
-            wait_again(thread, registers);
+        } else if has_left_epoll_wait(thread, &registers) {
+            if !is_ignored(thread, signal) {
+                self.interrupted.insert(thread);
+            } else if !self.interrupted.remove(&thread) && !has_handler_to_run(thread) {
+                wait_again(thread, registers);
+            }
         }
     }
 
@@ -64,52 +72,53 @@ impl Restarts {
         let Ok(mut registers) = ptrace::getregs(thread) else { return };
         // During such a stop the kernel lends this register to say which it is.
         let is_entering = registers.regs[7] == 0;
-        if is_entering && let Some(Step::Blocked(mask)) = self.0.remove(&thread) {
+        if is_entering && let Some(Step::Blocked(mask)) = self.steps.remove(&thread) {
             registers.pc -= INSTRUCTION_BYTES;
-            let _ = tracee::set_call(thread, NO_CALL);
+            let _ = tracee::skip_call(thread);
             let _ = ptrace::setregs(thread, registers);
             let _ = tracee::swap_signal_mask(thread, mask);
-            self.0.insert(thread, Step::Rewound);
+            self.steps.insert(thread, Step::Rewound);
         }
     }
 
     /// Whether `thread` must stop at its system calls.
     pub fn is_under_way(&self, thread: Pid) -> bool {
-        self.0.contains_key(&thread)
+        self.steps.contains_key(&thread)
     }
 
     /// Call it when `thread` has ended, and before it is let go of.
     pub fn give_up(&mut self, thread: Pid) {
-        if let Some(Step::Blocked(mask)) = self.0.remove(&thread) {
+        self.interrupted.remove(&thread);
+        if let Some(Step::Blocked(mask)) = self.steps.remove(&thread) {
             let _ = tracee::swap_signal_mask(thread, mask);
         }
     }
 }
 
-/// Restarts an `epoll_wait`. A handler that runs meanwhile does not end the new wait, as if its signal had come
-/// just before. A program that cannot bear that passes a mask, and its wait is left to fail.
+/// Whether the thread is on its way out of an `epoll_wait` with EINTR. A wait with a mask is left to fail:
+/// its program cannot bear a handler that runs just before the call, as one may after a restart.
+fn has_left_epoll_wait(thread: Pid, registers: &Registers) -> bool {
+    let [result, _, _, _, mask, _, _, _, number, ..] = registers.regs;
+    result as i64 == -i64::from(libc::EINTR)
+        && [libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2].contains(&(number as i64))
+        && mask == 0
+        && is_call_at(thread, registers.pc.wrapping_sub(INSTRUCTION_BYTES))
+}
+
+/// The result has replaced the first argument, so that is known only if the process has one epoll instance.
 fn wait_again(thread: Pid, mut registers: Registers) {
-    let (number, mask) = (registers.regs[8] as i64, registers.regs[4]);
-    registers.pc = registers.pc.wrapping_sub(INSTRUCTION_BYTES);
-    if ![libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2].contains(&number)
-        || mask != 0
-        || !is_call_at(thread, registers.pc)
-    {
-        return;
-    }
-    // The result has replaced the first argument, whose copy only `/proc` shows, and only during a call.
-    let _ = tracee::set_call(thread, number as i32);
-    let call = std::fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap_or_default();
-    let _ = tracee::set_call(thread, NO_CALL);
-    let first =
-        call.split(' ').nth(1).and_then(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
-    // If the thread has returned from a handler since, the copy is of that call's argument.
-    let is_epoll = |fd: &u64| {
-        let name = std::fs::read_link(format!("/proc/{thread}/fd/{}", *fd as i32));
-        name.is_ok_and(|name| name.as_os_str() == "anon_inode:[eventpoll]")
-    };
-    if let Some(epoll) = first.filter(is_epoll) {
+    let instances =
+        open_files(thread).filter(|(_, name)| name.as_os_str() == "anon_inode:[eventpoll]");
+    let numbers = instances.filter_map(|(link, _)| link.file_name()?.to_str()?.parse().ok());
+    if let [epoll] = numbers.collect::<Vec<u64>>()[..] {
         registers.regs[0] = epoll;
+        registers.pc -= INSTRUCTION_BYTES;
         let _ = ptrace::setregs(thread, registers);
     }
+}
+
+fn has_handler_to_run(thread: Pid) -> bool {
+    let [own, shared, blocked, caught] =
+        signal_sets(thread, ["SigPnd", "ShdPnd", "SigBlk", "SigCgt"]);
+    (own | shared) & !blocked & caught != 0
 }

@@ -22,11 +22,14 @@ fn waits_only_for_broker(traps: Traps<'_>, thread: Pid, number: i64, arguments: 
     traps.include(number, arguments) && !may_wait_for_fifo(thread, number, arguments)
 }
 
-/// Whether `signal` is in one of the sets of `/proc/PID/status`.
-fn is_in_set(thread: Pid, set: &str, signal: i32) -> bool {
+/// Sets of `/proc/PID/status`, with a bit for each signal. They are empty if the thread is gone.
+fn signal_sets<const N: usize>(thread: Pid, names: [&str; N]) -> [u64; N] {
     let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
-    status_field(&String::from_utf8_lossy(&status), set, 16)
-        .is_some_and(|signals| signals >> (signal - 1) & 1 == 1)
+    names.map(|name| status_field(&String::from_utf8_lossy(&status), name, 16).unwrap_or(0))
+}
+
+fn is_in_set(thread: Pid, set: &str, signal: i32) -> bool {
+    signal_sets(thread, [set])[0] >> (signal - 1) & 1 == 1
 }
 
 fn is_ignored(thread: Pid, signal: i32) -> bool {
