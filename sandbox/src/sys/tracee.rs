@@ -20,7 +20,7 @@ pub(crate) fn swap_signal_mask(thread: Pid, mask: u64) -> io::Result<u64> {
     Ok(former)
 }
 
-/// Cancels the call that a stopped thread is entering, and leaves its registers as they are.
+/// Cancels the call that a stopped thread is entering.
 pub(crate) fn skip_call(thread: Pid) -> io::Result<()> {
     let mut number: libc::c_int = -1;
     let mut set = libc::iovec { iov_base: (&raw mut number).cast(), iov_len: size_of_val(&number) };

@@ -133,7 +133,7 @@ impl<'a> Tracer<'a> {
         let is_interrupted = self.interrupted.remove(&thread);
         let Some(signal) = status.stopping_signal() else {
             self.leaving.remove(&thread);
-            return self.restarts.give_up(thread);
+            return self.restarts.forget(thread);
         };
         let resume = match status.as_raw() >> 16 {
             0 if signal == AT_SYSTEM_CALL => {
@@ -158,16 +158,16 @@ impl<'a> Tracer<'a> {
     }
 
     fn resume(&mut self, thread: Pid, resume: Resume) {
-        let resume = match (resume, self.leaving.remove(&thread) || !self.stays_attached) {
-            (Resume::Run(signal), true) => Resume::Detach(signal),
-            (_, true) => Resume::Detach(0),
-            (Resume::Run(signal), false) if self.restarts.is_under_way(thread) => {
-                Resume::RunToCall(signal)
-            }
-            (_, false) => resume,
+        let is_restarting = self.restarts.is_under_way(thread);
+        let lets_go = !is_restarting && (self.leaving.remove(&thread) || !self.stays_attached);
+        let resume = match resume {
+            Resume::Run(signal) if is_restarting => Resume::RunToCall(signal),
+            Resume::Run(signal) if lets_go => Resume::Detach(signal),
+            _ if lets_go => Resume::Detach(0),
+            _ => resume,
         };
-        if matches!(resume, Resume::Detach(_)) {
-            self.restarts.give_up(thread);
+        if lets_go {
+            self.restarts.forget(thread);
         }
         // This fails only if the thread was killed meanwhile.
         let _ = sys::ptrace_resume(thread, resume);

@@ -2,7 +2,7 @@
 //! EINTR, if it then runs a handler (`do_signal` in `arch/arm64/kernel/signal.c`). So the signal is put off:
 //!
 //! 1. All signals are blocked, which returns this one to its queue. No handler runs, and the call restarts.
-//! 2. The thread stops as it enters the call. The call is skipped, the thread rewound, and its mask restored.
+//! 2. The thread stops as it enters the call. The call is skipped. On its way out, it is rewound and gets its mask back.
 //! 3. The handler runs as if the signal had come just before the call, which follows it.
 //!
 //! Each ptrace request fails only if the thread was killed meanwhile.
@@ -25,7 +25,9 @@ const INSTRUCTION_BYTES: u64 = 4;
 #[derive(Clone, Copy)]
 enum Step {
     /// With the mask that the thread had.
-    Blocked(u64),
+    Blocked { mask: u64 },
+    /// The filter answers a skipped call with an error, in the register of that argument.
+    Skipped { mask: u64, first_argument: u64 },
     /// Until its next call, so that the same signal is not put off again.
     Rewound,
 }
@@ -56,7 +58,7 @@ impl Restarts {
             && is_in_set(thread, "SigCgt", signal)
         {
             if let Ok(mask) = tracee::swap_signal_mask(thread, u64::MAX) {
-                self.steps.insert(thread, Step::Blocked(mask));
+                self.steps.insert(thread, Step::Blocked { mask });
             }
         } else if has_left_epoll_wait(thread, &registers) {
             if !is_ignored(thread, signal) {
@@ -72,26 +74,33 @@ impl Restarts {
         let Ok(mut registers) = ptrace::getregs(thread) else { return };
         // During such a stop the kernel lends this register to say which it is.
         let is_entering = registers.regs[7] == 0;
-        if is_entering && let Some(Step::Blocked(mask)) = self.steps.remove(&thread) {
-            registers.pc -= INSTRUCTION_BYTES;
-            let _ = tracee::skip_call(thread);
-            let _ = ptrace::setregs(thread, registers);
-            let _ = tracee::swap_signal_mask(thread, mask);
-            self.steps.insert(thread, Step::Rewound);
+        match (self.steps.get(&thread), is_entering) {
+            (Some(&Step::Blocked { mask }), true) => {
+                let _ = tracee::skip_call(thread);
+                self.steps
+                    .insert(thread, Step::Skipped { mask, first_argument: registers.regs[0] });
+            }
+            (Some(&Step::Skipped { mask, first_argument }), false) => {
+                registers.regs[0] = first_argument;
+                registers.pc -= INSTRUCTION_BYTES;
+                let _ = ptrace::setregs(thread, registers);
+                let _ = tracee::swap_signal_mask(thread, mask);
+                self.steps.insert(thread, Step::Rewound);
+            }
+            (Some(Step::Rewound), true) => drop(self.steps.remove(&thread)),
+            _ => {}
         }
     }
 
-    /// Whether `thread` must stop at its system calls.
+    /// Whether `thread` must stay traced, and stop at its system calls.
     pub fn is_under_way(&self, thread: Pid) -> bool {
         self.steps.contains_key(&thread)
     }
 
-    /// Call it when `thread` has ended, and before it is let go of.
-    pub fn give_up(&mut self, thread: Pid) {
+    /// Call it when `thread` has ended, or is let go of.
+    pub fn forget(&mut self, thread: Pid) {
         self.interrupted.remove(&thread);
-        if let Some(Step::Blocked(mask)) = self.steps.remove(&thread) {
-            let _ = tracee::swap_signal_mask(thread, mask);
-        }
+        self.steps.remove(&thread);
     }
 }
 

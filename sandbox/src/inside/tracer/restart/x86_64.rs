@@ -49,5 +49,5 @@ impl Restarts {
         false
     }
 
-    pub fn give_up(&mut self, _: Pid) {}
+    pub fn forget(&mut self, _: Pid) {}
 }
