@@ -155,11 +155,12 @@ impl Obstacle {
     }
 
     /// A path in the host's `/tmp`, in a cell that has none of its own.
-    pub fn tmp_needs_namespaces(path: &Path) -> Self {
+    pub fn tmp_needs_namespaces(path: &Path, files: &dyn Files) -> Self {
         let reason =
             "this cell has no namespaces, so it has no /tmp of its own, and the host's is closed";
         let hint = format!(
-            "Use $TMPDIR. For a program that insists, the user can share the host's with --allow-write /tmp; {WAY_TO_NAMESPACES}"
+            "Use {} for scratch files. For a program that insists, the user can share the host's with --allow-write /tmp; {WAY_TO_NAMESPACES}",
+            files.scratch_folder()
         );
         Self::built_in(Verdict::Deny, "outside the cell", reason, hint).about(path)
     }

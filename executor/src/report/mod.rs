@@ -146,7 +146,7 @@ impl<'a> Reporter<'a> {
                 Obstacle { hint: "Do without git, or leave that to the user.".into(), ..obstacle }
             }
             _ if !self.plan.layout.spec.has_namespaces() && is_top_of_tmp(path) => {
-                Obstacle::tmp_needs_namespaces(path)
+                Obstacle::tmp_needs_namespaces(path, &self.files)
             }
             _ => obstacle,
         }
