@@ -23,10 +23,23 @@ const sentBy = (sender) =>
         schema: { description: summary, ...object([{ name: "params", schema: object(params) }, result ?? []].flat()) },
       })),
   );
-const withUnknowns = (key, schema) => (["id", "input", "data", "settings"].includes(key) && isAny(schema) ? { ...schema, tsType: "unknown" } : schema);
+const MODES = ["default", "acceptEdits", "auto", "plan", "dontAsk", "bypassPermissions"];
+
+// Says more than the schema does, where that has only prose or leaves a constant out.
+function sharpened(key, schema) {
+  if (["id", "input", "data", "settings"].includes(key) && isAny(schema)) return { ...schema, tsType: "unknown" };
+  if (key === "input_schema") return { ...schema, tsType: '{ type: "object"; [key: string]: unknown }' };
+  if (key === "mode" && [schema.type].flat().includes("string")) {
+    return { ...schema, tsType: MODES.map((mode) => `"${mode}"`).join(" | ") };
+  }
+  if (key === "source" && schema.properties?.media_type) {
+    return { tsType: '{ type: "base64"; media_type: `image/${"png" | "jpeg" | "gif" | "webp"}`; data: string }' };
+  }
+  return schema;
+}
 
 const options = { additionalProperties: false, bannerComment: "" };
 const types = Object.entries({ Requests: "client", Events: "server" }).map(([name, sender]) =>
-  compile(JSON.parse(JSON.stringify(sentBy(sender), withUnknowns)), name, options),
+  compile(JSON.parse(JSON.stringify(sentBy(sender), sharpened)), name, options),
 );
 writeFileSync(new URL("src/protocol.ts", import.meta.url), (await Promise.all(types)).join("\n"));

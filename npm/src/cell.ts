@@ -13,6 +13,11 @@ export interface CellOptions extends Omit<Requests["cell/open"]["params"], "work
   server?: Server;
 }
 
+export interface CallOptions extends RequestOptions {
+  /** The id that hooks, questions and the audit log give the call. */
+  toolUseId?: string;
+}
+
 export type ToolResult = Requests["tool/call"]["result"] & {
   /** What the model should read, without images. */
   text: string;
@@ -54,8 +59,9 @@ export class Cell {
   }
 
   /** Runs a model's tool call. A refusal or a failure is a result with `is_error`. */
-  async call(name: string, input: unknown, options: RequestOptions = {}): Promise<ToolResult> {
-    const result = await this.request("tool/call", { name, input, stream: !!options.onOutput }, options);
+  async call(name: string, input: unknown, { toolUseId, ...options }: CallOptions = {}): Promise<ToolResult> {
+    const params = { name, input, stream: !!options.onOutput, tool_use_id: toolUseId };
+    const result = await this.request("tool/call", params, options);
     const texts = result.content.flatMap((block) => (block.type === "text" ? [block.text] : []));
     return { ...result, text: texts.join("\n") };
   }

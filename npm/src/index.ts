@@ -1,6 +1,6 @@
 /** A client of toolcell. `Cell.open` is the way in; a `Server` can hold many cells. */
 
-export { Cell, type CellOptions, type ToolResult } from "./cell.js";
+export { type CallOptions, Cell, type CellOptions, type ToolResult } from "./cell.js";
 export type { Events, Requests } from "./protocol.js";
 export {
   type Approver,

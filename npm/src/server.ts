@@ -134,7 +134,9 @@ export class Server {
   }
 
   #send(message: object): void {
-    const line = `${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`;
+    // A string that was cut inside a character is no UTF-8. Node.js writes it to a file in this way too.
+    const wellFormed = (_: string, value: unknown): unknown => (typeof value === "string" ? value.toWellFormed() : value);
+    const line = `${JSON.stringify({ jsonrpc: "2.0", ...message }, wellFormed)}\n`;
     if (Buffer.byteLength(line) > MAX_MESSAGE_BYTES) {
       throw new ToolcellError("message_too_large", "a request may have at most 64 MiB");
     }

@@ -43,6 +43,12 @@ test("only a plain yes allows, and each cell has its own approver", async (conte
   }
 });
 
+test("a call keeps its id, and half a character does not fail it", async (context) => {
+  const cell = await open(context, { mode: "default", approve: ({ tool_use_id }) => tool_use_id === "mine" });
+  await cell.call("Write", { file_path: "file", content: "a😀".slice(0, 2) }, { toolUseId: "mine" });
+  assert.equal(readFileSync(join(cell.info.workdir, "file"), "utf8"), "a\uFFFD");
+});
+
 test("a signal ends a call, and withdraws its question", async (context) => {
   const stop = new AbortController();
   const cell = await open(context);

@@ -13,7 +13,7 @@ use toolcell_executor::{
 
 use crate::output::warn;
 
-/// The flags that say how far rules bind processes.
+// The flags that say how far rules bind processes. clap would take a doc comment for the command's own.
 #[derive(Args)]
 pub struct BindingArguments {
     /// Hold every rule for every process, with no exemption

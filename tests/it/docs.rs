@@ -103,6 +103,24 @@ as_one!(
 
 as_one!(
     User,
+    fn each_command_has_one_description_in_its_help_and_its_manual_page(world: &World) {
+        let toolcell = world.installed_binary();
+        let all = world.sh(&format!("{toolcell} man pages; {toolcell} --help"));
+        let commands = all.lines().skip_while(|line| *line != "Commands:").skip(1);
+        let commands = commands.map_while(|line| line.trim().split_once(' '));
+        let commands: Vec<_> = commands.filter(|(name, _)| *name != "help").collect();
+        assert!(commands.len() > 10, "{all}");
+        for (name, description) in commands {
+            let own = world.sh(&format!("{toolcell} {name} --help"));
+            assert_eq!(own.lines().next(), Some(description.trim()));
+            let start: String = description
+                .trim()
+                .chars()
+                .take_while(|&it| it.is_alphabetic() || it == ' ')
+                .collect();
+            assert_has(world.read(format!("pages/toolcell-{name}.1")), &start);
+        }
+    },
     fn bash_completes_subcommands_and_flags(world: &World) {
         let complete = "COMP_WORDS=(toolcell run --allow-d); COMP_CWORD=2; _toolcell toolcell --allow-d run; echo $COMPREPLY";
         assert_eq!(

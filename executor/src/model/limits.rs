@@ -124,7 +124,7 @@ pub(crate) fn explain_limit(reached: Reached, limits: &Limits, disk_mb: Option<u
         (Reached::Limit(limit), _) => limit,
         (Reached::Disk(DiskLimit::Cap), Some(cap)) => {
             return format!(
-                "The cell has reached its disk limit: it may add {cap} MiB to its folders in all (disk_mb). Remove files that it has made, and it can write again; or the user can raise --disk-mb."
+                "The cell has reached its disk limit: it may add {cap} MiB to its folders in all (disk_mb). Remove files that it has made, and it can write again; or the user can raise the limit."
             );
         }
         (Reached::Disk(_), _) => {
