@@ -165,6 +165,8 @@ pub fn on_npm(dir: &Path) {
     const QUIET: &str = "--ignore-scripts --no-audit --no-fund --loglevel error --cache .cache";
     let mut install = std::process::Command::new("npm");
     install.args(["install", "jest@29.7.0", "eslint@8.57.1", "express@4.21.2", "--prefix", "."]);
+    // Without the addresses, `npm ci` would need metadata that the cache may lack.
+    install.arg("--omit-lockfile-registry-resolved=false");
     assert!(install.args(QUIET.split(' ')).current_dir(dir).output().unwrap().status.success());
     let scripts = ("rm -rf node_modules; sync", &*format!("npm ci --offline {QUIET}"));
     compare_work("`npm ci` from a warm cache", dir, options("brokered"), 5, scripts, 1.3);
