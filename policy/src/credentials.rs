@@ -50,6 +50,7 @@ impl TlsSettings {
 
 /// Where a credential is kept.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum CredentialSource {
     /// In the variable of this name.
     Variable(String),
@@ -68,6 +69,7 @@ impl fmt::Display for CredentialSource {
 
 /// What `onExtractNoMatch` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum OnNoMatch {
     /// Leave it as it would be without the entry, with a warning.
     Warn,

@@ -88,6 +88,7 @@ impl Masking {
                 }
                 CredentialSource::File(path) => mask_file(path, &masks, policy, layout)
                     .inspect_err(|_| policy.deny_unmasked(path)),
+                _ => Err(Unmasked::Fatal("it is kept in a way that is not known".into())),
             };
             let why = match masked {
                 Ok(credentials) => {
@@ -165,6 +166,7 @@ fn git_helper_for(mask: &Mask) -> Option<String> {
         CredentialSource::File(path) => {
             path.ends_with(".git-credentials").then(|| "git credential-store get".into())
         }
+        _ => None,
     }
 }
 

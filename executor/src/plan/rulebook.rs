@@ -35,7 +35,7 @@ impl Rulebook {
         let (openings, masks) = (self.0.policy.openings(), &self.0.policy.credentials().masks);
         let masked = masks.iter().filter_map(|mask| match &mask.source {
             CredentialSource::Variable(name) => Some(name),
-            CredentialSource::File(_) => None,
+            _ => None,
         });
         let names = openings.passed_env.iter().chain(&openings.secret_env).chain(masked).cloned();
         names.chain(openings.ssh_agent.then(|| "SSH_AUTH_SOCK".into())).collect()
